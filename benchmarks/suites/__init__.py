@@ -1,0 +1,1 @@
+"""One module for each suite. Its `run(scratch, quick)` yields `Result`s."""

@@ -1,0 +1,1 @@
+"""Statistics, findings and comparisons: tables in, values out."""

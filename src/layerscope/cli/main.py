@@ -1,0 +1,77 @@
+"""Picks the command, and turns errors into one line and an exit status."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+
+from layerscope import __version__
+from layerscope.cli import commands
+from layerscope.errors import LayerscopeError
+from layerscope.wire.text import printable
+
+BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
+
+EXAMPLES = """examples:
+  layerscope demo                            see a report, with no set-up
+  layerscope record -o run.pipe -- ./my_app  profile an Arm NN program
+  layerscope report run.pipe                 where does the time go?
+  layerscope diff before.pipe after.pipe     did my change make it worse?
+"""
+
+
+def command_names() -> list[str]:
+    return sorted(
+        file[:-3] for file in os.listdir(commands.__path__[0]) if file.endswith(".py") and file[0] != "_"
+    )
+
+
+def build_parser(names: Iterable[str]) -> argparse.ArgumentParser:
+    raw = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        prog="layerscope",
+        description="The open profiler for neural networks on Arm devices.",
+        epilog=EXAMPLES,
+        formatter_class=raw,
+    )
+    parser.add_argument("--version", action="version", version=f"layerscope {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name in names:
+        module = import_module(f"{commands.__name__}.{name}")
+        summary, _, details = (module.__doc__ or "").partition("\n\n")
+        subparser = subparsers.add_parser(
+            name, help=summary, description=summary, epilog=details, formatter_class=raw
+        )
+        module.configure(subparser)
+        subparser.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    names = command_names()
+    parser = build_parser(argv[:1] if argv and argv[0] in names else names)
+    args = parser.parse_args(argv)
+    if "run" not in args:
+        parser.print_help()
+        return BAD_INPUT
+    try:
+        status: int = args.run(args)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # Python flushes again at exit, which would fail in the same way.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except LayerscopeError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _fail(message: str) -> int:
+    print(f"layerscope: {printable(message)}", file=sys.stderr)
+    return BAD_INPUT

@@ -1,0 +1,1 @@
+"""The receiving end of the pipe. Standard library only, Python 3.8."""

@@ -1,0 +1,1 @@
+"""The profiled end of the pipe. Standard library only."""

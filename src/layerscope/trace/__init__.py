@@ -1,0 +1,1 @@
+"""The Trace tables, and one reader for each input format."""

@@ -1,0 +1,171 @@
+"""The Trace: what every input becomes, and what every analysis and output starts from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from layerscope.wire.counter_directory import CounterDirectory
+
+ID = pl.UInt32
+
+
+class Role(StrEnum):
+    COMPUTE = "compute"
+    CONSTANT = "constant"
+    INPUT = "input"
+    OUTPUT = "output"
+    COPY = "copy"  # between backends
+    WAIT = "wait"  # for a GPU to finish: its time is already in the kernels
+
+
+class Timing(StrEnum):
+    """What a layer's `cost_ns` measures."""
+
+    WALL = "wall"
+    KERNELS = "kernels"
+    QUEUE = "queue"  # only the time to hand the work to a GPU, which must not be ranked
+
+
+# A column that bears a table's singular name holds row numbers of that table.
+SCHEMAS: dict[str, dict[str, Any]] = {
+    "networks": {"network": ID, "process": ID, "guid": pl.UInt64, "name": pl.String},
+    "layers": {
+        "layer": ID,
+        "network": ID,  # null for the name of plain spans, which belong to no network
+        "guid": pl.UInt64,
+        "name": pl.String,
+        "operator": pl.String,
+        "backend": pl.String,
+        "role": pl.String,
+        "timing": pl.String,
+        "parent": ID,  # the layer that encloses this one
+        "workload_guid": pl.UInt64,  # joins a capture to an event log of the same run
+        "input_shapes": pl.List(pl.List(pl.Int64)),
+        "output_shapes": pl.List(pl.List(pl.Int64)),
+        "data_type": pl.String,
+        "macs": pl.Int64,
+    },
+    "connections": {"network": ID, "producer": ID, "consumer": ID},
+    "threads": {"thread": ID, "process": ID, "tid": pl.UInt64},
+    # Within a network, in order of their start.
+    "inferences": {
+        "inference": ID,
+        "network": ID,
+        "guid": pl.UInt64,
+        "thread": ID,
+        "start_ns": pl.Int64,
+        "duration_ns": pl.Int64,  # null where it is not known
+        "whole": pl.Boolean,
+    },
+    # One finished execution each, in no promised order. `inference` and `layer` are null where unknown.
+    "spans": {
+        "inference": ID,
+        "layer": ID,
+        "thread": ID,
+        "start_ns": pl.Int64,
+        "duration_ns": pl.Int64,
+        "cost_ns": pl.Int64,  # charged to the layer: the duration less nested spans, or its GPU kernels' time
+    },
+    "kernels": {"span": ID, "name": pl.String, "duration_ns": pl.Int64},
+    "instants": {"thread": ID, "time_ns": pl.Int64, "name": pl.String},
+    # Work outside inferences, such as optimising and loading.
+    "phases": {"process": ID, "name": pl.String, "depth": ID, "start_ns": pl.Int64, "duration_ns": pl.Int64},
+    # One sample each. `value` has the multiplier applied, and is a change wherever `delta` is true.
+    "counters": {
+        "process": ID,
+        "uid": pl.UInt16,
+        "name": pl.Categorical,
+        "units": pl.Categorical,
+        "delta": pl.Boolean,
+        "time_ns": pl.Int64,
+        "raw": pl.UInt32,
+        "value": pl.Float64,
+        "job": pl.UInt64,  # the object id of a per-job sample
+    },
+}
+
+
+def table(name: str, columns: pl.DataFrame | Mapping[str, Any] | None = None) -> pl.DataFrame:
+    """Builds a table in its schema. A missing id column counts the rows; other missing columns are null."""
+    schema = SCHEMAS[name]
+    if columns is None:
+        return pl.DataFrame(schema=schema)
+    if not isinstance(columns, pl.DataFrame):
+        columns = pl.DataFrame(dict(columns), schema={column: schema[column] for column in columns})
+    series = []
+    for column, dtype in schema.items():
+        if column in columns:
+            series.append(columns[column].cast(dtype))
+        elif column == name[:-1]:
+            series.append(pl.int_range(columns.height, dtype=dtype, eager=True).alias(column))
+        else:
+            series.append(pl.Series(column, dtype=dtype).clear(columns.height))
+    return pl.DataFrame(series)
+
+
+class Problem(NamedTuple):
+    """Something that a reader could not use, or that makes the numbers less than they seem."""
+
+    kind: str
+    message: str
+    offset: int | None = None
+    process: int = 0
+
+
+class Fallback(NamedTuple):
+    """A logged warning that a backend refused a layer."""
+
+    operator: str
+    backend: str
+    reason: str
+    process: int = 0
+
+
+class Process(NamedTuple):
+    """One profiled runtime. `format` is `pipe`, `event-log` or `onnxruntime`."""
+
+    source: str
+    format: str
+    pid: int | None = None
+    name: str = ""
+    software_version: str = ""
+    hardware_version: str = ""
+    info: str = ""
+    counter_directory: CounterDirectory | None = None
+    skipped_packets: int = 0
+    skipped_records: int = 0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trace:
+    """The tables of one or more profiled processes. Times are integer nanoseconds on each process's clock."""
+
+    processes: tuple[Process, ...]
+    networks: pl.DataFrame = field(default_factory=lambda: table("networks"))
+    layers: pl.DataFrame = field(default_factory=lambda: table("layers"))
+    connections: pl.DataFrame = field(default_factory=lambda: table("connections"))
+    threads: pl.DataFrame = field(default_factory=lambda: table("threads"))
+    inferences: pl.DataFrame = field(default_factory=lambda: table("inferences"))
+    spans: pl.DataFrame = field(default_factory=lambda: table("spans"))
+    kernels: pl.DataFrame = field(default_factory=lambda: table("kernels"))
+    instants: pl.DataFrame = field(default_factory=lambda: table("instants"))
+    phases: pl.DataFrame = field(default_factory=lambda: table("phases"))
+    counters: pl.DataFrame = field(default_factory=lambda: table("counters"))
+    fallbacks: tuple[Fallback, ...] = ()
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def metadata(self) -> Process:
+        """The first process, which is the only one in most files."""
+        return self.processes[0]
+
+    @property
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return {name: getattr(self, name) for name in SCHEMAS}
+
+    def __repr__(self) -> str:
+        sizes = "".join(f", {name}={frame.height}" for name, frame in self.tables.items() if frame.height)
+        return f"<Trace processes={len(self.processes)}{sizes}, problems={len(self.problems)}>"
