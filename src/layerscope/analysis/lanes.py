@@ -1,0 +1,103 @@
+"""Lays work out for a timeline: lanes for slices that partly overlap, and times for kernels."""
+
+from heapq import heappush, heapreplace
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from layerscope.trace.model import Timing, Trace
+
+# Later lanes hold one slice at a time, so that a slice costs a bounded search however many overlap.
+NESTING_LANES = 16
+
+
+class Lanes(NamedTuple):
+    """Two slices of one track and lane are either apart, or the deeper one lies inside the other."""
+
+    lane: NDArray[np.int32]  # for each slice, as given
+    depth: NDArray[np.int32]  # for each slice, as given: those of one track, lane and depth never overlap
+    order: NDArray[np.intp]  # the slices by track, then start, the enclosing one first
+
+
+def assign_lanes(track: NDArray[Any], start_ns: NDArray[np.int64], duration_ns: NDArray[np.int64]) -> Lanes:
+    """Puts each slice on the first lane of its track (an integer, such as its thread) where it fits.
+
+    Of two slices with the same times, the one that is given first encloses the other.
+    """
+    order = _timeline_order(track, start_ns, duration_ns)
+    tracks, starts = track[order].astype(np.int64), start_ns[order]
+    ends = starts + duration_ns[order]
+    lane, depth = np.zeros(len(order), np.int32), np.zeros(len(order), np.int32)
+    if np.any((starts[1:] < ends[:-1]) & (tracks[1:] == tracks[:-1])):
+        enclosing, innermost = np.empty(len(order), np.int64), np.empty(NESTING_LANES, np.int64)
+        _stack(tracks, starts, ends, order, enclosing, innermost, lane, depth)
+    return Lanes(lane, depth, order)
+
+
+def _timeline_order(
+    track: NDArray[Any], start_ns: NDArray[np.int64], duration_ns: NDArray[np.int64]
+) -> NDArray[np.intp]:
+    # Starts are nearly in order and seldom tie: sorting all by duration too would be most of the cost.
+    order = np.lexsort((start_ns, track))
+    tracks, starts = track[order], start_ns[order]
+    ties = np.flatnonzero((starts[1:] == starts[:-1]) & (tracks[1:] == tracks[:-1]))
+    tied = np.union1d(ties, ties + 1)
+    order[tied] = order[tied[np.lexsort((-duration_ns[order[tied]], starts[tied], tracks[tied]))]]
+    return order
+
+
+def _stack(
+    tracks: NDArray[np.int64],
+    starts: NDArray[np.int64],
+    ends: NDArray[np.int64],
+    order: NDArray[np.intp],
+    enclosing: NDArray[np.int64],
+    innermost: NDArray[np.int64],
+    lane: NDArray[np.int32],
+    depth: NDArray[np.int32],
+) -> None:
+    flat_lanes = [(ends[0], NESTING_LANES)]  # a heap, by the time at which each is free
+    for index in range(len(order)):
+        start, end, row = starts[index], ends[index], order[index]
+        if index == 0 or tracks[index] != tracks[index - 1]:
+            innermost[:] = -1
+            flat_lanes = [(start, NESTING_LANES)]
+        for candidate in range(NESTING_LANES):
+            outer = innermost[candidate]
+            while outer >= 0 and ends[outer] <= start:
+                outer = enclosing[outer]
+            if outer < 0 or end <= ends[outer]:
+                enclosing[index], innermost[candidate] = outer, index
+                lane[row] = candidate
+                depth[row] = 0 if outer < 0 else depth[order[outer]] + 1
+                break
+            innermost[candidate] = outer
+        else:
+            free_at, flat = flat_lanes[0]
+            if free_at <= start:
+                heapreplace(flat_lanes, (end, flat))
+            else:
+                flat = NESTING_LANES + len(flat_lanes)
+                heappush(flat_lanes, (end, flat))
+            lane[row] = flat
+
+
+def placed_kernels(trace: Trace) -> pl.DataFrame:
+    """Returns `trace.kernels` with `start_ns`, `on_gpu`, and its span's `inference`, `layer` and `thread`.
+
+    Only durations are measured, so the starts are estimates: the earliest possible. A CPU runs a span's
+    kernels in turn from its start. A GPU does so too, once it has finished those queued before.
+    """
+    spans = trace.spans[trace.kernels["span"]]
+    on_gpu = (trace.layers["timing"] == Timing.KERNELS.value).gather(spans["layer"]).fill_null(False)
+    queued_before = pl.col("duration_ns").cum_sum() - pl.col("duration_ns")
+    start_ns = queued_before + (pl.col("start_ns") - queued_before).cum_max()
+    queue = pl.when("on_gpu").then(pl.col("thread").fill_null(0)).otherwise("span")
+    return (
+        trace.kernels.with_row_index("row")
+        .with_columns(*spans.select("inference", "layer", "thread", "start_ns"), on_gpu=on_gpu)
+        .with_columns(start_ns=start_ns.over("on_gpu", queue, order_by=["start_ns", "span", "row"]))
+        .drop("row")
+    )
