@@ -34,6 +34,8 @@ class Version(NamedTuple):
 
     @property
     def word(self) -> int:
+        if not (0 <= self.major < 1 << 10 and 0 <= self.minor < 1 << 10 and 0 <= self.patch < 1 << 12):
+            raise EncodeError(f"version {self} does not fit: the most is 1023.1023.4095")
         return self.major << 22 | self.minor << 12 | self.patch
 
     def __str__(self) -> str:

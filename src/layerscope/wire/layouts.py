@@ -71,15 +71,16 @@ def _layout(declaration: Declaration, directory: TimelineDirectory) -> Layout | 
     head, *gaps = ("".join(codes[letter] for letter in part) for part in declaration.types.split("s"))
     layout = Layout(declaration.id, declaration.name, SKIPPED, "I" + head, tuple(map(_size, gaps)), ())
     kind = _STANDARD.get(declaration.name)
-    if kind is None or (RECORD_TYPES[kind] is Label and not gaps):
+    arguments = declaration.arguments.split(",")
+    names, after_head = arguments[: len(head)], arguments[len(head) :]
+    if kind is None or (RECORD_TYPES[kind] is Label and not (gaps and after_head[:1] == ["value"])):
         return layout
-    names = declaration.arguments.split(",")[: len(head)]
     standard, fields = STANDARD_DECLARATIONS[kind], []
     for letter, name in zip(standard.types, standard.arguments.split(",")):
         if name in names and letter != "s":
             position = names.index(name) + 1
             fields.append(Field(position, _size(layout.head[:position]), _size(layout.head[position])))
-        elif name in NEWER_ARGUMENTS:
+        elif name in NEWER_ARGUMENTS and name not in arguments:
             fields.append(Field(0, 0, 0))
         elif letter != "s":
             return layout

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import struct
+from operator import itemgetter
 from typing import Any, Iterable, Iterator
 
 from layerscope.errors import EncodeError
 from layerscope.wire.binary import ByteOrder, encode_string
-from layerscope.wire.layouts import SKIPPED, layouts
+from layerscope.wire.layouts import SKIPPED, Layout, layouts
 from layerscope.wire.packets import ARM_PACKET_LIMIT, HEADER_SIZE, Header, Packet
 from layerscope.wire.records import RECORD_TYPES, Label, Record, Relationship, RelationshipType, SkippedRecord
 from layerscope.wire.timeline_directory import TimelineDirectory
@@ -23,13 +24,10 @@ class TimelineCodec:
     ) -> None:
         self.directory = directory or TimelineDirectory()
         self.order = order
-        self._by_id = {
-            layout.id: (layout, struct.Struct(order.value + layout.head))
-            for layout in layouts(self.directory).values()
-        }
-        self._by_type = {
-            RECORD_TYPES[layout.kind]: layout for layout, _ in self._by_id.values() if layout.kind != SKIPPED
-        }
+        declared = layouts(self.directory).values()
+        self._read_id = struct.Struct(order.value + "I").unpack_from
+        self._readers = {layout.id: _reader(layout, order) for layout in declared}
+        self._by_type = {RECORD_TYPES[layout.kind]: layout for layout in declared if layout.kind != SKIPPED}
 
     def encode(self, record: Record) -> bytes:
         layout = self._by_type.get(type(record))
@@ -61,33 +59,44 @@ class TimelineCodec:
     def decode(self, packet: Packet) -> Iterator[tuple[int, Record | SkippedRecord]]:
         """Yields each record with its offset in the stream, and raises `DecodeError` at the first bad one."""
         body = packet.reader()
-        data, at = body.data, 0
-        read_id = struct.Struct(self.order.value + "I").unpack_from
-        while at < len(data):
+        data, base, at, end = body.data, body.offset, 0, len(body.data)
+        read_id, readers, new = self._read_id, self._readers, tuple.__new__
+        while at < end:
             start = at
             try:
                 (record_id,) = read_id(data, at)
-                layout, head = self._by_id[record_id]
-                values = head.unpack_from(data, at)
+                layout, record_type, unpack, size, pick = readers[record_id]
+                fields = unpack(data, at)
             except KeyError:
                 raise body.error(f"record id {record_id} has no known layout", start) from None
             except struct.error:
                 raise body.error("a record is cut short", start) from None
-            at += head.size
-            fields: list[Any] = [values[field.position] if field.size else 0 for field in layout.fields]
-            for index, gap in enumerate(layout.gaps):
-                text, at = body.string(at)
-                at += gap
-                if index == 0 and layout.kind == 0:
-                    fields.append(text)
-            if at > len(data):
-                raise body.error("a record is cut short", start)
-            if layout.kind == SKIPPED:
-                yield body.offset + start, SkippedRecord(layout.name, data[start:at])
-                continue
-            record_type = RECORD_TYPES[layout.kind]
+            at += size
+            if pick:
+                fields = pick((*fields, 0))
+            if layout.gaps:
+                for index, gap in enumerate(layout.gaps):
+                    text, at = body.string(at)
+                    at += gap
+                    if index == 0 and record_type is Label:
+                        fields += (text,)
+                if at > end:
+                    raise body.error("a record is cut short", start)
             if record_type is Relationship:
-                if fields[0] >= len(_RELATIONSHIP_TYPES):
-                    raise body.error(f"relationship type {fields[0]} does not exist", start)
-                fields[0] = _RELATIONSHIP_TYPES[fields[0]]
-            yield body.offset + start, record_type(*fields)
+                link, guid, head, tail, attribute = fields
+                if link >= len(_RELATIONSHIP_TYPES):
+                    raise body.error(f"relationship type {link} does not exist", start)
+                fields = _RELATIONSHIP_TYPES[link], guid, head, tail, attribute
+            elif record_type is SkippedRecord:
+                fields = layout.name, data[start:at]
+            yield base + start, new(record_type, fields)
+
+
+def _reader(layout: Layout, order: ByteOrder) -> tuple[Layout, Any, Any, int, Any]:
+    """Unpacks only the fields in use. `pick` orders them, where some are absent or in an unusual order."""
+    positions = [field.position for field in layout.fields]
+    used = sorted(position for position in positions if position)
+    codes = (code if n in used else f"{struct.calcsize('=' + code)}x" for n, code in enumerate(layout.head))
+    head = struct.Struct(order.value + "".join(codes))
+    pick = None if used == positions else itemgetter(*(used.index(n) if n else -1 for n in positions))
+    return layout, (*RECORD_TYPES, SkippedRecord)[layout.kind], head.unpack_from, head.size, pick
