@@ -1,0 +1,44 @@
+"""Record Arm NN programs as they run, here or on a board, and report on them.
+
+The exit status is the command's. Without a command, recording goes on until Ctrl-C.
+
+examples:
+  layerscope record -o run.pipe -- ./my_app
+  layerscope record -o run.pipe                          wait for a program that you start yourself
+  layerscope record -o run.pipe --ssh pi@board -- ./my_app
+  layerscope record -o run.pipe --delay 10s --inferences 100 -- ./my_server
+  layerscope record --list-counters -- ./my_app
+"""
+
+import argparse
+
+from layerscope.cli import recording
+from layerscope.errors import InputError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    recording.add_arguments(parser)
+    add = parser.add_argument_group("what is printed").add_argument
+    add("--no-report", action="store_true", help="only write the captures")
+    add("--list-counters", action="store_true", help="print the targets' counters")
+    add("--echo", action="store_true", help="print each packet, in both directions")
+
+
+def run(args: argparse.Namespace) -> int:
+    from layerscope.cli.packet_printing import CounterLister, echo
+
+    only_lists = args.output is None
+    if only_lists and not args.list_counters:
+        raise InputError("name the capture with -o FILE, as in: layerscope record -o run.pipe -- ./my_app")
+    args.counters_only = args.counters_only or (only_lists and not args.script)
+    lister = CounterLister(wanted=args.list_counters)
+    handlers = [lister] if args.list_counters or args.script else []
+    collector = recording.collector_for(args, handlers=handlers, echo=echo if args.echo else None)
+    if only_lists and not collector.plan.command:
+        lister.then = collector.stop
+    with recording.stopped_by_signals(collector), collector:
+        if not collector.plan.command:
+            recording.say(f"listening on {collector.plan.socket}; start the program, and end with Ctrl-C")
+        result = collector.wait()
+    status = recording.conclude(args, result)
+    return status

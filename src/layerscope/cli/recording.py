@@ -1,0 +1,202 @@
+"""The options and the set-up of every command that records.
+
+collector = collector_for(args, handlers=[...])
+with stopped_by_signals(collector), collector:
+    recording = collector.wait()
+status = conclude(args, recording)
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+import shlex
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from layerscope.errors import InputError
+from layerscope.wire.text import printable
+
+if TYPE_CHECKING:
+    from layerscope.host.collector import Collector, Recording
+    from layerscope.host.launch import Remote
+    from layerscope.host.plan import Plan
+    from layerscope.host.script import Step
+
+_SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "": 1, "m": 60, "min": 60, "h": 3600}
+_WINDOW_OPTIONS = ("delay", "skip", "duration", "inferences")
+_COUNTER_OPTIONS = ("counter", "no_counters", "period")
+_SIGNALS_BEFORE_ABORT = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the program to run and record")
+    add("-o", "--output", type=Path, metavar="FILE", help="the capture; further targets get FILE.2.pipe, ...")
+    add("--force", action="store_true", help="overwrite captures that exist")
+
+    add = parser.add_argument_group("timeline (a TIME is such as 2, 1.5s, 200ms or 5min)").add_argument
+    add("--delay", type=_time, metavar="TIME", help="start this long after a target connects")
+    add("--skip", type=_count, metavar="N", help="start after N inferences")
+    add("--duration", type=_time, metavar="TIME", help="stop this long after the start")
+    add("--inferences", type=_count, metavar="N", help="stop after N inferences")
+    add("--counters-only", action="store_true", help="keep the timeline off")
+    add("--no-leak-guard", action="store_true", help="keep the timeline on, even if Arm NN's leaks may kill")
+
+    add = parser.add_argument_group("counters").add_argument
+    add("--counter", action="append", metavar="NAME", help="repeatable, with wildcards (default: all)")
+    add("--no-counters", action="store_true", help="sample none")
+    add("--period", type=_period, metavar="TIME", help="between samples (default: 10ms, Arm NN's shortest)")
+
+    add = parser.add_argument_group("connection").add_argument
+    add("--script", type=Path, metavar="FILE", help="send the commands of a GatordMock file, and no others")
+    add("--socket", metavar="NAME", help="the abstract socket (default: gatord_namespace, Arm NN's only one)")
+    add(
+        "--accept",
+        choices=("command", "user", "anyone"),
+        help="whose processes to record (default: the command's, or without one your own)",
+    )
+    add("--no-priority", action="store_true", help="leave the scheduling of all threads alone")
+    add("--ssh", metavar="USER@BOARD", help="record there; it needs only Python 3.8")
+    add("--ssh-command", metavar="COMMAND", help="in place of ssh, such as 'ssh -p 2222'")
+    add("--remote-python", metavar="COMMAND", help="the board's Python (default: python3)")
+
+
+def say(message: str) -> None:
+    # A closed terminal is no reason to lose a capture.
+    with suppress(OSError):
+        print(f"layerscope: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def collector_for(args: argparse.Namespace, **options: Any) -> Collector:
+    """`options` go to `Collector`: handlers, notify, log and so on. It is not started yet."""
+    from layerscope.host.collector import Collector
+
+    options.setdefault("notify", say)
+    return Collector(args.output, _plan(args), overwrite=args.force, remote=_remote(args), **options)
+
+
+@contextmanager
+def stopped_by_signals(collector: Collector) -> Iterator[None]:
+    """Ctrl-C and its kin end the command and complete the captures. Only the main thread can use this."""
+    from layerscope.host.agent import STOP_SIGNALS
+
+    received = []
+
+    def stop(number: int, _: object) -> None:
+        if not collector.under_way:
+            raise KeyboardInterrupt
+        received.append(number)
+        collector.stop(number)
+        if collector.remote and len(received) >= _SIGNALS_BEFORE_ABORT:
+            collector.abort()
+
+    caught = [number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, stop) for number in caught}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def conclude(args: argparse.Namespace, recording: Recording) -> int:
+    """Says what was recorded and what went wrong, and returns the exit status."""
+    from layerscope.host.diagnosis import HOW_TO_SWITCH_ON, explain_death
+
+    captures, status = recording.captures, recording.status or 0
+    for capture in captures:
+        if capture.path:
+            source = f"{capture.process_name} (pid {capture.pid})"
+            say(f"wrote {capture.path}: {capture.size:,} bytes from {source}")
+    if status < 0:
+        say(f"the command was ended by signal {-status} ({signal.strsignal(-status)})")
+    for message in (recording.error, explain_death(status, captures)):
+        if message:
+            say(message)
+    expects_timeline = not (args.counters_only or args.script or recording.error)
+    if not captures and not recording.error:
+        say("nothing was recorded, because no target connected. To switch profiling on:")
+        print(HOW_TO_SWITCH_ON, file=sys.stderr)
+    elif expects_timeline and not any(capture.has_timeline for capture in captures):
+        say("no timeline arrived. To switch it on:")
+        print(HOW_TO_SWITCH_ON, file=sys.stderr)
+    incomplete = recording.error or any(capture.error or capture.dropped_bytes for capture in captures)
+    return 128 - status if status < 0 else status or (2 if incomplete else 0)
+
+
+def _plan(args: argparse.Namespace) -> Plan:
+    from layerscope.host.plan import Plan
+
+    _exclude(args, "script", (*_WINDOW_OPTIONS, *_COUNTER_OPTIONS, "counters_only"))
+    _exclude(args, "counters_only", (*_WINDOW_OPTIONS, "no_counters"))
+    _exclude(args, "no_counters", ("counter", "period"))
+    chosen = {name: getattr(args, name) for name in (*_WINDOW_OPTIONS, "socket", "accept")}
+    chosen.update(counters=() if args.no_counters else args.counter, period_us=args.period)
+    return Plan(
+        command=args.command[1:] if args.command[:1] == ["--"] else args.command,
+        timeline=not args.counters_only,
+        script=_script(args.script) if args.script else None,
+        leak_guard=not args.no_leak_guard,
+        priority=not args.no_priority,
+        **{name: value for name, value in chosen.items() if value is not None},
+    )
+
+
+def _exclude(args: argparse.Namespace, option: str, others: tuple[str, ...]) -> None:
+    for other in others:
+        if getattr(args, option) and getattr(args, other):
+            raise InputError(f"--{option} and --{other} do not go together".replace("_", "-"))
+
+
+def _script(path: Path) -> list[Step]:
+    from layerscope.host.script import SCRIPT_LIMIT, parse_script
+
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(SCRIPT_LIMIT + 1)
+    if len(text) > SCRIPT_LIMIT or "\0" in text:
+        raise InputError(f"{path}: a command file is plain text of at most {SCRIPT_LIMIT >> 20} MiB")
+    try:
+        steps, complaints = parse_script(text)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    for complaint in complaints[:10]:
+        say(f"{path}: {complaint}")
+    return steps
+
+
+def _remote(args: argparse.Namespace) -> Remote | None:
+    from layerscope.host.launch import Remote
+
+    if args.ssh is None:
+        if args.ssh_command or args.remote_python:
+            raise InputError("--ssh-command and --remote-python need --ssh")
+        return None
+    try:
+        return Remote(args.ssh, shlex.split(args.ssh_command or "ssh"), args.remote_python or "python3")
+    except ValueError as error:
+        raise InputError(f"--ssh-command: {error}") from None
+
+
+def _time(text: str) -> float:
+    parts = re.fullmatch(r"([0-9]{1,12}\.?[0-9]*|\.[0-9]+) ?([a-z]*)", text)
+    if not parts or parts[2] not in _SECONDS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 2, 1.5s, 200ms or 5min")
+    return float(parts[1]) * _SECONDS[parts[2]]
+
+
+def _period(text: str) -> int:
+    # GatordMock's periods are in microseconds, and the other times here are in seconds.
+    if text[-1:].isdigit():
+        raise argparse.ArgumentTypeError(f"give {text} a unit: us, ms or s")
+    return round(_time(text) * 1e6)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)

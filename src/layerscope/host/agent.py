@@ -1,0 +1,215 @@
+"""The agent: the process that reads the sockets, on this machine or on a board.
+
+It has one thread and never blocks. In a thread of the collector it would have to wait for the interpreter's
+lock, whatever its priority, and Arm NN drops what it cannot write at once.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import signal
+import time
+from contextlib import suppress
+from math import inf
+
+from layerscope.errors import LayerscopeError
+from layerscope.host import link, scheduling
+from layerscope.host.command import Command
+from layerscope.host.link import Kind, Outbox
+from layerscope.host.listener import Listener
+from layerscope.host.plan import Plan
+from layerscope.host.relay import Relay
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_LINGERING_SECONDS = 1.0
+# The link is written in batches, so that the collector wakes seldom.
+_BATCH_BYTES, _BATCH_SECONDS = 1 << 18, 0.02
+# The same signal reaches us and, through the collector, us again.
+_SAME_SIGNAL_SECONDS = 0.5
+
+
+def main(link_in: int, link_out: int, remote: bool) -> None:
+    os.write(link_out, link.GREETING)
+    inbox = bytearray()
+    for data in iter(lambda: os.read(link_in, 1 << 16), b""):
+        inbox += data
+        for _, _, payload in link.take_messages(inbox):
+            try:
+                agent = Agent(Plan.decode(payload), link_in, link_out, remote)
+            except LayerscopeError as error:
+                os.write(link_out, link.encode(Kind.FAILED, 0, str(error)))
+                return
+            agent.run(inbox)
+            return
+
+
+class Agent:
+    def __init__(self, plan: Plan, link_in: int, link_out: int, remote: bool) -> None:
+        self._plan = plan
+        self._remote = remote
+        self._link_in = link_in
+        self._inbox = bytearray()
+        self._outbox = Outbox(link_out)
+        self._poll = select.epoll()
+        self._stopping = self._link_lost = False
+        self._signalled = -inf
+        self._lingering_notice: float | None = None
+        self._heard = self._flushed = time.monotonic()
+        self._signals = _catch_signals(remote)
+        self._optional: dict[int, int] = {}
+        for fd in (link_in, link_out):
+            os.set_inheritable(fd, False)
+        self._listener = Listener(plan, self._outbox, self._poll)
+        self._command = Command(plan.command, piped=remote) if plan.command else None
+        os.set_blocking(link_out, False)
+        self._outbox.put(Kind.READY)
+        self._relay = Relay(self._command.process, self._outbox) if self._command and remote else None
+        for fd in (link_in, self._signals):
+            self._poll.register(fd, select.EPOLLIN)
+        if plan.priority:
+            scheduling.hasten(0)
+
+    def run(self, inbox: bytearray) -> None:
+        self._inbox = inbox
+        self._obey(time.monotonic())
+        while True:
+            now = time.monotonic()
+            deadline = self._advance(now)
+            if self._is_over() and not self._listener.clients:
+                break
+            self._serve(min(deadline, self._flush(now)) - now)
+        self._listener.close()
+        if self._relay:
+            self._relay.drain()
+            self._relay = None
+        self._outbox.put(Kind.FINISHED, 0, self._command and self._command.status)
+        while self._flush(inf) < inf and not self._link_lost:
+            self._serve(link.HEARTBEAT_SECONDS)
+            self._advance(time.monotonic())
+
+    def _is_over(self) -> bool:
+        command = self._command
+        if command is None or (self._link_lost and not self._remote):
+            return self._stopping
+        return command.status is not None and not (command.has_children and command.deadline < inf)
+
+    def _advance(self, now: float) -> float:
+        """Does what is due, and returns when to call again."""
+        command, deadline = self._command, inf
+        if self._outbox.broken or (self._remote and now > self._heard + link.SILENCE_SECONDS):
+            self._lose_link(now)
+        if command:
+            if now >= command.deadline:
+                command.insist(now)
+            deadline = command.deadline
+        elif self._listener.windows_have_closed:
+            self._stopping = True
+        if self._is_over():
+            self._listener.detach(now, keep_launched=not self._stopping)
+            deadline = min(deadline, self._mention_lingering(now))
+        return min(deadline, self._listener.advance(now))
+
+    def _mention_lingering(self, now: float) -> float:
+        self._lingering_notice = self._lingering_notice or now + _LINGERING_SECONDS
+        if now >= self._lingering_notice:
+            self._lingering_notice = inf
+            if not self._stopping and self._listener.has_launched_targets():
+                text = "the command has ended, but processes that it started are still recorded; Ctrl-C stops"
+                self._outbox.put(Kind.NOTICE, 0, text)
+        return self._lingering_notice
+
+    def _flush(self, now: float) -> float:
+        """Returns when the next batch is due."""
+        outbox = self._outbox
+        if outbox.size >= _BATCH_BYTES or outbox.held[0] or now >= self._flushed + _BATCH_SECONDS:
+            outbox.flush()
+            self._flushed = time.monotonic()
+        return self._flushed + _BATCH_SECONDS if outbox.size else inf
+
+    def _serve(self, timeout: float) -> None:
+        self._watch_optional()
+        ready = [fd for fd, _ in self._poll.poll(min(max(timeout, 0), link.HEARTBEAT_SECONDS))]
+        now = time.monotonic()
+        for fd in ready:
+            if fd == self._outbox.fd:
+                self._outbox.flush()
+            elif fd in self._optional and self._relay:
+                self._relay.serve(fd)
+            else:
+                self._listener.serve(fd, now)
+        # After the listener, which must see a process before it is reaped.
+        if self._signals in ready or self._link_in in ready:
+            self._take_signals(now)
+        if self._link_in in ready:
+            self._read_link(now)
+
+    def _watch_optional(self) -> None:
+        wanted = {self._outbox.fd: select.EPOLLOUT} if self._outbox.blocked else {}
+        if self._relay:
+            wanted.update(dict.fromkeys(self._relay.readable(), select.EPOLLIN))
+            wanted.update(dict.fromkeys(self._relay.writable(), select.EPOLLOUT))
+        if wanted != self._optional:
+            for fd in self._optional:
+                with suppress(OSError):  # closing has unregistered it
+                    self._poll.unregister(fd)
+            for fd, events in wanted.items():
+                self._poll.register(fd, events)
+            self._optional = wanted
+
+    def _take_signals(self, now: float) -> None:
+        with suppress(BlockingIOError):
+            for number in os.read(self._signals, 4096):
+                if number in STOP_SIGNALS:
+                    # Here we share the command's process group, so it has had the signal too.
+                    self._stop(number, now, forward=self._remote)
+                    self._signalled = now
+                elif self._command:
+                    self._command.reap()
+
+    def _read_link(self, now: float) -> None:
+        try:
+            data = os.read(self._link_in, 1 << 17)
+        except OSError:
+            data = b""
+        self._heard = now
+        self._inbox += data
+        self._obey(now)
+        if not data:
+            self._lose_link(now)
+
+    def _obey(self, now: float) -> None:
+        for kind, number, payload in link.take_messages(self._inbox):
+            if kind == Kind.STOP:
+                self._stop(json.loads(payload), now, forward=now > self._signalled + _SAME_SIGNAL_SECONDS)
+            elif kind == Kind.STDIN and self._relay:
+                self._relay.give_input(payload)
+            elif kind == Kind.SEND:
+                self._listener.send(number, payload)
+            elif kind == Kind.DETACH:
+                self._listener.detach_target(number, now)
+
+    def _stop(self, number: int, now: float, forward: bool) -> None:
+        self._stopping = True
+        if self._command and forward:
+            self._command.end(number, now)
+
+    def _lose_link(self, now: float) -> None:
+        """A local command goes on unprofiled. A remote one has lost its terminal, and must not be left."""
+        if not self._link_lost:
+            self._link_lost = True
+            self._poll.unregister(self._link_in)
+            self._outbox.abandon()
+            self._stop(signal.SIGTERM, now, forward=self._remote)
+
+
+def _catch_signals(remote: bool) -> int:
+    """Returns a descriptor that gives the number of each signal."""
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    for number in (*STOP_SIGNALS, signal.SIGCHLD):
+        # What nohup ignores stays ignored, for the command too.
+        if remote or number == signal.SIGCHLD or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+    return reader

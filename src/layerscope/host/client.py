@@ -1,0 +1,206 @@
+"""One connection to the agent's socket, from its first byte to its close."""
+
+from __future__ import annotations
+
+import select
+import socket
+import time
+from contextlib import suppress
+from math import inf
+from typing import Callable, Iterator
+
+from layerscope.errors import DecodeError
+from layerscope.host import processes, scheduling
+from layerscope.host.conversation import Conversation, is_arm_nn
+from layerscope.host.link import Kind, Outbox
+from layerscope.host.plan import Plan
+from layerscope.wire.packets import Header, PacketReader
+
+_SMALLEST_READ, _LARGEST_READ = 1 << 12, 1 << 18
+_LONGEST_TURN = 0.002
+_DISCARD_LIMIT = 1 << 20
+# Linux counts a write after we have read it. If two threads match, the next metadata, 1 s later, decides.
+_SEARCH_STEP, _SEARCH_SECONDS, _TIE_SECONDS = 0.001, 0.3, 1.5
+_QUIET_SECONDS, _LEAVING_SECONDS, _HANG_UP_SECONDS = 0.1, 3.0, 1.0
+_PACING_BYTES, _PACING_SECONDS = 4 << 20, 0.25
+_BULK = (Header.TIMELINE_MESSAGES, Header.PERIODIC_COUNTER_CAPTURE)
+
+
+class Client:
+    """Closing a socket under Arm NN kills it with SIGPIPE. So we hang up our half, and let it close."""
+
+    def __init__(self, connection: socket.socket, plan: Plan, outbox: Outbox, numbers: Iterator[int]) -> None:
+        self.socket = connection
+        self.pid, self.uid = processes.peer_of(connection)
+        self.launched = bool(plan.command) and processes.is_descendant(self.pid)
+        self.number = 0  # until it has proved to be a target
+        self.closed = False
+        self.ignored = False
+        self.complaint: str | None = None
+        self.conversation = Conversation(plan, self.notify)
+        self._plan = plan
+        self._outbox = outbox
+        self._numbers = numbers
+        self._priority = scheduling.ORDINARY
+        self._read_size = _LARGEST_READ
+        self._dropped = self._discarded = 0
+        self._dropping = False
+        self._opened = self._last_read = time.monotonic()
+        self._leaving_since: float | None = None
+        self._give_up = inf
+        self._hung_up = False
+        self._advance: Callable[[float], float] = lambda now: inf
+
+    @property
+    def window_has_closed(self) -> bool:
+        return self.conversation.window is not None and self.conversation.window.closed
+
+    def notify(self, text: str) -> None:
+        name = self.conversation.metadata and self.conversation.metadata.process_name
+        self._outbox.put(Kind.NOTICE, 0, f"{name or 'a process'} (pid {self.pid}) {text}")
+
+    def ignore(self, why: str) -> None:
+        self.ignored, self.complaint = True, f"process {self.pid} is not recorded: {why}"
+        self._hang_up()
+
+    def read(self, now: float) -> None:
+        try:
+            data = self.socket.recv(self._read_size)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self.close()
+        elif self.ignored:
+            self._discarded += len(data)
+            if self._discarded > _DISCARD_LIMIT:
+                self.close()
+        else:
+            self._last_read = now
+            self._receive(data, now)
+            # A client whose bytes are costly to frame gets shorter turns.
+            slow = time.monotonic() - now > _LONGEST_TURN
+            size = self._read_size // 4 if slow else self._read_size * 2
+            self._read_size = min(max(size, _SMALLEST_READ), _LARGEST_READ)
+
+    def advance(self, now: float) -> float:
+        """Does what is due, and returns when to call again."""
+        if now >= self._give_up:
+            self.close()
+        if self.closed or self._hung_up:
+            return self._give_up
+        deadline = self._advance(now)
+        if self.conversation.commands:
+            self.send([packet.encode() for packet in self.conversation.commands])
+            self.conversation.commands.clear()
+        return min(deadline, self._give_up)
+
+    def send(self, packets: list[bytes]) -> None:
+        # A target that has gone, or does not read, is still recorded.
+        with suppress(OSError):
+            self.socket.send(b"".join(packets), socket.MSG_NOSIGNAL)
+            for packet in packets:
+                self._outbox.put(Kind.SENT, self.number, packet)
+
+    def detach(self, now: float) -> None:
+        if not self.conversation.acknowledged:
+            self._hang_up()
+        if self._hung_up:
+            self._give_up = min(self._give_up, now + (_HANG_UP_SECONDS if self.number else _QUIET_SECONDS))
+        elif self._leaving_since is None:
+            self._leaving_since = now
+            self.conversation.leave()
+            self._advance = self._wait_for_quiet
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        if self.number:
+            conversation = self.conversation
+            self._outbox.put_data(self.number, bytes(conversation.framer.rest))
+            if self._dropped:
+                self.notify(f"lost {self._dropped:,} bytes: the disk or the link fell too far behind")
+            facts = {
+                "priority": self._priority,
+                "has_timeline": conversation.has_timeline,
+                "early_inferences": conversation.window.early if conversation.window else 0,
+                "dropped_bytes": self._dropped,
+            }
+            self._outbox.put(Kind.CLOSED, self.number, facts)
+
+    def _receive(self, data: bytes, now: float) -> None:
+        conversation = self.conversation
+        try:
+            whole = conversation.receive(data)
+        except DecodeError as error:
+            self.ignore(f"it is no profiling target: {error.cause}")
+            return
+        if not self.number and conversation.metadata:
+            self.number, self._opened, self._advance = next(self._numbers), now, self._shake_hands
+            facts = [self.pid, conversation.metadata.process_name, is_arm_nn(conversation.metadata)]
+            self._outbox.put(Kind.OPENED, self.number, facts)
+        if self._outbox.size > self._plan.buffer_bytes or self._dropping:
+            whole = self._relieve(whole)
+        if whole:
+            self._outbox.put_data(self.number, whole)
+        if conversation.framer.error:
+            self.notify(f"broke the protocol, and its capture ends there: {conversation.framer.error}")
+            self.ignored = True
+            self.detach(now)
+
+    def _relieve(self, whole: bytes) -> bytes:
+        """Returns what to keep when the buffer is full. A target with less than its share loses nothing."""
+        outbox, limit = self._outbox, self._plan.buffer_bytes
+        if self._dropping:
+            self._dropping = outbox.size > limit // 2
+        elif outbox.held[self.number] * len(outbox.held) >= limit:
+            self._dropping = not self._drains_quickly()
+        if not self._dropping:
+            return whole
+        packets = PacketReader(self.conversation.framer.order).feed(whole if outbox.size < 2 * limit else b"")
+        kept = b"".join(packet.encode() for packet in packets if packet.kind not in _BULK)
+        self._dropped += len(whole) - len(kept)
+        return kept
+
+    def _drains_quickly(self) -> bool:
+        """A replay can outrun a healthy disk. It is made to wait, since it loses nothing by that."""
+        outbox, deadline = self._outbox, time.monotonic() + _PACING_SECONDS
+        goal = max(outbox.size - _PACING_BYTES, 0)
+        while outbox.size > goal and time.monotonic() < deadline:
+            select.select([], [outbox.fd], [], max(deadline - time.monotonic(), 0))
+            outbox.flush()
+        return outbox.size <= goal
+
+    def _shake_hands(self, now: float) -> float:
+        conversation = self.conversation
+        if (
+            self.launched
+            and self._plan.priority
+            and conversation.metadata
+            and is_arm_nn(conversation.metadata)
+        ):
+            size, writes = conversation.framer.offset, conversation.metadata_count
+            threads = processes.threads_that_wrote(self.pid, size, writes)
+            if threads and len(threads) == 1:
+                self._priority = scheduling.hasten(threads[0])
+            elif threads is not None and now < self._opened + (_TIE_SECONDS if threads else _SEARCH_SECONDS):
+                return now + max(_SEARCH_STEP, (now - self._opened) / 8)
+        conversation.acknowledge(now)
+        self._advance = conversation.advance
+        return now
+
+    def _wait_for_quiet(self, now: float) -> float:
+        """Lets the inference that is running arrive whole."""
+        since = self._leaving_since or now
+        due = max(since, self._last_read) + _QUIET_SECONDS
+        if now >= since + _LEAVING_SECONDS or (now >= due and self.conversation.is_between_inferences()):
+            self._hang_up()
+            self.detach(now)
+        return due if due > now else now + _QUIET_SECONDS
+
+    def _hang_up(self) -> None:
+        self._hung_up = True
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_WR)

@@ -1,0 +1,259 @@
+"""The collector: starts the agent, and writes what it sends into capture files."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import queue
+import signal
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, Callable, Iterable, NamedTuple
+
+from layerscope.errors import LayerscopeError
+from layerscope.host import launch, link
+from layerscope.host.captures import Capture, CaptureFiles
+from layerscope.host.feed import Echo, Feed
+from layerscope.host.launch import Remote
+from layerscope.host.link import Kind
+from layerscope.host.plan import Plan
+from layerscope.wire.handlers import CommandRegistry, HandlerFailure, PacketHandler
+
+_log = logging.getLogger("layerscope")
+_BANNER_LIMIT = 1 << 20
+
+
+class Recording(NamedTuple):
+    """`status` is the command's, negative for a signal, or None. `error` says why recording ended early."""
+
+    captures: list[Capture]
+    status: int | None
+    error: str | None
+    handler_failures: list[HandlerFailure]
+
+
+class Collector:
+    """Records targets into `output`, or for the handlers alone if that is None.
+
+    It listens from `start`, or inside a `with` block. `notify` gets each message for the user, on a thread of
+    the collector. `log` is an open file for the command's output; the command then has no input.
+    """
+
+    def __init__(
+        self,
+        output: str | os.PathLike[str] | None = None,
+        plan: Plan | None = None,
+        *,
+        overwrite: bool = False,
+        remote: Remote | None = None,
+        handlers: Iterable[PacketHandler] = (),
+        commands: CommandRegistry | None = None,
+        echo: Echo | None = None,
+        notify: Callable[[str], object] = _log.warning,
+        log: IO[Any] | None = None,
+    ) -> None:
+        self.plan = plan or Plan()
+        self.plan.check()
+        self.captures: list[Capture] = []  # grows as targets connect
+        self.remote = remote
+        self.under_way = False  # from when the command may be running
+        self._output = output
+        self._overwrite = overwrite
+        self._notify = notify
+        self._log = log
+        self._status: int | None = None
+        self._error: str | None = None
+        self._files: CaptureFiles | None = None
+        self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._stdin_wanted = threading.Semaphore(0)
+        self._link_ended = False
+        self._finished = threading.Event()
+        handlers = list(handlers)
+        self._feed = Feed(handlers, commands, echo, self._send) if handlers or commands or echo else None
+
+    def __enter__(self) -> Collector:
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._link_ended:
+            self.stop()
+        self.wait()
+
+    @property
+    def finished(self) -> bool:
+        return self._finished.is_set()
+
+    def start(self) -> Collector:
+        """Returns once the socket listens and the command runs."""
+        if self._output is not None:
+            self._files = CaptureFiles(Path(self._output), self._overwrite)
+        try:
+            self._agent = launch.start_remote(self.remote) if self.remote else launch.start_local(self._log)
+            self._greet()
+        except BaseException:
+            self._close()
+            raise
+        if self._feed:
+            self._feed.start()
+        for job in (self._receive, self._transmit, self._forward_stdin):
+            threading.Thread(target=job, name=f"layerscope{job.__name__}", daemon=True).start()
+        return self
+
+    def stop(self, signal_number: int = signal.SIGINT) -> None:
+        """Ends the command, or without one the recording. Does not wait, and is safe in a signal handler."""
+        if self._link_ended and self._feed:
+            self._feed.skip_the_rest()
+        self._send(Kind.STOP, 0, b"%d" % signal_number)
+
+    def wait(self, timeout: float | None = None) -> Recording:
+        """Returns when the files are complete and the handlers have had every packet."""
+        if not self._finished.wait(timeout):
+            raise TimeoutError("the recording goes on")
+        failures = self._feed.handlers.failures if self._feed else []
+        return Recording(self.captures, self._status, self._error, failures)
+
+    def abort(self) -> None:
+        """Cuts the link, and gives up what the agent still holds."""
+        self._agent.process.kill()
+
+    def _greet(self) -> None:
+        agent, where = self._agent, f" on {self.remote.destination}" if self.remote else ""
+        try:
+            self._write(agent.preamble)
+            lines = iter(lambda: agent.reader.readline(_BANNER_LIMIT), b"")
+            if any(line.endswith(link.GREETING) for line in lines):
+                self.under_way = True
+                self._write(link.encode(Kind.PLAN, 0, self.plan.encode()))
+            kind, _, payload = self._read()
+        except EOFError:
+            status = agent.process.wait()
+            raise LayerscopeError(f"could not start recording{where}: {self._why(status)}") from None
+        except BaseException:
+            agent.process.kill()
+            raise
+        if kind == Kind.FAILED:
+            raise LayerscopeError(json.loads(payload) + (f" ({where.strip()})" if where else ""))
+
+    def _why(self, status: int) -> str:
+        if not self.remote:
+            return f"the reading process ended with status {status}"
+        if status == 127:
+            return f"{self.remote.ssh[0]} here, or {self.remote.python} there, was not found"
+        return f"ssh ended with status {status}"
+
+    def _read(self) -> tuple[int, int, bytes]:
+        head = self._agent.reader.read(link.HEAD.size)
+        if len(head) == link.HEAD.size:
+            kind, number, length = link.decode_head(head)
+            payload = self._agent.reader.read(length)
+            if len(payload) == length:
+                return kind, number, payload
+        raise EOFError
+
+    def _write(self, data: bytes) -> None:
+        # The reading side reports a link that has gone.
+        with suppress(OSError, ValueError):
+            self._agent.writer.write(data)
+            self._agent.writer.flush()
+
+    def _send(self, kind: Kind, number: int, payload: bytes) -> None:
+        if not self._link_ended:
+            self._messages.put(link.encode(kind, number, payload))
+
+    def _transmit(self) -> None:
+        while True:
+            try:
+                message = self._messages.get(timeout=link.HEARTBEAT_SECONDS)
+            except queue.Empty:
+                message = link.encode(Kind.HEARTBEAT)
+            if message is None:
+                return
+            self._write(message)
+
+    def _forward_stdin(self) -> None:
+        data = None
+        while data != b"" and self._stdin_wanted.acquire() and not self._link_ended:
+            data = b""
+            with suppress(OSError):
+                data = b"" if self._log else os.read(0, 1 << 16)
+            self._send(Kind.STDIN, 0, data)
+
+    def _receive(self) -> None:
+        try:
+            while self._take(*self._read()):
+                pass
+        except EOFError:
+            self._error = f"recording ended early: {self._why(self._agent.process.wait())}"
+        except Exception as error:
+            self._error = f"recording ended early: {error}"
+        finally:
+            self._close()
+
+    def _take(self, kind: int, number: int, payload: bytes) -> bool:
+        if kind == Kind.OPENED:
+            self._open(Capture(number, *json.loads(payload)))
+        elif kind in (Kind.DATA, Kind.SENT, Kind.CLOSED):
+            self._store(Kind(kind), self.captures[number - 1], payload)
+        elif kind == Kind.NOTICE:
+            self._notify(json.loads(payload))
+        elif kind in (Kind.STDOUT, Kind.STDERR):
+            fd = self._log.fileno() if self._log else 1 if kind == Kind.STDOUT else 2
+            with suppress(OSError), open(fd, "wb", closefd=False) as file:
+                file.write(payload)
+        elif kind == Kind.WANT_STDIN:
+            self._stdin_wanted.release()
+        elif kind == Kind.FINISHED:
+            self._status = json.loads(payload)
+        return kind != Kind.FINISHED
+
+    def _open(self, capture: Capture) -> None:
+        try:
+            if self._files:
+                self._files.open(capture)
+        except OSError as error:
+            self._give_up(capture, error)
+        self.captures.append(capture)
+        if self._feed:
+            self._feed.open(capture)
+
+    def _store(self, kind: Kind, capture: Capture, payload: bytes) -> None:
+        try:
+            if kind == Kind.DATA:
+                capture.write(payload)
+            elif kind == Kind.CLOSED:
+                vars(capture).update(json.loads(payload), closed=True)
+                capture.close_file()
+        except OSError as error:
+            self._give_up(capture, error)
+        try:
+            if self._feed:
+                self._feed.put(kind, capture.number, payload)
+        except OSError as error:
+            self._notify(f"the packet handlers get no more packets: {error.strerror}")
+
+    def _give_up(self, capture: Capture, error: OSError) -> None:
+        capture.error = f"cannot write {capture.path or 'a capture'}: {error.strerror}"
+        with suppress(OSError):
+            capture.close_file()
+        self._send(Kind.DETACH, capture.number, b"")
+        self._notify(f"{capture.error}. It keeps {capture.size:,} bytes, and the program goes on unprofiled")
+
+    def _close(self) -> None:
+        self._link_ended = True
+        self._messages.put(None)
+        self._stdin_wanted.release()
+        for capture in self.captures:
+            with suppress(OSError):
+                capture.close_file()
+        if self._files:
+            self._files.close()
+        if hasattr(self, "_agent"):
+            for end in (self._agent.reader, self._agent.writer):
+                with suppress(OSError):
+                    end.close()
+            self._agent.process.wait()
+        if self._feed:
+            self._feed.close()
+        self._finished.set()

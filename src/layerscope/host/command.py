@@ -1,0 +1,60 @@
+"""The profiled command, as the agent's child."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+from contextlib import suppress
+from math import inf
+from typing import Sequence
+
+from layerscope.errors import InputError
+from layerscope.host import processes, scheduling
+
+GRACE_SECONDS = 5.0
+
+
+class Command:
+    """`status` is None while it runs, and minus the signal's number if a signal ended it."""
+
+    def __init__(self, arguments: Sequence[str], piped: bool) -> None:
+        self.status: int | None = None
+        self.has_children = True
+        self.deadline = inf
+        self._next_signal = signal.SIGTERM
+        scheduling.adopt_orphans()
+        pipe = subprocess.PIPE if piped else None
+        try:
+            self.process = subprocess.Popen(
+                arguments,
+                bufsize=0,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                close_fds=False,  # for `3<file` and `<(...)`; our own are not inheritable
+                env=processes.original_environment(),
+            )
+        except OSError as error:
+            raise InputError(f"cannot run {arguments[0]}: {error.strerror}") from None
+
+    def reap(self) -> None:
+        try:
+            for pid, status in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
+                if pid == self.process.pid:
+                    killed = os.WIFSIGNALED(status)
+                    self.status = -os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
+                    self.process.returncode = self.status
+        except ChildProcessError:
+            self.has_children = False
+
+    def end(self, number: int, now: float) -> None:
+        """Signals all its processes. Those that are still there get SIGTERM after a while, then SIGKILL."""
+        for pid in processes.descendants():
+            with suppress(OSError):
+                os.kill(pid, number)
+        self._next_signal = signal.SIGKILL if number in (signal.SIGTERM, signal.SIGKILL) else signal.SIGTERM
+        self.deadline = inf if number == signal.SIGKILL else now + GRACE_SECONDS
+
+    def insist(self, now: float) -> None:
+        self.end(self._next_signal, now)

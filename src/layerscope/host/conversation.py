@@ -1,0 +1,207 @@
+"""The host's side of the protocol with one target. No I/O: bytes and the time go in, commands come out."""
+
+from __future__ import annotations
+
+from collections import deque
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from math import inf
+from typing import Callable
+
+from layerscope.errors import DecodeError
+from layerscope.host.framing import Framer
+from layerscope.host.plan import Plan
+from layerscope.host.watch import TimelineWatch
+from layerscope.host.window import Window
+from layerscope.wire.counter_directory import INFERENCES_RUN, CounterDirectory
+from layerscope.wire.counters import PeriodicCapture, PeriodicSelection
+from layerscope.wire.handlers import CommandRegistry
+from layerscope.wire.metadata import StreamMetadata
+from layerscope.wire.packets import HEADER_SIZE, Header, Packet, metadata_order
+
+# Arm NN has 15 buffers and loses one at each unload, which the timeline does not show. So every load counts
+# as one that will be lost, and the rest are left for the time that the command takes to act.
+LOAD_LIMIT = 8
+_METADATA_LIMIT = 1 << 16
+_DIRECTORY_LIMIT = 1 << 20
+_CAPTURE_HEAD, _SAMPLE_SIZE = HEADER_SIZE + 8, 6
+
+
+def is_arm_nn(metadata: StreamMetadata) -> bool:
+    return metadata.software_version.startswith("Armnn")
+
+
+class Conversation:
+    def __init__(self, plan: Plan, notify: Callable[[str], None]) -> None:
+        self.metadata: StreamMetadata | None = None
+        self.metadata_count = 0
+        self.commands: list[Packet] = []
+        self.window: Window | None = None
+        self.has_timeline = False
+        self.owns_timeline = False  # the target switched it on by itself
+        self.guard_acted = False
+        self.acknowledged = False
+        self.watch = TimelineWatch()
+        self._plan = plan
+        self._notify = notify
+        self._timeline_on: bool | None = None
+        self._activation_pending = True
+        self._leaving = False
+        self._inference_uid = -1
+        self._counted = 0
+        self._steps = deque(plan.script or ())
+        self._next_step = inf
+        handlers = {
+            Header.STREAM_METADATA: self._on_metadata,
+            Header.COUNTER_DIRECTORY: self._on_counter_directory,
+            Header.PERIODIC_COUNTER_SELECTION: self._on_selection,
+            Header.PERIODIC_COUNTER_CAPTURE: self._on_capture,
+            Header.TIMELINE_DIRECTORY: self.watch.read_directory,
+            Header.TIMELINE_MESSAGES: self._on_messages,
+        }
+        self._registry = CommandRegistry()
+        for header, handler in handlers.items():
+            self._registry.register(header, handler)
+        self._wanted = {header.value for header in handlers}
+        self.framer = Framer(self._wanted, self._dispatch)
+
+    def receive(self, data: bytes) -> bytes:
+        """Returns the bytes of the packets that are now whole. Raises if this is no target at all."""
+        if self.metadata is None:
+            start = bytes(self.framer.rest[:12]) + data[:12]
+            if len(start) >= 12 and metadata_order(start, 0) is None:
+                raise DecodeError("it does not start with stream metadata", 0)
+        whole = self.framer.feed(data)
+        if self.metadata is None and (whole or self.framer.error or len(self.framer.rest) > _METADATA_LIMIT):
+            raise DecodeError("its stream metadata cannot be read", 0)
+        return whole
+
+    def acknowledge(self, now: float) -> None:
+        """The application goes on from here, so the activation must follow in the same write."""
+        self.acknowledged = True
+        self._send(Header.CONNECTION_ACKNOWLEDGED)
+        if self._plan.script is not None:
+            self._next_step = now
+        elif self._plan.timeline:
+            self.window = Window(self._plan, now)
+            if self._guards():
+                # Its echo comes after a timeline that the target starts, and before one that we start.
+                self._select(PeriodicSelection())
+        else:
+            self._switch_timeline(False)
+        self.advance(now)
+
+    def advance(self, now: float) -> float:
+        """Queues the commands that are due, and returns when to call again if no bytes come."""
+        if self._leaving:
+            return inf
+        while self._steps and now >= self._next_step:
+            self._run_step(now)
+        if self.window is None:
+            return self._next_step if self._steps else inf
+        self._switch_timeline(self.window.wants_timeline(now, self.watch.inferences, self._counted))
+        return self.window.deadline(now)
+
+    def leave(self) -> None:
+        """Stops the target's sending, so that it is not left writing to a closed socket."""
+        self._switch_timeline(False)
+        self._select(PeriodicSelection())
+        self._leaving = True
+
+    def is_between_inferences(self) -> bool:
+        last = self.framer.last_timeline_packet()
+        return last is None or self.watch.ends_inference(last)
+
+    def _run_step(self, now: float) -> None:
+        word, numbers = self._steps.popleft()
+        if word == "WAIT":
+            self._next_step = now + numbers[0] / 1e6
+        elif word == "SET":
+            self._select(PeriodicSelection(numbers[0], tuple(numbers[1:])))
+        elif word == "LIST":
+            self._send(Header.REQUEST_COUNTER_DIRECTORY)
+        else:
+            self._timeline_on = None  # a script's commands are sent even where they change nothing
+            self._switch_timeline(word == "ENABLE")
+
+    def _switch_timeline(self, on: bool) -> None:
+        if on == self._timeline_on or (on and self.guard_acted):
+            return
+        if on and self.window is None:
+            self._activation_pending = False
+        self._timeline_on = on
+        self._send(Header.ACTIVATE_TIMELINE if on else Header.DEACTIVATE_TIMELINE)
+
+    def _send(self, header: Header) -> None:
+        self.commands.append(Packet(header, order=self.framer.order))
+
+    def _select(self, selection: PeriodicSelection) -> None:
+        self.commands.append(selection.to_packet(self.framer.order))
+
+    def _guards(self) -> bool:
+        ours = self._plan.leak_guard and not self.owns_timeline and not self.guard_acted
+        return ours and self.metadata is not None and is_arm_nn(self.metadata)
+
+    def _dispatch(self, packet: Packet) -> None:
+        # A damaged packet is still recorded, and the report will name it.
+        with suppress(DecodeError):
+            self._registry.dispatch(packet)
+
+    def _on_metadata(self, packet: Packet) -> None:
+        self.metadata = self.metadata or StreamMetadata.from_packet(packet)
+        self.metadata_count += 1
+
+    def _on_selection(self, packet: Packet) -> None:
+        if self.window:
+            self._activation_pending = False
+        self._wanted.discard(packet.kind)
+
+    def _on_counter_directory(self, packet: Packet) -> None:
+        self._wanted.discard(packet.kind)
+        if self._plan.script is not None or self._leaving or len(packet.body) > _DIRECTORY_LIMIT:
+            return
+        counters, uids = CounterDirectory.from_packet(packet).counters, set()
+        for pattern in self._plan.counters:
+            name = pattern.lower()
+            found = [c for c in counters if c.name.lower() == name or fnmatchcase(c.name.lower(), name)]
+            uids.update({uid for span in {counter.uids for counter in found} for uid in span})
+            if not found and pattern != "*":
+                self._notify(f"has no counter {pattern!r}; --list-counters shows the names")
+        self._inference_uid = next((c.uid for c in counters if c.name == INFERENCES_RUN), -1)
+        if self._plan.skip and self._inference_uid >= 0:
+            uids.add(self._inference_uid)
+        if self.metadata and is_arm_nn(self.metadata):
+            # Arm NN throws on its sampling thread if a sample does not fit one packet.
+            most = max(self.metadata.largest_packet - _CAPTURE_HEAD, 0) // _SAMPLE_SIZE
+            if len(uids) > most:
+                self._notify(f"can sample only {most} of {len(uids)} counters at once; choose with --counter")
+                uids = set(sorted(uids)[:most])
+        if uids:
+            self._select(PeriodicSelection(self._plan.period_us, tuple(sorted(uids))))
+
+    def _on_capture(self, packet: Packet) -> None:
+        if self._counted >= self._plan.skip:
+            self._wanted.discard(packet.kind)
+        else:
+            self._counted += dict(PeriodicCapture.from_packet(packet).values).get(self._inference_uid, 0)
+
+    def _on_messages(self, packet: Packet) -> None:
+        if not self.has_timeline:
+            self.has_timeline, self.owns_timeline = True, self._activation_pending
+        self.watch.read_messages(packet)
+        if self._guards():
+            self._guard_against_leaks()
+        elif self.acknowledged and not (self.window and self.window.counts_inferences):
+            self._wanted.discard(packet.kind)
+
+    def _guard_against_leaks(self) -> None:
+        if self.watch.asynchronous_inferences:
+            cause = "runs asynchronously, and Arm NN loses one of its 15 buffers at each such inference"
+        elif self.watch.networks >= LOAD_LIMIT:
+            loads = self.watch.networks
+            cause = f"has loaded {loads} networks, and Arm NN loses one of its 15 buffers at each unload"
+        else:
+            return
+        self._switch_timeline(False)
+        self.guard_acted = True
+        self._notify(f"{cause}. The timeline was switched off to keep it alive; counters go on")

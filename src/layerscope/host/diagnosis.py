@@ -1,0 +1,63 @@
+"""What to tell the user when nothing was recorded, or when the program died."""
+
+from __future__ import annotations
+
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from layerscope.errors import DecodeError
+from layerscope.host.captures import Capture
+from layerscope.host.scheduling import REAL_TIME
+from layerscope.host.watch import TimelineWatch
+from layerscope.wire.packets import Header, PacketReader
+
+HOW_TO_SWITCH_ON = """\
+  ExecuteNetwork    -a --timeline-profiling
+  TFLite delegate   the options enable-external-profiling and timeline-profiling
+  C++ and PyArmNN   m_EnableProfiling and m_TimelineEnabled in CreationOptions::m_ProfilingOptions
+  Python            with layerscope.Profiler() as profiler: ...
+File-only mode never connects. Static ExecuteNetwork builds and Android's NN driver leave the pipe out:
+save their event log (ExecuteNetwork -e), and give it to `layerscope report`."""
+
+# Of Arm NN's 15 buffers. With fewer than this left, one busy moment uses up the rest.
+_LEAKS_THAT_KILL = 10
+_COUNTERS_ONLY = "--counters-only records without the timeline, which is what uses the buffers"
+
+
+def explain_death(status: int, captures: list[Capture]) -> str | None:
+    """Names the cause of a `BufferExhaustion`, if the captures show that one can have ended the command.
+
+    The command's own output is never read, so the text is conditional. PyArmNN raises it as an exception.
+    """
+    aborted = status in (-signal.SIGABRT, 128 + signal.SIGABRT)
+    suspects = [c for c in captures if c.is_arm_nn and c.has_timeline and c.is_readable]
+    if not suspects or not (aborted or 0 < status < 128):
+        return None
+    opening = "if the program died of BufferExhaustion (No free buffers left), the cause is"
+    for watch in (_watch(capture.path) for capture in suspects if capture.path):
+        if watch.asynchronous_inferences + watch.networks < _LEAKS_THAT_KILL:
+            continue
+        if watch.asynchronous_inferences > watch.networks:
+            leak = f"each asynchronous inference, and {watch.asynchronous_inferences} ran"
+        else:
+            leak = f"each unloading of a network, and {watch.networks} were loaded"
+        return f"{opening} a leak in Arm NN: it loses one of its 15 buffers at {leak}. {_COUNTERS_ONLY}"
+    if not aborted or all(capture.priority == REAL_TIME for capture in suspects):
+        return None
+    return (
+        f"{opening} starvation: Arm NN's send thread did not run before its 15 buffers filled. "
+        f"Record as root, or raise `ulimit -r`, so that the thread gets real-time priority. {_COUNTERS_ONLY}"
+    )
+
+
+def _watch(path: Path) -> TimelineWatch:
+    watch, reader = TimelineWatch(), PacketReader()
+    with suppress(OSError, DecodeError), path.open("rb") as file:
+        for data in iter(lambda: file.read(1 << 20), b""):
+            for packet in reader.feed(data):
+                if packet.kind == Header.TIMELINE_MESSAGES:
+                    watch.read_messages(packet)
+                elif packet.kind == Header.TIMELINE_DIRECTORY:
+                    watch.read_directory(packet)
+    return watch

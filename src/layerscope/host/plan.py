@@ -1,0 +1,66 @@
+"""What to record. A plan travels to the agent as JSON."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import NamedTuple, Sequence
+
+from layerscope.errors import InputError
+from layerscope.host.script import Step
+from layerscope.wire.counters import SHORTEST_PERIOD_US
+
+DEFAULT_SOCKET = "gatord_namespace"
+ACCEPT = ("command", "user", "anyone")
+_SUN_PATH_SIZE = 108
+
+
+class Plan(NamedTuple):
+    """Times are in seconds, and count for each target from when it connects."""
+
+    command: Sequence[str] = ()
+    socket: str = DEFAULT_SOCKET
+    accept: str | None = None  # one of ACCEPT; None is the command's processes, or without one our own user
+    timeline: bool = True
+    counters: Sequence[str] = ("*",)  # names, with shell wildcards
+    period_us: int = SHORTEST_PERIOD_US
+    delay: float = 0
+    skip: int = 0
+    duration: float | None = None
+    inferences: int | None = None
+    script: Sequence[Step] | None = None  # takes the place of the seven fields above
+    leak_guard: bool = True
+    priority: bool = True
+    buffer_bytes: int = 64 << 20
+
+    def check(self) -> None:
+        socket_address(self.socket)
+        if isinstance(self.command, str) or isinstance(self.counters, str):
+            raise TypeError("command and counters are lists of strings")
+        if self.accept not in (None, *ACCEPT):
+            raise InputError(f"accept is one of {', '.join(ACCEPT)}, not {self.accept!r}")
+        if self.accept == "command" and not self.command:
+            raise InputError("there is no command whose processes could be accepted")
+        if not 0 < self.period_us < 1 << 32:
+            raise InputError("the counters' period must be from 1 microsecond to 71 minutes")
+
+    def encode(self) -> bytes:
+        # Arguments travel as their bytes, because the board's locale need not be ours.
+        command = [os.fsencode(argument).hex() for argument in self.command]
+        return json.dumps(self._replace(command=command)._asdict()).encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> Plan:
+        plan = cls(**json.loads(data))
+        return plan._replace(
+            command=[os.fsdecode(bytes.fromhex(argument)) for argument in plan.command],
+            script=None if plan.script is None else [Step(*step) for step in plan.script],
+        )
+
+
+def socket_address(name: str) -> bytes:
+    """Arm NN pads the abstract name to the whole of `sun_path`, and the unpadded name is another socket."""
+    raw = os.fsencode(name)
+    if not 0 < len(raw) < _SUN_PATH_SIZE or b"\0" in raw:
+        raise InputError(f"a socket name has 1 to {_SUN_PATH_SIZE - 1} bytes and no NUL")
+    return (b"\0" + raw).ljust(_SUN_PATH_SIZE, b"\0")

@@ -1,0 +1,59 @@
+"""What Linux tells about processes: who is on a socket, who started whom, and which thread sent what."""
+
+from __future__ import annotations
+
+import os
+import socket
+import struct
+from contextlib import suppress
+from pathlib import Path
+
+_CREDENTIALS = struct.Struct("iII")
+_DEEPEST_TREE = 1024
+
+
+def peer_of(connection: socket.socket) -> tuple[int, int]:
+    """Returns the pid and the uid at the other end. The pid is 0 for a process that we cannot see."""
+    raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    pid, uid, _ = _CREDENTIALS.unpack(raw)
+    return pid, uid
+
+
+def _parent_of(pid: int) -> int:
+    try:
+        # The name, in brackets before these fields, can hold anything.
+        return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    except (OSError, IndexError):
+        return 0
+
+
+def is_descendant(pid: int) -> bool:
+    for _ in range(_DEEPEST_TREE):
+        pid = _parent_of(pid)
+        if pid in (0, os.getpid()):
+            break
+    return pid == os.getpid()
+
+
+def descendants() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit() and is_descendant(int(name))]
+
+
+def threads_that_wrote(pid: int, size: int, writes: int) -> list[int] | None:
+    """Returns the threads, the main one aside, that have written just that. None if Linux does not tell."""
+    if not os.access(f"/proc/{pid}/task/{pid}/io", os.R_OK):
+        return None
+    wanted = {b"wchar: %d" % size, b"syscw: %d" % writes}
+    found = []
+    with suppress(OSError):
+        for name in os.listdir(f"/proc/{pid}/task"):
+            with suppress(OSError), open(f"/proc/{pid}/task/{name}/io", "rb", buffering=0) as file:
+                if int(name) != pid and wanted <= set(file.read().splitlines()):
+                    found.append(int(name))
+    return found
+
+
+def original_environment() -> dict[bytes, bytes]:
+    """The environment from before Python added its own locale variable."""
+    entries = (entry.partition(b"=") for entry in Path("/proc/self/environ").read_bytes().split(b"\0"))
+    return {name: value for name, _, value in entries if name}
