@@ -1,0 +1,41 @@
+"""What Arm NN logs around the JSON: its version, the time to load, and why layers fell back."""
+
+import re
+
+from layerscope.trace.model import Fallback
+from layerscope.trace.operators import canonical_operator
+
+_VERSION = re.compile(r"ArmNN v\d[\d.]*")
+_REFUSAL = re.compile(r"Layer of type (\w+) is not supported on requested backend (\w+)")
+_REASON = re.compile(r"(?:\(reason: (.*)\))?, falling back to the next backend", re.DOTALL)
+_LONGEST_WARNING = 8192
+_STEP = re.compile(
+    r"Info: (Initialization|Network parsing|Optimization|Network loading) time: (\d{1,9}\.?\d*) ms"
+)
+_STEP_NAMES = {
+    "Initialization": "initialise",
+    "Network parsing": "parse",
+    "Optimization": "optimise",
+    "Network loading": "load",
+}
+
+
+def software_version(console: str) -> str:
+    return match[0] if (match := _VERSION.search(console)) else ""
+
+
+def fallbacks(console: str) -> list[Fallback]:
+    """One for each warning, in order. A reason can run over several lines."""
+    _, *fields = _REFUSAL.split(console)
+    found = []
+    for layer_type, backend, rest in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
+        if match := _REASON.search(rest, 0, _LONGEST_WARNING):
+            found.append(
+                Fallback(canonical_operator(layer_type), backend, " ".join((match[1] or "").split()))
+            )
+    return found
+
+
+def start_up_steps(console: str) -> list[tuple[str, int]]:
+    """The names and nanoseconds of the steps that ExecuteNetwork times by itself."""
+    return [(_STEP_NAMES[step], round(float(ms) * 1e6)) for step, ms in _STEP.findall(console)]

@@ -1,0 +1,28 @@
+"""The keys of the profiler's JSON: a label, then `_#` and a running number in all but the oldest releases."""
+
+from collections.abc import Iterable
+from typing import Any
+
+Node = dict[str, Any]
+
+_REPEAT = "\0"
+
+
+def put(node: Node, key: str, value: Any) -> None:
+    """Adds a member, and keeps both if the key is already there."""
+    node[f"{key}{_REPEAT}{len(node)}" if key in node else key] = value
+
+
+def node_with_repeats(members: Iterable[tuple[str, Any]]) -> Node:
+    node: Node = {}
+    for key, value in members:
+        put(node, key, value)
+    return node
+
+
+def split_key(key: str) -> tuple[str, int]:
+    """Returns the label, and the running number or 0."""
+    if _REPEAT in key:
+        key = key.partition(_REPEAT)[0]
+    label, mark, number = key.rpartition("_#")
+    return (label, int(number)) if mark and number.isdecimal() and len(number) < 19 else (key, 0)

@@ -1,0 +1,90 @@
+"""Parses a document that is not valid JSON, by the layout that Arm NN prints: one member on each line.
+
+That gets past trailing commas, names that are not escaped, and log lines from other threads, and it keeps
+what came before the point where a document is cut.
+"""
+
+import re
+from typing import Any
+
+import msgspec
+
+from layerscope.trace.eventlog.keys import Node, put, split_key
+
+MAX_DEPTH = 64
+UNFINISHED = "\0unfinished"  # a key of each object whose end is missing
+
+_LINE = re.compile(
+    r"""([ \t]*+)(?:
+        "raw"\ ?:\ ?(?P<raw>\[)
+      | (?: (?P<close>[}\]])
+          | (?:"(?P<key>.*)"\ ?:\ ?)?(?P<open>[{\[])
+          | "(?P<field>[^"\n]*)"\ ?:\ ?(?:"(?P<text>.*)"|(?P<integer>\d+))
+          | ,
+        ),?[ \t\r]*+(?:\n|\Z)
+      | (?P<other>.*)\n?
+    )""",
+    re.VERBOSE,
+)
+_END_OF_RAW = re.compile(r'\][ \t]*,?\s*"unit"|^[ \t]*\]', re.MULTILINE)
+_NUMBER_LINE = re.compile(r"^[ \t]*(-?(?:\d+(?:\.\d*)?(?:[eE][-+]?\d+)?|nan|inf)),?[ \t\r]*$", re.MULTILINE)
+
+
+def parse_lines(text: str) -> tuple[Node, int | None]:
+    """Takes the text from the brace after "ArmNN". Returns the object, and where reading had to stop."""
+    root: Node = {}
+    stack: list[tuple[Any, int | None]] = [(root, None)]  # with the indent that should close each
+    position = text.find("\n") + 1 or len(text)
+    wrapped = ""
+    last_number = 0
+    while position < len(text):
+        line = _LINE.match(text, position)
+        assert line is not None
+        end = line.end()
+        if wrapped and (joined := _LINE.match(wrapped + line[0])) and joined["key"] is not None:
+            line = joined
+        wrapped = ""
+        node, indent = stack[-1]
+        if line["close"]:
+            # Lines were lost if the brace is not under its key. Arm NN indents the details unevenly.
+            if "type" in node and indent != len(line[1]):
+                break
+            stack.pop()
+            if not stack:
+                return root, None
+        elif line["open"]:
+            child: Any = {} if line["open"] == "{" else []
+            number = split_key(line["key"] or "")[1]
+            if len(stack) == MAX_DEPTH or (last_number and number > last_number + 1):
+                break
+            last_number = max(number, last_number)
+            if isinstance(node, list):
+                node.append(child)
+            else:
+                put(node, line["key"] or "", child)
+            stack.append((child, len(line[1])))
+        elif isinstance(node, list):
+            pass
+        elif line["raw"]:
+            if "raw" in node or not (close := _END_OF_RAW.search(text, end)):
+                break
+            node["raw"] = _numbers(text[end : close.start()])
+            end = text.index("]", close.start()) + 1
+        elif line["field"]:
+            node[line["field"]] = line["text"] if line["integer"] is None else line["integer"]
+        elif (line["other"] or "").startswith('"'):
+            wrapped = line[0].rstrip("\r\n")  # a long name that a terminal has broken
+        elif '": {' in (line["other"] or ""):
+            break
+        position = end
+    for node, _ in stack:
+        if isinstance(node, dict):
+            node[UNFINISHED] = True
+    return root, position
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return msgspec.json.decode(f"[{text}]", type=list[float])
+    except msgspec.DecodeError:
+        return list(map(float, _NUMBER_LINE.findall(text)))

@@ -1,0 +1,69 @@
+"""What an event's label says about its layer: `Conv2D:0:3_NeonConvolution2dWorkload_Execute`."""
+
+import re
+from functools import lru_cache
+
+from layerscope.trace.operators import KNOWN_OPERATORS, canonical_operator, infer_operator, operator_family
+
+GPU_BACKENDS = ("GpuAcc", "GpuFsa")
+
+_BACKENDS = {
+    "Ref": "CpuRef",
+    "Neon": "CpuAcc",
+    "Cl": "GpuAcc",
+    "GpuFsa": "GpuFsa",
+    "EthosN": "EthosNAcc",
+    "TosaRef": "TosaRef",
+}
+_GENERIC = {"CopyMemGeneric": "MemCopy", "ImportMemGeneric": "MemImport", "SyncMemGeneric": "MemSync"}
+# Older releases have a workload for each data type.
+_DATA_TYPE = re.compile(r"(?<=[a-z0-9])(Float(16|32)?|Uint8)$")
+_WORD_START = re.compile(r"(?<=.)(?=[A-Z]|$)")
+
+
+def describe(label: str) -> tuple[str, str | None, str | None]:
+    """Returns the layer's name, operator and backend. A layer without a name goes by its workload's."""
+    name, _, workload = label.removesuffix("_Execute").rpartition("_")
+    known = _workload(workload)
+    if known is None:
+        name = label.removesuffix("_Execute") or label
+        return name, infer_operator(name), None
+    operator, backend, vague = known
+    if vague and name:
+        inferred = infer_operator(name)
+        if inferred and operator in (None, operator_family(inferred)):
+            operator = inferred
+    return name or label.removeprefix("_"), operator, backend
+
+
+@lru_cache(maxsize=1024)
+def _workload(workload: str) -> tuple[str | None, str | None, bool] | None:
+    """Returns the operator, the backend, and whether the layer's name may tell the operator better."""
+    if workload in _GENERIC:
+        return _GENERIC[workload], None, False
+    if not workload.endswith("Workload") or len(workload) > 100:
+        return None
+    if workload == "RefFloatWorkload":  # Arm NN's misprint
+        return "Floor", "CpuRef", False
+    stem = _DATA_TYPE.sub("", workload.removesuffix("Workload"))
+    splits = [(stem[: word.start()], stem[word.start() :]) for word in _WORD_START.finditer(stem)]
+    # A vendor's prefix is whatever stands before a known operator, or else the first word.
+    candidates = (
+        [split for split in splits if split[0] in _BACKENDS]
+        or [split for split in splits if split[1] in KNOWN_OPERATORS]
+        or splits
+    )
+    if not candidates:
+        return None
+    prefix, layer_type = candidates[0]
+    operator = canonical_operator(layer_type) or None
+    vague = operator in (
+        None,
+        "ElementwiseBinary",
+        "ElementwiseUnary",
+        "Pooling2D",
+        "Reshape",
+        "Split",
+        "Pad",
+    )
+    return operator, _BACKENDS.get(prefix, prefix), vague
