@@ -148,7 +148,7 @@ def records(directory):
 def encoded_records(draw, directory, order):
     """A record and its bytes, laid out straight from its declaration and not by the codec under test."""
     declaration = draw(st.sampled_from(directory.declarations))
-    sizes = dict(i=4, I=4, t=directory.thread_id_size, p=directory.guid_size)
+    sizes = {"i": 4, "I": 4, "t": directory.thread_id_size, "p": directory.guid_size}
     data, values = order.pack("I", declaration.id), {}
     for letter, argument in zip(declaration.types, declaration.arguments.split(","), strict=False):
         if letter == "s":

@@ -119,7 +119,7 @@ def test_a_sequence_number_and_a_stream_id():
         ("09000000", "record id 9 has no known layout at byte 8"),
         ("01000000 0500", "a record is cut short at byte 8"),
         ("01000000 0500000000000000 01", "a record is cut short at byte 20"),
-        ("00000000 0500000000000000 ffffffff", "a string announces 4,294,967,295 bytes at byte 20"),
+        ("00000000 0500000000000000 ffffffff", "a string announces 4,294,967,295 bytes at byte 8"),
         ("03000000 04000000" + "00" * 32, "relationship type 4 does not exist at byte 8"),
     ],
 )

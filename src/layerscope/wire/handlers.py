@@ -86,7 +86,7 @@ class CommandRegistry:
 
 
 class HandlerConnection(Protocol):
-    """A handler's way back to the target. One object stands for one stream. No method blocks or raises."""
+    """A handler's way back to the target. One hashable object for each stream, which never blocks."""
 
     def set_byte_order(self, order: ByteOrder) -> None:
         """Sets the order in which the headers of returned packets are written."""
@@ -109,6 +109,23 @@ class PacketHandler(Protocol):
     def closed(self, connection: HandlerConnection) -> None:
         """Is called once, after the last packet of that connection."""
         return None
+
+
+class CommandDispatcher(PacketHandler):
+    """Runs a registry as a packet handler. Each stream gets its own copy, since it has its own versions."""
+
+    def __init__(self, commands: CommandRegistry) -> None:
+        self._commands = commands
+        self._registries: dict[HandlerConnection, CommandRegistry] = {}
+
+    def handle(self, packet: Packet, connection: HandlerConnection) -> None:
+        if connection not in self._registries:
+            self._registries[connection] = CommandRegistry()
+            self._registries[connection].update(self._commands)
+        self._registries[connection].dispatch(packet)
+
+    def closed(self, connection: HandlerConnection) -> None:
+        self._registries.pop(connection, None)
 
 
 class HandlerFailure(NamedTuple):

@@ -6,7 +6,7 @@ import struct
 from operator import itemgetter
 from typing import Any, Iterable, Iterator
 
-from layerscope.errors import EncodeError
+from layerscope.errors import DecodeError, EncodeError
 from layerscope.wire.binary import ByteOrder, encode_string
 from layerscope.wire.layouts import SKIPPED, Layout, layouts
 from layerscope.wire.packets import ARM_PACKET_LIMIT, HEADER_SIZE, Header, Packet
@@ -76,7 +76,10 @@ class TimelineCodec:
                 fields = pick((*fields, 0))
             if layout.gaps:
                 for index, gap in enumerate(layout.gaps):
-                    text, at = body.string(at)
+                    try:
+                        text, at = body.string(at)
+                    except DecodeError as error:
+                        raise DecodeError(error.cause, base + start) from None
                     at += gap
                     if index == 0 and record_type is Label:
                         fields += (text,)

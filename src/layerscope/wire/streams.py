@@ -1,0 +1,116 @@
+"""Follows a target's packets, to know which stream each belongs to and how its records are laid out."""
+
+from __future__ import annotations
+
+from collections import deque
+from contextlib import suppress
+from itertools import chain
+from typing import Iterator, NamedTuple
+
+from layerscope.errors import DecodeError
+from layerscope.wire.messages import is_filler
+from layerscope.wire.packets import HEADER_SIZE, Header, Packet
+from layerscope.wire.salvage import CutPacket, SalvagingReader
+from layerscope.wire.timeline import TimelineCodec
+from layerscope.wire.timeline_directory import OLD_DECLARATIONS, STANDARD_DECLARATIONS, TimelineDirectory
+
+# Arm NN has 15 buffers of 4 KiB, so a directory that was overtaken comes well within this many bytes.
+WAIT_LIMIT = 256 << 10
+_RELEASED_DIRECTORIES = [
+    TimelineDirectory(size, declarations)
+    for declarations in (STANDARD_DECLARATIONS, OLD_DECLARATIONS)
+    for size in (4, 8)
+]
+
+
+class Placed(NamedTuple):
+    """A packet or a piece of damage. `stream` counts from 0; `codec` is set for a packet of records."""
+
+    item: Packet | DecodeError
+    stream: int
+    codec: TimelineCodec | None = None
+
+
+class StreamTracker:
+    """Takes bytes or packets, and gives back packets and damage in the order of the stream.
+
+    Release 20.02 can send records before their directory, so they wait for it. If it is lost, the layouts of
+    the release that fit them best stand in, and an error says so.
+    """
+
+    def __init__(self) -> None:
+        self._reader = SalvagingReader()
+        self._metadata: bytes | None = None
+        self._stream = 0
+        self._past_metadata = False
+        self._codec: TimelineCodec | None = None
+        self._waiting: list[Packet | DecodeError] = []
+        self._waited = 0
+        self._ready: deque[Placed] = deque()
+
+    def feed(self, data: bytes | bytearray | memoryview) -> Iterator[Placed]:
+        return chain(self._drain(), chain.from_iterable(map(self.take, self._reader.feed(data))))
+
+    def take(self, item: Packet | DecodeError) -> Iterator[Placed]:
+        """Returns what can be decoded now. What is not taken from the result comes with the next call."""
+        if isinstance(item, Packet):
+            self._follow(item)
+        self._waiting.append(item)
+        self._waited += HEADER_SIZE + len(item.body if isinstance(item, Packet) else b"")
+        if self._codec or not _has_records(self._waiting[0]) or self._waited > WAIT_LIMIT:
+            self._release()
+        return self._drain()
+
+    def finish(self) -> Iterator[Placed]:
+        for item in self._reader.finish():
+            yield from self.take(item)
+        self._release()
+        yield from self._drain()
+
+    def _follow(self, packet: Packet) -> None:
+        kind = packet.kind
+        if kind != Header.STREAM_METADATA:
+            self._past_metadata = True
+        elif not is_filler(packet):
+            # The same metadata repeats until it is acknowledged. Any other begins another stream.
+            if self._past_metadata or self._metadata not in (None, packet.body):
+                self._release()
+                self._stream, self._past_metadata, self._codec = self._stream + 1, False, None
+            self._metadata = packet.body
+        if kind == Header.TIMELINE_DIRECTORY:
+            # A bad directory is for whoever decodes the packet to report.
+            with suppress(DecodeError):
+                self._codec = TimelineCodec(TimelineDirectory.from_packet(packet), packet.order)
+
+    def _release(self) -> None:
+        packets = [item for item in self._waiting if isinstance(item, Packet) and _has_records(item)]
+        if packets and self._codec is None:
+            codecs = (TimelineCodec(directory, packets[0].order) for directory in _RELEASED_DIRECTORIES)
+            self._codec = max(
+                codecs, key=lambda codec: sum(_readable(codec, p) == len(p.body) for p in packets)
+            )
+            cause = "the timeline directory is missing, so the layouts are inferred for the records"
+            self._waiting.insert(0, DecodeError(cause, packets[0].offset))
+        for item in self._waiting:
+            codec = self._codec if _has_records(item) else None
+            if codec and isinstance(item, CutPacket):
+                item = Packet(*item)._replace(body=item.body[: _readable(codec, item)])
+            self._ready.append(Placed(item, self._stream, codec))
+        self._waiting, self._waited = [], 0
+
+    def _drain(self) -> Iterator[Placed]:
+        while self._ready:
+            yield self._ready.popleft()
+
+
+def _has_records(item: Packet | DecodeError) -> bool:
+    return isinstance(item, Packet) and item.kind == Header.TIMELINE_MESSAGES
+
+
+def _readable(codec: TimelineCodec, packet: Packet) -> int:
+    """Returns how many bytes of the body are good records."""
+    try:
+        deque(codec.decode(packet), maxlen=0)
+    except DecodeError as error:
+        return error.offset - packet.reader().offset
+    return len(packet.body)
