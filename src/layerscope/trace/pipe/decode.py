@@ -1,0 +1,256 @@
+"""The kernels that step through packets and decode their records into columns."""
+
+import struct
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerscope.trace.jit import inlined, kernel, number_at
+from layerscope.wire.counters import CAPTURE_HEADS, SAMPLE_LAYOUT
+from layerscope.wire.layouts import SKIPPED, layouts
+from layerscope.wire.packets import (
+    FAMILY_SHIFT,
+    HEADER_SIZE,
+    KIND_MASK,
+    SEQUENCE_FLAG,
+    TIMELINE_FAMILY,
+    Header,
+)
+from layerscope.wire.records import RelationshipType
+from layerscope.wire.timeline_directory import TimelineDirectory
+
+Ints = NDArray[np.int64]
+NONE = -1
+BYTES_PER_RECORD = 32
+
+# Places in `counts`. The first five are also the rows of a plan, in the order of RECORD_TYPES.
+LABELS, ENTITIES, CLASSES, LINKS, EVENTS = range(SKIPPED)
+SKIPPED_RECORDS, TEXT, SAMPLES, DAMAGED, FIRST_DAMAGED, LAST_DAMAGED = range(SKIPPED, SKIPPED + 6)
+# Rows of `links`, `events` and `samples`.
+GUID, HEAD, TAIL, ATTRIBUTE = range(4)
+TIME, THREAD, EVENT_GUID = range(3)
+UID_AND_VALUE, JOB = 1, 2
+# What `hurry` does with each kind of packet.
+STOP, PASS, PASS_AND_COUNT = range(3)
+
+# Columns of a plan: five (offset, size) pairs for the fields, then the bytes after each string.
+_ID, _SIZE, _STRINGS, _FIELDS, _GAPS = 0, 1, 2, 3, 13
+_TIMELINE = Header.TIMELINE_MESSAGES.value
+_PERIODIC, _BEFORE_JOB, _AFTER_JOB = CAPTURE_HEADS
+_PERIODIC_HEAD, _JOB_HEAD = (struct.calcsize("=" + CAPTURE_HEADS[kind]) for kind in (_PERIODIC, _AFTER_JOB))
+_SAMPLE_SIZE = struct.calcsize("=" + SAMPLE_LAYOUT)
+_LINK_TYPES = len(RelationshipType)
+
+
+@lru_cache(maxsize=16)
+def plan_for(directory: TimelineDirectory) -> Ints:
+    """Returns the layouts as one row each: the five records, then those to skip."""
+    found = list(layouts(directory).values())
+    skipped = sum(layout.kind == SKIPPED for layout in found)
+    plan = np.zeros(
+        (SKIPPED + skipped, _GAPS + max((len(layout.gaps) for layout in found), default=0)), np.int64
+    )
+    plan[:, _ID], plan[:, _SIZE] = NONE, 1 << 40
+    spare_rows = iter(range(SKIPPED, len(plan)))
+    for layout in found:
+        row = plan[next(spare_rows) if layout.kind == SKIPPED else layout.kind]
+        fields = [number for field in layout.fields for number in (field.offset, field.size)]
+        row[: _FIELDS + len(fields)] = layout.id, layout.head_size, len(layout.gaps), *fields
+        row[_GAPS : _GAPS + len(layout.gaps)] = layout.gaps
+    return plan
+
+
+class Columns:
+    """Room for whatever `size` bytes can hold. Pages that stay untouched cost no memory."""
+
+    def __init__(self, plan: Ints, size: int, samples: bool) -> None:
+        def room(kind: int, *rows: int) -> Ints:
+            return np.empty((*rows, size // plan[kind, _SIZE] + 1), np.int64)
+
+        self.plan, self.size = plan, size
+        self.label_guids, self.entities = room(LABELS), room(ENTITIES)
+        self.classes, self.links, self.events = room(CLASSES, 2), room(LINKS, 4), room(EVENTS, 3)
+        self.link_types = np.empty(self.links.shape[1], np.uint8)
+        self.text = np.empty(size, np.uint8)  # each label's text and a NUL
+        self.samples = np.empty((3, size // _SAMPLE_SIZE + 1 if samples else 0), np.int64)
+        self.counts = [0] * (LAST_DAMAGED + 1)
+
+    def fill(self, data: NDArray[np.uint8], start: int, end: int, big_endian: bool, steps: int) -> None:
+        counts = np.zeros(len(self.counts), np.int64)
+        tables = (
+            self.label_guids,
+            self.text,
+            self.entities,
+            self.classes,
+            self.link_types,
+            self.links,
+            self.events,
+        )
+        decode.sized(steps)(data, start, end, big_endian, self.plan, *tables, self.samples, counts)
+        self.counts = counts.tolist()
+
+    def joined_texts(self) -> str:
+        """The labels' texts, with a NUL between each two."""
+        return str(self.text[: max(self.counts[TEXT] - 1, 0)].data, errors="replace")
+
+
+@inlined
+def _frame(data: Any, at: int, big: bool) -> tuple[int, int, int]:
+    header, length = number_at(data, at, 4, big), number_at(data, at + 4, 4, big)
+    body = at + HEADER_SIZE
+    if length >> 24 == 1 and header >> FAMILY_SHIFT == TIMELINE_FAMILY:
+        return header, body + 4, body + 4 + length - SEQUENCE_FLAG
+    return header, body, body + length
+
+
+@kernel
+def hurry(data: Any, at: int, stop: int, big: bool, actions: Any) -> tuple[int, int]:
+    """Passes each packet that another one to pass follows. Returns where it stopped, and how many it counted."""
+    last, counted, pending = at, 0, 0
+    while at + HEADER_SIZE <= len(data):
+        header, body, end = _frame(data, at, big)
+        action = actions[header >> 16]
+        if action == STOP or header & 0xFF00 or end - body >= SEQUENCE_FLAG:
+            break
+        last, counted = at, counted + pending
+        if at >= stop:
+            break
+        at, pending = end, 1 if action == PASS_AND_COUNT else 0
+    return last, counted
+
+
+@inlined
+def _after_strings(data: Any, at: int, end: int, big: bool, plan: Any, row: int) -> int:
+    """Returns where the record's strings end, or something past `end` if they are not sound."""
+    for index in range(plan[row, _STRINGS]):
+        length = number_at(data, at, 4, big) if at + 4 <= end else 0
+        if length == 0:
+            return end + 1
+        at += 4 + ((length + 3) & ~3) + plan[row, _GAPS + index]
+    return at
+
+
+@inlined
+def _fields(plan: Any, row: int) -> tuple[int, ...]:
+    at = _FIELDS
+    return (
+        plan[row, at], plan[row, at + 1], plan[row, at + 2], plan[row, at + 3], plan[row, at + 4],
+        plan[row, at + 5], plan[row, at + 6], plan[row, at + 7], plan[row, at + 8], plan[row, at + 9],
+    )  # fmt: skip
+
+
+@inlined
+def _samples(data: Any, at: int, end: int, big: bool, kind: int, samples: Any, counts: Any) -> bool:
+    first = at + (_PERIODIC_HEAD if kind == _PERIODIC else _JOB_HEAD)
+    if first > end or (end - first) % _SAMPLE_SIZE:
+        return False
+    time = number_at(data, at, 8, big)
+    job = NONE if kind == _PERIODIC else number_at(data, at + 8, 8, big)
+    row = counts[SAMPLES]
+    for sample in range(first, end if samples.shape[1] else first, _SAMPLE_SIZE):
+        samples[TIME, row], samples[JOB, row] = time, job
+        samples[UID_AND_VALUE, row] = number_at(data, sample, 2, big) << 32 | number_at(
+            data, sample + 2, 4, big
+        )
+        row += 1
+    counts[SAMPLES] = row
+    return True
+
+
+@kernel
+def decode(
+    data: Any, packet: int, stop: int, big: bool, plan: Any,
+    label_guids: Any, text: Any, entities: Any, classes: Any, link_types: Any, links: Any, events: Any,
+    samples: Any, counts: Any,
+) -> None:  # fmt: skip
+    """Decodes the packets up to `stop`. A bad record ends its packet, and is counted."""
+    # The common records' layouts are held in locals, so that the next offset never waits for a lookup.
+    link_id, link_size, link = plan[LINKS, _ID], plan[LINKS, _SIZE], _fields(plan, LINKS)
+    event_id, event_size, event = plan[EVENTS, _ID], plan[EVENTS, _SIZE], _fields(plan, EVENTS)
+    entity_id, entity_size, entity = plan[ENTITIES, _ID], plan[ENTITIES, _SIZE], _fields(plan, ENTITIES)
+    strings = plan[LINKS, _STRINGS] + plan[EVENTS, _STRINGS] + plan[ENTITIES, _STRINGS] > 0
+    link_count = event_count = entity_count = 0
+    while packet + HEADER_SIZE <= stop:
+        header, at, end = _frame(data, packet, big)
+        end, kind = min(end, stop), header & KIND_MASK
+        while kind == _TIMELINE and at + 4 <= end:
+            record_id = number_at(data, at, 4, big)
+            if record_id == link_id:
+                after = (
+                    _after_strings(data, at + link_size, end, big, plan, LINKS) if strings else at + link_size
+                )
+                link_type = number_at(data, at + link[0], link[1], big) if after <= end else NONE
+                if not 0 <= link_type < _LINK_TYPES:
+                    break
+                link_types[link_count] = link_type
+                links[GUID, link_count] = number_at(data, at + link[2], link[3], big)
+                links[HEAD, link_count] = number_at(data, at + link[4], link[5], big)
+                links[TAIL, link_count] = number_at(data, at + link[6], link[7], big)
+                links[ATTRIBUTE, link_count] = number_at(data, at + link[8], link[9], big)
+                link_count += 1
+            elif record_id == event_id:
+                after = at + event_size
+                after = _after_strings(data, after, end, big, plan, EVENTS) if strings else after
+                if after > end:
+                    break
+                events[TIME, event_count] = number_at(data, at + event[0], event[1], big)
+                events[THREAD, event_count] = number_at(data, at + event[2], event[3], big)
+                events[EVENT_GUID, event_count] = number_at(data, at + event[4], event[5], big)
+                event_count += 1
+            elif record_id == entity_id:
+                after = at + entity_size
+                after = _after_strings(data, after, end, big, plan, ENTITIES) if strings else after
+                if after > end:
+                    break
+                entities[entity_count] = number_at(data, at + entity[0], entity[1], big)
+                entity_count += 1
+            else:
+                after = _rare_record(data, at, end, big, plan, label_guids, text, classes, counts)
+                if after > end:
+                    break
+            at = after
+        if kind == _TIMELINE:
+            sound = at == end
+        elif kind == _PERIODIC or kind == _BEFORE_JOB or kind == _AFTER_JOB:  # noqa: SIM109
+            sound = _samples(data, at, end, big, kind, samples, counts)
+        else:
+            sound = True
+        if not sound:
+            counts[FIRST_DAMAGED] = counts[FIRST_DAMAGED] if counts[DAMAGED] else packet
+            counts[LAST_DAMAGED] = packet
+            counts[DAMAGED] += 1
+        packet = end
+    counts[LINKS], counts[EVENTS], counts[ENTITIES] = link_count, event_count, entity_count
+
+
+@inlined
+def _rare_record(
+    data: Any, at: int, end: int, big: bool, plan: Any, label_guids: Any, text: Any, classes: Any, counts: Any
+) -> int:
+    """Decodes a label or an event class, or skips a record. Returns where it ends, as `_after_strings` does."""
+    record_id, row = number_at(data, at, 4, big), 0
+    while row < plan.shape[0] and plan[row, _ID] != record_id:
+        row += 1
+    if row == plan.shape[0]:
+        return end + 1
+    string = at + plan[row, _SIZE]
+    after = _after_strings(data, string, end, big, plan, row)
+    if after > end:
+        return after
+    field = _fields(plan, row)
+    if row == LABELS:
+        label_guids[counts[LABELS]] = number_at(data, at + field[0], field[1], big)
+        size = counts[TEXT]
+        for char in range(string + 4, string + 4 + number_at(data, string, 4, big)):
+            if data[char] == 0:
+                break
+            text[size] = data[char]
+            size += 1
+        text[size], counts[TEXT] = 0, size + 1
+    elif row == CLASSES:
+        classes[0, counts[CLASSES]] = number_at(data, at + field[0], field[1], big)
+        classes[1, counts[CLASSES]] = number_at(data, at + field[2], field[3], big)
+    counts[min(row, SKIPPED_RECORDS)] += 1
+    return after

@@ -1,0 +1,154 @@
+"""Frames a stored capture, and finds the packets again after a cut or damage."""
+
+from __future__ import annotations
+
+from typing import Callable, Iterator, NamedTuple
+
+from layerscope.errors import DecodeError
+from layerscope.wire.binary import ByteOrder
+from layerscope.wire.packets import (
+    HEADER_NAMES,
+    HEADER_SIZE,
+    KIND_MASK,
+    MAGIC_ORDERS,
+    Bytes,
+    Frame,
+    Header,
+    frame_at,
+    metadata_order,
+)
+
+_RESERVED_BITS = 0xFF00
+_UNKNOWN_RUN = 8
+_WINDOW = 8192
+# How much console output may stand before a capture.
+_PREAMBLE_LIMIT = 1 << 16
+_LANDMARKS = (
+    Header.TIMELINE_MESSAGES,
+    Header.PERIODIC_COUNTER_CAPTURE,
+    Header.TIMELINE_DIRECTORY,
+    Header.COUNTER_DIRECTORY,
+)
+
+
+class Gap(NamedTuple):
+    """Bytes that are no whole packet. If they are a `cut` one with a header, `frame` is what is left of it."""
+
+    start: int
+    end: int
+    cut: bool
+    frame: Frame | None = None
+
+    @property
+    def message(self) -> str:
+        if self.cut:
+            return f"The packet at byte {self.start:,} is cut short at byte {self.end:,}."
+        return f"Bytes {self.start:,} to {self.end:,} are no packets and were skipped."
+
+
+def capture_order(data: Bytes) -> ByteOrder | None:
+    """Returns the byte order if the data is a target's stream, even one whose start is cut or damaged."""
+    if len(data) < HEADER_SIZE + 4:
+        return ByteOrder.LITTLE if data and not any(data[:4]) else None
+    start = _first_metadata(data, 0, _PREAMBLE_LIMIT)
+    for order in ByteOrder if start != 0 else ():
+        frame = _frame(data, 0, order)
+        following = frame and _frame(data, frame.end, order)
+        if following and following.header in _LANDMARKS and _leads_on(data, following.start, order):
+            return order
+    return None if start is None else metadata_order(data, start)
+
+
+def walk(
+    data: Bytes, order: ByteOrder = ByteOrder.LITTLE, hurry: Callable[[int, ByteOrder], int] | None = None
+) -> Iterator[Frame | Gap]:
+    """Yields each packet's frame, and a gap where the framing breaks. `hurry` may jump over sound packets."""
+    at, size = 0, len(data)
+    while at < size:
+        at = hurry(at, order) if hurry else at
+        order = metadata_order(data, at) or order
+        frame = _frame(data, at, order)
+        if frame is None or not _is_sound(data, frame):
+            known = _is_known(data, at, order)
+            end = _next_packet(data, at + HEADER_SIZE if known else at + 1, order)
+            if not known or frame is None or frame.end > end:
+                body_start = frame.body_start if frame else at + HEADER_SIZE
+                remains = Frame(_header(data, at, order), order, at, body_start, end) if known else None
+                yield Gap(at, end, known or size - at < HEADER_SIZE + 4, remains)
+                at = end
+                continue
+        yield frame
+        at = frame.end
+
+
+def _is_sound(data: Bytes, frame: Frame) -> bool:
+    filler = frame.header == 0 and frame.end == frame.body_start
+    return not filler and _leads_on(data, frame.end, frame.order)
+
+
+def _header(data: Bytes, at: int, order: ByteOrder) -> int:
+    return int.from_bytes(data[at : at + 4], "little" if order is ByteOrder.LITTLE else "big")
+
+
+def _frame(data: Bytes, at: int, order: ByteOrder) -> Frame | None:
+    try:
+        return frame_at(data, at, order)
+    except DecodeError:
+        return None
+
+
+def _is_known(data: Bytes, at: int, order: ByteOrder) -> bool:
+    if len(data) - at < HEADER_SIZE:
+        return False
+    header = _header(data, at, order)
+    if header & KIND_MASK == Header.STREAM_METADATA:
+        return metadata_order(data, at) is not None
+    return header & KIND_MASK in HEADER_NAMES and not header & _RESERVED_BITS
+
+
+def _leads_on(data: Bytes, at: int, order: ByteOrder) -> bool:
+    """Tells whether packets go on at `at`: it is the end, or a known header, or unknown packets before one."""
+    well_formed = True
+    for _ in range(_UNKNOWN_RUN):
+        if len(data) - at < HEADER_SIZE:
+            return at <= len(data)
+        frame = _frame(data, at, order)
+        if frame and _is_known(data, at, order):
+            return True
+        if frame is None or not frame.header & KIND_MASK:
+            return False
+        well_formed = well_formed and not frame.header & _RESERVED_BITS
+        at = frame.end
+    return well_formed
+
+
+def _occurrences(data: Bytes, pattern: bytes, start: int, stop: int) -> Iterator[int]:
+    at = data.find(pattern, start, stop + len(pattern) - 1)
+    while at >= 0:
+        yield at
+        at = data.find(pattern, at + 1, stop + len(pattern) - 1)
+
+
+def _first_metadata(data: Bytes, start: int, stop: int) -> int | None:
+    magics = (_occurrences(data, magic, start + HEADER_SIZE, stop + HEADER_SIZE) for magic in MAGIC_ORDERS)
+    starts = (at - HEADER_SIZE for found in magics for at in found)
+    return min((at for at in starts if metadata_order(data, at)), default=None)
+
+
+def _next_packet(data: Bytes, start: int, order: ByteOrder) -> int:
+    """Returns the first place from `start` where a sound packet stands, or the end."""
+    for window in range(start, len(data), _WINDOW):
+        best = _first_metadata(data, window, window + _WINDOW)
+        for header in _LANDMARKS:
+            for at in _occurrences(data, order.pack("I", header), window, best or window + _WINDOW):
+                frame = _frame(data, at, order)
+                if frame and frame.end > frame.body_start and _is_followed(data, frame):
+                    best = at
+                    break
+        if best is not None:
+            return best
+    return len(data)
+
+
+def _is_followed(data: Bytes, frame: Frame) -> bool:
+    return frame.end == len(data) or _is_known(data, frame.end, frame.order)
