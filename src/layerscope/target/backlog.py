@@ -1,0 +1,151 @@
+"""The bounded store between the application and the connection, and the thread that fills it."""
+
+import threading
+from array import array
+from collections import deque
+from collections.abc import Callable
+from time import monotonic_ns
+from typing import NamedTuple
+
+from layerscope.target.pairing import Batch, Pairer
+from layerscope.target.spans import EVENT_SIZE, Mode, Recorder
+from layerscope.target.structure import LAYER_LIMIT, Structure
+from layerscope.target.threads import log
+
+PERIOD = 0.05
+_SPAN_SIZE = 2 * EVENT_SIZE
+_BATCH_SPANS = 16_384
+
+
+class Stats(NamedTuple):
+    """After the close, `spans_written + spans_dropped == spans_made`. Before it, the rest is on its way."""
+
+    spans_made: int = 0
+    spans_written: int = 0
+    spans_dropped: int = 0
+    inferences_dropped: int = 0
+    messages_dropped: int = 0
+
+
+class Backlog:
+    """Holds at most `capacity` finished spans and inferences, and counts what does not fit.
+
+    Its thread never waits for the connection, so a host or a disk that hangs cannot make memory grow.
+    """
+
+    def __init__(self, recorder: Recorder, capacity: int, wake_sender: Callable[[], None]) -> None:
+        self.structure = Structure()
+        self.finished = False
+        self._recorder = recorder
+        self._capacity = capacity
+        self._wake_sender = wake_sender
+        self._pairer = Pairer(self.structure)
+        self._batches: deque[Batch] = deque()
+        self._size = 0
+        self._counts = dict.fromkeys(Stats._fields, 0)
+        self._mode: Mode | None = None
+        self._overloaded = False
+        self._closing = threading.Event()
+        self._lock = threading.RLock()
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def stats(self) -> Stats:
+        with self._lock:
+            stats = Stats(**self._counts)
+            unpaired = self._recorder.skipped_spans.read() + self._pairer.lost_spans
+            inferences = self._recorder.skipped_inferences.read() + self._pairer.lost_inferences
+        return stats._replace(
+            spans_made=stats.spans_made + unpaired,
+            spans_dropped=stats.spans_dropped + unpaired,
+            inferences_dropped=stats.inferences_dropped + inferences,
+        )
+
+    def count(self, **amounts: int) -> None:
+        with self._lock:
+            for name, amount in amounts.items():
+                self._counts[name] += amount
+
+    def switch(self, mode: Mode) -> None:
+        with self._lock:
+            if mode is not self._mode:
+                self._mode = mode
+                self._apply_mode()
+
+    def take(self) -> Batch | None:
+        with self._lock:
+            if not self._batches:
+                return None
+            self._size -= self._batches[0].size
+            return self._batches.popleft()
+
+    def discard(self, as_dropped: bool) -> None:
+        """Empties the store. What nobody has asked for is no loss, and is left out of every count."""
+        while batch := self.take():
+            if as_dropped:
+                self.count(spans_dropped=batch.span_count, inferences_dropped=len(batch.ended))
+            else:
+                self.count(spans_made=-batch.span_count)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closing.set()
+            self._recorder.stop()
+
+    def run(self) -> None:
+        try:
+            while not self._closing.wait(PERIOD):
+                self._drain()
+            self._drain()
+            self._add(self._pairer.finish(monotonic_ns()))
+        finally:
+            self.close()
+            self.finished = True
+            self._wake_sender()
+        if self.structure.is_full:
+            log.warning("spans past the limit of %d layers were dropped: keep ids out of names", LAYER_LIMIT)
+
+    def _drain(self) -> None:
+        events = self._recorder.events
+        while events:
+            # Many threads in tight loops can outrun this one.
+            self._set_overloaded(self._overloaded or len(events) > _SPAN_SIZE * max(self._capacity, 1 << 16))
+            taken = events[: _BATCH_SPANS * _SPAN_SIZE]
+            del events[: len(taken)]
+            for batch in self._pairer.feed(taken):
+                self._add(batch)
+            if len(taken) < _BATCH_SPANS * _SPAN_SIZE:
+                break
+        self._set_overloaded(False)
+
+    def _set_overloaded(self, overloaded: bool) -> None:
+        with self._lock:
+            if overloaded != self._overloaded:
+                self._overloaded = overloaded
+                self._apply_mode()
+
+    def _apply_mode(self) -> None:
+        if self._mode and not self._closing.is_set():
+            self._recorder.switch(self._mode, self._overloaded)
+
+    def _add(self, batch: Batch) -> None:
+        with self._lock:
+            if batch.mode is not Mode.OFF:
+                self.count(spans_made=batch.span_count)
+            if batch.mode is not Mode.RECORD or self._size >= self._capacity:
+                batch = self._refuse(batch)
+            if batch.span_count or batch.ended:
+                for inference in batch.running:
+                    inference.queued = True
+                self._batches.append(batch)
+                self._size += batch.size
+                self._wake_sender()
+
+    def _refuse(self, batch: Batch) -> Batch:
+        """Keeps only the ends of the inferences that the host knows of, so that none is left half told."""
+        known = [inference for inference in batch.ended if inference.queued]
+        if batch.mode is not Mode.OFF:
+            self.count(spans_dropped=batch.span_count, inferences_dropped=len(batch.ended) - len(known))
+        return Batch(batch.mode, array("Q"), array("Q"), [], known)

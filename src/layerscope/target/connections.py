@@ -1,0 +1,183 @@
+"""Where a target's bytes go: to a host's socket, to a file, or to both."""
+
+import errno
+import os
+import socket
+import stat
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import FileIO
+from pathlib import Path
+
+from layerscope.target.threads import log
+
+_SUN_PATH_SIZE = 108
+_SEND_TIMEOUT = struct.pack("ll", 0, 50_000)
+_READ_LIMIT = 1 << 16
+# Linux delivers a write of up to 32 KiB in one piece, and GatordMock cannot read a packet that comes in two.
+_PACKETS_IN_ONE_PIECE = 8
+# A longer queue is written at once: after each write, this thread waits milliseconds for the interpreter.
+_LONG_QUEUE = 512
+
+
+class Connection:
+    """Takes every byte and keeps none, which is file-only mode without a file. Failures raise `OSError`."""
+
+    has_host = False
+
+    def send(self, packets: list[bytes]) -> int:
+        """Returns how many bytes were taken. Only a host may take fewer than all."""
+        return sum(map(len, packets))
+
+    def receive(self) -> bytes:
+        """Returns the bytes that have arrived, without waiting."""
+        return b""
+
+    def stop_waiting(self) -> None:
+        """The host has had its time: makes room for the last packets."""
+
+    def close(self) -> None:
+        """Also releases a forked child's copy, without disturbing the parent's."""
+
+
+class SocketConnection(Connection):
+    has_host = True
+
+    def __init__(self, name: str) -> None:
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+        try:
+            # A listener whose queue is full would make a blocking connect wait.
+            self._socket.setblocking(False)
+            self._socket.connect((b"\0" + os.fsencode(name)).ljust(_SUN_PATH_SIZE, b"\0"))
+            self._socket.setblocking(True)
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _SEND_TIMEOUT)
+        except OSError:
+            self._socket.close()
+            raise
+
+    def send(self, packets: list[bytes]) -> int:
+        try:
+            return self._socket.sendmsg(
+                packets if len(packets) >= _LONG_QUEUE else packets[:_PACKETS_IN_ONE_PIECE]
+            )
+        except BlockingIOError:
+            return 0
+
+    def receive(self) -> bytes:
+        try:
+            data = self._socket.recv(_READ_LIMIT, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return b""
+        if not data:
+            raise ConnectionResetError("the collector has left")
+        return data
+
+    def stop_waiting(self) -> None:
+        # The system allows twice its default buffer, and keeps the bytes for a host that wakes after we left.
+        with suppress(OSError):
+            size = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * size)
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+class FileConnection(Connection):
+    """A forked child writes NAME.PID.pipe, and so does a profiler that finds another one writing `path`."""
+
+    def __init__(self, path: Path, forked: bool = False) -> None:
+        own_path = path.parent / f"{path.stem}.{os.getpid()}{path.suffix}"
+        if forked and path.exists() and not path.is_file():
+            raise OSError(errno.EBUSY, "the parent process has it")
+        self.path = own_path if forked else path
+        try:
+            self._file = _open_alone(self.path)
+        except BlockingIOError:
+            self.path = own_path
+            self._file = _open_alone(self.path)
+
+    def send(self, packets: list[bytes]) -> int:
+        return self._file.write(b"".join(packets)) or 0
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._file.close()
+
+
+class CopyingConnection(Connection):
+    """The file gets the same bytes as the host, and the rest of the stream once the host has gone."""
+
+    def __init__(self, host: Connection, file: Connection) -> None:
+        self.has_host = True
+        self._host = host
+        self._file: Connection | None = file
+
+    def send(self, packets: list[bytes]) -> int:
+        if self._file and not self.has_host:
+            return self._file.send(packets)
+        taken = 0
+        with self._outliving_the_host():
+            taken = self._host.send(packets)
+        self._copy(b"".join(packets)[:taken] if taken else b"")
+        return taken
+
+    def receive(self) -> bytes:
+        with self._outliving_the_host():
+            return self._host.receive()
+        return b""
+
+    def stop_waiting(self) -> None:
+        if self._file is None:
+            self._host.stop_waiting()
+        else:
+            self._host.close()
+            self._host, self.has_host = Connection(), False
+
+    def close(self) -> None:
+        self._host.close()
+        if self._file:
+            self._file.close()
+
+    @contextmanager
+    def _outliving_the_host(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError:
+            if self._file is None:
+                raise
+            self.stop_waiting()
+
+    def _copy(self, data: bytes) -> None:
+        try:
+            while data and self._file:
+                data = data[self._file.send([data]) :]
+        except OSError as error:
+            log.warning("layerscope's copy of the capture stops here: %s", error)
+            file, self._file = self._file, None
+            if file:
+                file.close()
+
+
+def _open_alone(path: Path) -> FileIO:
+    # Appending, so that the file is emptied only once it is ours.
+    file = FileIO(path, "a")
+    try:
+        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            _lock(file)
+            file.truncate(0)
+    except OSError:
+        file.close()
+        raise
+    return file
+
+
+def _lock(file: FileIO) -> None:
+    try:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise
+    except (ImportError, OSError):
+        pass  # some systems and file systems have no locks

@@ -1,0 +1,54 @@
+"""Runs a function of any kind inside a context manager."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import wraps
+from typing import Any
+
+
+def wrap(function: Callable[..., Any], span: AbstractContextManager[object]) -> Callable[..., Any]:
+    """A generator is timed step by step, so that the work of its consumer is not charged to it."""
+    import inspect
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with span:
+            return function(*args, **kwargs)
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        with span:
+            return await function(*args, **kwargs)
+
+    def generator(*args: Any, **kwargs: Any) -> Any:
+        steps = function(*args, **kwargs)
+        resume, value = steps.send, None
+        while True:
+            try:
+                with span:
+                    item = resume(value)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, value = steps.send, (yield item)
+            except BaseException as error:
+                resume, value = steps.throw, error
+
+    async def async_generator(*args: Any, **kwargs: Any) -> Any:
+        steps = function(*args, **kwargs)
+        resume, value = steps.asend, None
+        while True:
+            try:
+                with span:
+                    item = await resume(value)
+            except StopAsyncIteration:
+                return
+            try:
+                resume, value = steps.asend, (yield item)
+            except BaseException as error:
+                resume, value = steps.athrow, error
+
+    kinds = (
+        (inspect.iscoroutinefunction, coroutine),
+        (inspect.isgeneratorfunction, generator),
+        (inspect.isasyncgenfunction, async_generator),
+    )
+    return wraps(function)(next((wrapper for is_kind, wrapper in kinds if is_kind(function)), call))

@@ -1,0 +1,113 @@
+"""Batches of spans to packets."""
+
+from array import array
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from layerscope.target.pairing import Batch
+from layerscope.target.structure import STREAM_GUID, Structure, describe, labelled, typed
+from layerscope.target.template import Parcel, Template, parcels
+from layerscope.target.writer import Sendable
+from layerscope.wire.conventions import INCOMPLETE, Attribute
+from layerscope.wire.labels import END_CLASS_GUID, START_CLASS_GUID, WellKnown, static_guid
+from layerscope.wire.records import Entity, Event, EventClass, Label, Record, Relationship, RelationshipType
+from layerscope.wire.timeline_directory import TimelineDirectory
+
+
+def _event(guid: int, step: int, event_class: int, thread: int, time: int) -> Iterator[Record]:
+    yield Event(time, thread, guid + step)
+    yield Relationship(RelationshipType.EXECUTION, guid + step + 1, guid, guid + step, event_class)
+
+
+def _start(guid: int, kind: WellKnown, of: int, thread: int, time: int, parent: int = 0) -> Iterator[Record]:
+    yield from typed(guid, kind)
+    if parent:
+        yield Relationship(RelationshipType.RETENTION, guid + 7, parent, guid, WellKnown.CHILD.guid)
+    yield Relationship(RelationshipType.RETENTION, guid + 2, of, guid, WellKnown.EXECUTION_OF.guid)
+    yield from _event(guid, 3, START_CLASS_GUID, thread, time)
+
+
+def _end(guid: int, thread: int, time: int) -> Iterator[Record]:
+    return _event(guid, 5, END_CLASS_GUID, thread, time)
+
+
+def _span(guid: int, workload: int, inference: int, thread: int, start: int, end: int) -> Iterator[Record]:
+    yield from _start(guid, WellKnown.WORKLOAD_EXECUTION, workload, thread, start, inference)
+    yield from _end(guid, thread, end)
+
+
+def _linked_span(
+    guid: int, workload: int, inference: int, thread: int, start: int, end: int, name: int, outer: int
+) -> Iterator[Record]:
+    yield from _span(guid, workload, inference, thread, start, end)
+    yield Relationship(RelationshipType.LABEL, guid + 8, guid, name, WellKnown.NAME.guid)
+    yield Relationship(RelationshipType.RETENTION, guid + 9, outer, guid, Attribute.ENCLOSES.guid)
+
+
+def _inference_start(guid: int, network: int, thread: int, time: int) -> Iterator[Record]:
+    return _start(guid, WellKnown.INFERENCE, network, thread, time)
+
+
+def _inference_end(guid: int, thread: int, time: int, spans: int) -> Iterator[Record]:
+    yield Relationship(RelationshipType.LABEL, guid + 7, guid, spans, Attribute.SPANS.guid)
+    yield from _end(guid, thread, time)
+
+
+_SPAN = Template(_span, spans=1)
+_LINKED_SPAN = Template(_linked_span, spans=1)
+_INFERENCE_START = Template(_inference_start)
+_INFERENCE_END = Template(_inference_end, inferences=1)
+
+
+class TimelineEncoder:
+    """Remembers what one stream has been told."""
+
+    def __init__(self, structure: Structure) -> None:
+        self.has_begun = False
+        self._structure = structure
+        self._described = 0
+        self._started: set[int] = set()
+
+    def begin(self) -> Iterator[Parcel]:
+        """Tells the layouts, the labels and the whole structure, for a host that may have seen none of it."""
+        self.has_begun, self._described = True, 0
+        records: list[Sendable] = [Label(label.guid, label.value) for label in (*WellKnown, *Attribute)]
+        records.append(EventClass(START_CLASS_GUID, WellKnown.START_OF_LIFE.guid))
+        records.append(EventClass(END_CLASS_GUID, WellKnown.END_OF_LIFE.guid))
+        yield from parcels([TimelineDirectory(), *records, Entity(STREAM_GUID)])
+        yield from self._describe()
+
+    def encode(self, batch: Batch) -> Iterator[Parcel]:
+        yield from self._describe()
+        new = [run for run in (*batch.ended, *batch.running) if run.guid not in self._started]
+        new.sort(key=lambda run: run.guid)
+        self._started.update(run.guid for run in new)
+        self._started.difference_update(run.guid for run in batch.ended)
+        yield from _INFERENCE_START.encode(_rows((r.guid, r.network.guid, r.thread, r.start_ns) for r in new))
+        yield from _SPAN.encode(batch.spans)
+        yield from _LINKED_SPAN.encode(batch.linked_spans)
+        counts = [str(run.spans) if run.whole else INCOMPLETE for run in batch.ended]
+        labels = {text: static_guid(text) for text in dict.fromkeys(counts)}
+        yield from parcels(Label(guid, text) for text, guid in labels.items())
+        ends = zip(batch.ended, counts, strict=True)
+        yield from _INFERENCE_END.encode(
+            _rows((r.guid, r.thread, r.end_ns, labels[count]) for r, count in ends)
+        )
+
+    def totals(self, totals: dict[Attribute, int]) -> Iterator[Parcel]:
+        return parcels(
+            record
+            for attribute, total in totals.items()
+            for record in labelled(
+                static_guid(f"{attribute.value}={total}"), STREAM_GUID, attribute, str(total)
+            )
+        )
+
+    def _describe(self) -> Iterator[Parcel]:
+        new = self._structure.parts[self._described :]
+        self._described += len(new)
+        return parcels(chain.from_iterable(map(describe, new)))
+
+
+def _rows(rows: Iterable[tuple[int, ...]]) -> "array[int]":
+    return array("Q", list(chain.from_iterable(rows)))

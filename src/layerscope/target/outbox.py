@@ -1,0 +1,51 @@
+"""Encoded packets on their way out, and the count of what became of them."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from itertools import islice
+
+from layerscope.target.backlog import Backlog
+from layerscope.target.connections import Connection
+from layerscope.target.template import Parcel
+
+PACKETS_IN_A_WRITE = 1024  # the system's limit
+
+
+class Outbox:
+    def __init__(self, backlog: Backlog, on_sent: Callable[[bytes], None] | None) -> None:
+        self._backlog = backlog
+        self._on_sent = on_sent
+        self._parcels: deque[Parcel] = deque()
+        self._begun = 0  # the bytes of the first packet that have gone
+
+    def __len__(self) -> int:
+        return len(self._parcels)
+
+    def add(self, parcels: Iterable[Parcel]) -> None:
+        self._parcels.extend(parcels)
+
+    def write(self, connection: Connection) -> bool:
+        """Writes once, and says whether any byte went."""
+        packets = [parcel.data for parcel in islice(self._parcels, PACKETS_IN_A_WRITE)]
+        if not packets:
+            return False
+        packets[0] = packets[0][self._begun :]
+        taken = connection.send(packets)
+        self._begun += taken
+        spans = 0
+        while self._parcels and self._begun >= len(self._parcels[0].data):
+            parcel = self._parcels.popleft()
+            self._begun -= len(parcel.data)
+            spans += parcel.spans
+            if self._on_sent:
+                self._on_sent(parcel.data)
+        self._backlog.count(spans_written=spans)
+        return taken > 0
+
+    def drop(self, keep_begun: bool) -> None:
+        """A stream that goes on needs the rest of a packet that has partly gone."""
+        while len(self._parcels) > (keep_begun and self._begun > 0):
+            _, spans, inferences, messages = self._parcels.pop()
+            self._backlog.count(spans_dropped=spans, inferences_dropped=inferences, messages_dropped=messages)
+        if not self._parcels:
+            self._begun = 0

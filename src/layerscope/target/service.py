@@ -1,0 +1,302 @@
+"""The target service: on a thread of its own it connects, obeys the host, and sends the backlog."""
+
+import threading
+from collections import deque
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+from typing import NamedTuple
+
+from layerscope.errors import DecodeError
+from layerscope.target.backlog import PERIOD, Backlog
+from layerscope.target.connections import Connection, CopyingConnection, FileConnection, SocketConnection
+from layerscope.target.counters import Sampler
+from layerscope.target.local import LocalHandlers
+from layerscope.target.outbox import PACKETS_IN_A_WRITE, Outbox
+from layerscope.target.session import Session, State
+from layerscope.target.spans import Mode, Recorder
+from layerscope.target.template import Parcel, parcels
+from layerscope.target.threads import log, start_thread
+from layerscope.target.writer import Sendable
+from layerscope.wire.conventions import Attribute
+from layerscope.wire.counter_directory import CounterDirectory
+from layerscope.wire.counters import PeriodicSelection
+from layerscope.wire.handlers import CommandRegistry, PacketHandler
+from layerscope.wire.packets import Header, Packet
+
+RETRY_PERIOD = 0.5  # of connecting, of the metadata, and of the totals
+PATIENCE = 2.0  # at the close, with a host that takes nothing
+LONGEST_CLOSE = 30.0  # with a host that takes little
+FILE_PATIENCE = 30.0
+MESSAGE_BYTES = 16 << 20
+_MESSAGE_OVERHEAD = 128
+_SELECTION_WAIT = 0.25
+_NO_COLLECTOR = "no collector was listening (run the program under `layerscope record`, or give file=)"
+_TOTALS = (Attribute.SPANS_DROPPED, Attribute.INFERENCES_DROPPED, Attribute.MESSAGES_DROPPED)
+
+
+class Options(NamedTuple):
+    file: Path | None
+    socket: str | None
+    timeline: bool
+    period_us: int
+    capacity: int
+    handlers: Sequence[PacketHandler]
+    commands: CommandRegistry | None
+    forked: bool = False
+
+
+class TargetService:
+    """Lives from `start` to `close`, in one process. No method raises for the host's or the disk's sake."""
+
+    def __init__(self, options: Options, recorder: Recorder, sampler: Sampler) -> None:
+        self.is_running = True
+        self.directory = CounterDirectory()
+        self.path: Path | None = None
+        self.session: Session | None = None
+        self._options, self._sampler = options, sampler
+        self._wake = threading.Event()
+        self.backlog = Backlog(recorder, options.capacity, self._wake.set)
+        self._local = LocalHandlers(options.handlers, self._wake.set)
+        self._outbox = Outbox(self.backlog, self._local.deliver if options.handlers else None)
+        self._messages: deque[Parcel] = deque()
+        self._message_bytes = 0
+        self._message_lock = threading.RLock()
+        self._connection = Connection()
+        self._threads: dict[str, threading.Thread | None] = {}
+        self._may_retry = options.file is None
+        self._hosts_itself = False
+        self._closing = False
+        self._due = self._last_progress = self._announced = 0.0
+        self._totals_sent = dict.fromkeys(_TOTALS, 0)
+        self._cause = "the connection was too slow"
+
+    @property
+    def state(self) -> State:
+        session = self.session
+        return session.state if session else State.NOT_CONNECTED
+
+    def start(self) -> None:
+        """Does not wait for the host: spans are kept until it acknowledges."""
+        self.backlog.switch(Mode.COUNT if self._options.timeline else Mode.OFF)
+        self._connect()
+        if self.session and not self._connection.has_host:
+            self._take_commands(self.session)
+        jobs = {"spans": self.backlog.run, "counters": self._sampler.run, "sender": self._run}
+        self._threads = {name: start_thread(name, job) for name, job in jobs.items()}
+        if not all(self._threads.values()):
+            self.backlog.close()
+
+    def send(self, items: Iterable[Sendable]) -> None:
+        """Raises `EncodeError` for what the protocol cannot carry."""
+        for parcel in parcels(items, messages=1):
+            with self._message_lock:
+                if self._message_bytes < MESSAGE_BYTES:
+                    self._message_bytes += len(parcel.data) + _MESSAGE_OVERHEAD
+                    self._messages.append(parcel)
+                    continue
+            self.backlog.count(messages_dropped=1)
+
+    def announce(self, directory: CounterDirectory) -> None:
+        self.directory = directory
+        if self._hosts_itself:
+            self._select_all()
+        self._wake.set()
+
+    def close(self) -> None:
+        """Waits for as long as the connection keeps taking what is left."""
+        self.backlog.close()
+        self._closing, self._last_progress = True, monotonic()
+        self._wake.set()
+        sender = self._threads.get("sender")
+        if sender is threading.current_thread():
+            return
+        while sender and sender.is_alive() and monotonic() < self._last_progress + FILE_PATIENCE:
+            sender.join(PERIOD)
+        self._local.finish()
+        stats = self.backlog.stats
+        if lost := stats.spans_made - stats.spans_written:
+            self.backlog.count(spans_dropped=lost - stats.spans_dropped)
+            log.warning(
+                "layerscope dropped %s of %s spans: %s", f"{lost:,}", f"{stats.spans_made:,}", self._cause
+            )
+
+    def leave_to_parent(self) -> None:
+        """Is called in a forked child, where the threads are gone and the locks may be held."""
+        self._connection.close()
+
+    def _run(self) -> None:
+        try:
+            while not self._closing:
+                if not self._step():
+                    self._wake.wait(PERIOD / 10 if self.state is State.WAITING_FOR_ACK else PERIOD)
+                    self._wake.clear()
+            self._flush()
+        finally:
+            self.backlog.close()
+            self._sampler.close()
+            self.is_running = False
+            self._disconnect()
+
+    def _step(self) -> bool:
+        """Says whether there is more to do at once."""
+        if self.session is None and self._may_retry and monotonic() >= self._due and not self._closing:
+            self._connect()
+        if self.session is None:
+            self._drop_queues()
+            return False
+        try:
+            # Answers are not dropped, so a host that asks and does not read is no longer listened to.
+            if len(self._outbox) < 4 * PACKETS_IN_A_WRITE:
+                self._take_commands(self.session)
+            self._fill_outbox(self.session)
+            if self._outbox.write(self._connection):
+                self._last_progress = monotonic()
+                return True
+        except (OSError, DecodeError) as error:
+            self._cause = f"the connection ended ({error})"
+            self._end_stream()
+        return bool(self._outbox)
+
+    def _connect(self) -> None:
+        options, self._due = self._options, monotonic() + RETRY_PERIOD
+        host = file = None
+        if options.socket:
+            try:
+                host = SocketConnection(options.socket)
+            except (OSError, AttributeError):  # the second where there are no Unix sockets
+                if not options.file and not self.backlog.stats.spans_written:
+                    self._cause = _NO_COLLECTOR
+        if options.file:
+            try:
+                file = FileConnection(options.file, options.forked)
+                self.path = file.path
+            except OSError as error:
+                self._cause = f"{options.file} cannot be written ({error.strerror})"
+                log.warning("layerscope: %s", self._cause)
+        connection = CopyingConnection(host, file) if host and file else host or file
+        if connection is None and (options.socket or options.file):
+            return
+        self._connection, self._hosts_itself = connection or Connection(), False
+        self._totals_sent = dict.fromkeys(_TOTALS, 0)
+        self.session = Session(
+            self._outbox, self.backlog.structure, self._sampler, options.timeline, options.commands
+        )
+        self.session.greet()
+        self.backlog.switch(Mode.RECORD if options.timeline else Mode.OFF)
+
+    def _take_commands(self, session: Session) -> None:
+        if session.announce(self.directory):
+            self._announced = monotonic()
+        was_active = session.state is State.ACTIVE
+        try:
+            session.receive(self._connection.receive())
+            for packet in self._local.returned():
+                session.obey(packet)
+            if not self._connection.has_host and not self._hosts_itself:
+                self._hosts_itself, session.wants_timeline = True, self._options.timeline
+                session.obey(Packet(Header.CONNECTION_ACKNOWLEDGED))
+                self._select_all()
+        finally:
+            session.settle()
+            self.backlog.switch(Mode.RECORD if session.wants_timeline else Mode.OFF)
+        if not was_active and session.state is State.ACTIVE:
+            self._announced = monotonic()
+        if self._local.wants_close:
+            self._may_retry = False
+            raise ConnectionAbortedError("a packet handler closed it")
+
+    def _select_all(self) -> None:
+        self._sampler.select(PeriodicSelection(self._options.period_us, tuple(self._sampler.by_uid)))
+
+    def _fill_outbox(self, session: Session) -> None:
+        is_due = monotonic() >= self._due and len(self._outbox) < PACKETS_IN_A_WRITE
+        if is_due:
+            self._due = monotonic() + RETRY_PERIOD
+        if session.state is not State.ACTIVE:
+            if is_due and not self._outbox:
+                session.greet()
+            return
+        if len(self._outbox) < PACKETS_IN_A_WRITE:
+            self._outbox.add(self._take_messages(PACKETS_IN_A_WRITE))
+        if not session.encoder.has_begun:
+            self.backlog.discard(as_dropped=False)
+        while len(self._outbox) < PACKETS_IN_A_WRITE and (batch := self.backlog.take()):
+            self._outbox.add(session.encoder.encode(batch))
+        if is_due and session.wants_timeline:
+            self._send_totals(session)
+
+    def _take_messages(self, most: int) -> list[Parcel]:
+        with self._message_lock:
+            taken = [self._messages.popleft() for _ in range(min(most, len(self._messages)))]
+            self._message_bytes -= sum(len(parcel.data) + _MESSAGE_OVERHEAD for parcel in taken)
+        return taken
+
+    def _send_totals(self, session: Session, closed: bool = False) -> None:
+        totals = dict(zip(_TOTALS, self.backlog.stats[-len(_TOTALS) :], strict=True))
+        news = {
+            attribute: total for attribute, total in totals.items() if total != self._totals_sent[attribute]
+        }
+        self._totals_sent = totals
+        if session.encoder.has_begun:
+            self._outbox.add(session.encoder.totals({**news, Attribute.CLOSED: 1} if closed else news))
+
+    def _flush(self) -> None:
+        started = monotonic()
+        sampler = self._threads.get("counters")
+        while True:
+            busy, session, now = self._step(), self.session, monotonic()
+            waits_for_host = session is not None and self._connection.has_host
+            unanswered = waits_for_host and session and session.state is not State.ACTIVE
+            # A short program can end before the host has chosen its counters.
+            choosing = (
+                waits_for_host
+                and session
+                and session.awaits_selection
+                and now < self._announced + _SELECTION_WAIT
+            )
+            if not unanswered and not choosing:
+                self._sampler.close()
+            sampling = sampler and sampler.is_alive() and now < started + PATIENCE
+            if self.backlog.finished and not (
+                busy or unanswered or sampling or self.backlog or self._messages
+            ):
+                break
+            if waits_for_host and (now > self._last_progress + PATIENCE or now > started + LONGEST_CLOSE):
+                self._cause = "the collector stopped reading"
+                self._connection.stop_waiting()
+                if self._connection.has_host and self.backlog.finished:
+                    break
+            if not busy:
+                self._wake.wait(0.001)
+                self._wake.clear()
+        self._end_stream()
+
+    def _end_stream(self) -> None:
+        """Drops what is left, and tells the totals to a host that may still read them."""
+        if self.session:
+            self.backlog.switch(Mode.COUNT if self.session.wants_timeline else Mode.OFF)
+            self._outbox.drop(keep_begun=True)
+            self._drop_queues()
+            if self._connection.has_host:
+                self._connection.stop_waiting()
+            self._send_totals(self.session, closed=True)
+            with suppress(OSError):
+                while self._outbox.write(self._connection):
+                    pass
+        self._disconnect()
+
+    def _drop_queues(self) -> None:
+        self.backlog.discard(as_dropped=True)
+        self.backlog.count(messages_dropped=len(self._take_messages(len(self._messages))))
+
+    def _disconnect(self) -> None:
+        had_session, self.session = self.session, None
+        self._due = monotonic() + RETRY_PERIOD
+        self._sampler.select(PeriodicSelection())
+        self._outbox.drop(keep_begun=False)
+        self._drop_queues()
+        self._connection.close()
+        if had_session:
+            self._local.end_stream()

@@ -1,0 +1,134 @@
+"""The target's side of the protocol with one host. No I/O: commands come in, and packets go to an outbox."""
+
+import os
+import sys
+from enum import Enum, auto
+
+from layerscope import __version__
+from layerscope.target.counters import Sampler
+from layerscope.target.encoding import TimelineEncoder
+from layerscope.target.outbox import Outbox
+from layerscope.target.structure import Structure
+from layerscope.target.template import ORDER, parcels
+from layerscope.target.threads import log
+from layerscope.wire.conventions import MARKER, escape
+from layerscope.wire.counter_directory import CounterDirectory
+from layerscope.wire.counters import PeriodicSelection, PerJobSelection
+from layerscope.wire.handlers import CommandRegistry
+from layerscope.wire.metadata import StreamMetadata
+from layerscope.wire.packets import Header, Packet, PacketReader
+from layerscope.wire.timeline_directory import TimelineDirectory
+
+# Timeline and counter packets keep to Arm NN's 4 KiB, but a long name or a large directory cannot.
+LARGEST_PACKET = 1 << 20
+
+
+class State(Enum):
+    UNINITIALISED = auto()
+    NOT_CONNECTED = auto()
+    WAITING_FOR_ACK = auto()
+    ACTIVE = auto()
+
+
+class Session:
+    """One stream, from its metadata on."""
+
+    def __init__(
+        self,
+        outbox: Outbox,
+        structure: Structure,
+        sampler: Sampler,
+        timeline: bool,
+        commands: CommandRegistry | None,
+    ) -> None:
+        self.state = State.WAITING_FOR_ACK
+        self.wants_timeline = timeline
+        self.per_job = PerJobSelection()
+        self.encoder = TimelineEncoder(structure)
+        self.awaits_selection = False
+        self._outbox, self._sampler = outbox, sampler
+        self._timeline_is_on = False
+        self._directory = CounterDirectory()
+        self._reader = PacketReader(ORDER)
+        self._complained: set[int] = set()
+        self._commands = CommandRegistry()
+        for header, handler in {
+            Header.REQUEST_COUNTER_DIRECTORY: self._list,
+            Header.PERIODIC_COUNTER_SELECTION: self._select,
+            Header.PER_JOB_COUNTER_SELECTION: self._select_per_job,
+            Header.ACTIVATE_TIMELINE: self._switch_timeline,
+            Header.DEACTIVATE_TIMELINE: self._switch_timeline,
+            Header.CONNECTION_ACKNOWLEDGED: self._acknowledged,
+        }.items():
+            self._commands.register(header, handler)
+        if commands:
+            self._commands.update(commands)
+        # The metadata tells the host to use these versions.
+        self._commands.versions = dict(self._commands.packet_versions())
+
+    def greet(self) -> None:
+        program = os.path.basename(sys.argv[0]) if sys.argv and sys.argv[0][:1] not in ("", "-") else "python"
+        machine = os.uname().machine if hasattr(os, "uname") else ""
+        metadata = StreamMetadata(os.getpid(), escape(program), MARKER, machine, f"layerscope {__version__}")
+        versions = {**dict(metadata.packet_versions), **self._commands.versions}
+        metadata = metadata._replace(largest_packet=LARGEST_PACKET, packet_versions=tuple(versions.items()))
+        self._outbox.add(parcels([metadata]))
+
+    def receive(self, data: bytes) -> None:
+        """Raises `DecodeError` if the host's bytes cannot be cut into packets."""
+        for packet in self._reader.feed(data):
+            self.obey(packet)
+
+    def obey(self, packet: Packet) -> None:
+        try:
+            if self.state is not State.ACTIVE and packet.kind != Header.CONNECTION_ACKNOWLEDGED:
+                self._complain(packet, "it came before the acknowledgement")
+            elif not self._commands.dispatch(packet):
+                self._complain(packet, "it has no handler")
+        except Exception as error:
+            self._complain(packet, repr(error))
+
+    def settle(self) -> None:
+        """Acts on a group of commands as one, so that a host that starts with the timeline off gets none."""
+        if self.state is not State.ACTIVE:
+            return
+        if self.wants_timeline and not self._timeline_is_on:
+            self._outbox.add(self.encoder.begin())
+        self._timeline_is_on = self.wants_timeline
+
+    def announce(self, directory: CounterDirectory) -> bool:
+        """Sends the directory if the host's is out of date, and says whether it did."""
+        is_new, self._directory = directory is not self._directory, directory
+        if is_new and self.state is State.ACTIVE:
+            self._send_directory()
+        return is_new
+
+    def _send_directory(self) -> None:
+        self._outbox.add(parcels([self._directory]))
+        self.awaits_selection = bool(self._directory.categories)
+
+    def _acknowledged(self, _: Packet) -> None:
+        # A host may acknowledge each copy of the metadata.
+        if self.state is State.WAITING_FOR_ACK:
+            self.state = State.ACTIVE
+            self._send_directory()
+
+    def _list(self, _: Packet) -> None:
+        self._outbox.add(parcels([self._directory, TimelineDirectory()]))
+
+    def _select(self, packet: Packet) -> None:
+        self.awaits_selection = False
+        self._outbox.add(parcels([self._sampler.select(PeriodicSelection.from_packet(packet))]))
+
+    def _select_per_job(self, packet: Packet) -> None:
+        wanted = PerJobSelection.from_packet(packet)
+        self.per_job = wanted._replace(uids=self._sampler.known(wanted.uids))
+        self._outbox.add(parcels([self.per_job]))
+
+    def _switch_timeline(self, packet: Packet) -> None:
+        self.wants_timeline = packet.kind == Header.ACTIVATE_TIMELINE
+
+    def _complain(self, packet: Packet, cause: str) -> None:
+        if packet.kind not in self._complained:
+            self._complained.add(packet.kind)
+            log.warning("layerscope ignored the host's %s: %s", packet.name, cause)

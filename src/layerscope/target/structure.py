@@ -1,0 +1,115 @@
+"""The networks, layers and connections that a program's spans have shown so far, and their records."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
+from typing import NamedTuple
+
+from layerscope.target.spans import Span
+from layerscope.wire.conventions import QUEUE_TIMING, Attribute, escape
+from layerscope.wire.labels import WellKnown, static_guid
+from layerscope.wire.records import Entity, Label, Record, Relationship, RelationshipType
+
+# Each entity owns this many GUIDs, for itself and for the records that describe it.
+GUID_BLOCK = 16
+# The entity that has a stream's totals as labels, and that parents the spans outside inferences.
+STREAM_GUID = 1
+LAYER_LIMIT = 100_000
+DEFAULT_BACKEND = "Python"
+_retains = partial(Relationship, RelationshipType.RETENTION)
+
+
+class Node:
+    """A network, or a layer: one name at one place in the nesting. A `workload` of 0 cannot be recorded."""
+
+    __slots__ = ("children", "guid", "name_guid", "network", "parent", "span", "workload")
+
+    def __init__(self, span: Span, guid: int, parent: "Node | None") -> None:
+        self.span = span
+        self.guid = guid
+        self.workload = guid and guid + GUID_BLOCK // 2
+        self.name_guid = static_guid(escape(span.name))
+        self.parent = parent
+        self.network: Node = parent.network if parent and not span.is_inference else self
+        self.children: dict[str, Node] = {}
+
+
+class Connection(NamedTuple):
+    guid: int
+    producer: Node
+    consumer: Node
+
+
+class Structure:
+    """`parts` only grows, and each part comes after those that it refers to."""
+
+    def __init__(self) -> None:
+        self.guids = count(GUID_BLOCK, GUID_BLOCK)
+        # The network of the layers outside any inference. It is also where the other networks are kept.
+        self.root = Node(Span("(outside inferences)", is_inference=True), next(self.guids), None)
+        self.past_limit = Node(Span(""), 0, None)
+        self.parts: list[Node | Connection] = []
+        self._has_plain_layers = False
+        self.is_full = False
+        self._by_name: dict[tuple[Node, str], Node] = {}
+        self._connected: set[tuple[Node, Node]] = set()
+
+    def child(self, parent: Node, span: Span) -> Node:
+        if span.key in parent.children:
+            return parent.children[span.key]
+        if len(self.parts) - len(self._connected) >= LAYER_LIMIT:
+            self.is_full = True
+            return self.past_limit
+        node = parent.children[span.key] = Node(span, next(self.guids), parent)
+        if node.network is self.root and not self._has_plain_layers:
+            self._has_plain_layers = True
+            self.parts.append(self.root)
+        if not span.is_inference:
+            self._by_name.setdefault((node.network, span.name), node)
+        self.parts.append(node)
+        return node
+
+    def connect(self, network: Node, producer: str, consumer: str) -> None:
+        head, tail = self._by_name.get((network, producer)), self._by_name.get((network, consumer))
+        if head and tail and (head, tail) not in self._connected:
+            self._connected.add((head, tail))
+            self.parts.append(Connection(next(self.guids), head, tail))
+
+
+def labelled(guid: int, head: int, attribute: WellKnown | Attribute, text: str) -> Iterator[Record]:
+    text = escape(text)
+    label = Label(static_guid(text), text)
+    yield label
+    yield Relationship(RelationshipType.LABEL, guid, head, label.guid, attribute.guid)
+
+
+def typed(guid: int, kind: WellKnown) -> Iterator[Record]:
+    yield Entity(guid)
+    yield Relationship(RelationshipType.LABEL, guid + 1, guid, kind.guid, WellKnown.TYPE.guid)
+
+
+def describe(part: Node | Connection) -> Iterator[Record]:
+    """Gives the same records each time, so that a replay agrees with the first description."""
+    if isinstance(part, Connection):
+        yield _retains(part.guid, part.producer.guid, part.consumer.guid, WellKnown.CONNECTION.guid)
+        return
+    span, guid, workload = part.span, part.guid, part.workload
+    yield from typed(guid, WellKnown.NETWORK if span.is_inference else WellKnown.LAYER)
+    yield from labelled(guid + 2, guid, WellKnown.NAME, span.name)
+    if part.parent is None:
+        yield from labelled(guid + 3, guid, Attribute.OUTSIDE, "1")
+        return
+    if span.is_inference:
+        yield from labelled(guid + 3, guid, WellKnown.PROCESS_ID, str(os.getpid()))
+        return
+    yield _retains(guid + 3, part.network.guid, guid, WellKnown.CHILD.guid)
+    if part.parent is not part.network:
+        yield _retains(guid + 4, part.parent.guid, guid, Attribute.ENCLOSES.guid)
+    if span.operator:
+        yield from labelled(guid + 5, guid, Attribute.OPERATOR, span.operator)
+    if span.queued:
+        yield from labelled(guid + 6, guid, Attribute.TIMING, QUEUE_TIMING)
+    yield from typed(workload, WellKnown.WORKLOAD)
+    yield from labelled(workload + 2, workload, WellKnown.BACKEND_ID, span.backend or DEFAULT_BACKEND)
+    yield _retains(workload + 3, guid, workload, WellKnown.CHILD.guid)

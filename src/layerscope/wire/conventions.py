@@ -1,0 +1,51 @@
+"""What layerscope's own target says with labels and relationships. See docs/conventions.md."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum
+
+from layerscope.wire.labels import static_guid
+
+VERSION = 1
+# The stream metadata's `info` text.
+MARKER = f"layerscope conventions {VERSION}"
+QUEUE_TIMING = "queue"
+INCOMPLETE = "incomplete"
+
+
+class Attribute(str, Enum):
+    """Labels that stand as the attribute of a relationship."""
+
+    OPERATOR = "layerscope.operator"
+    TIMING = "layerscope.timing"
+    ENCLOSES = "layerscope.encloses"
+    OUTSIDE = "layerscope.outside"
+    SPANS = "layerscope.spans"
+    SPANS_DROPPED = "layerscope.spans_dropped"
+    INFERENCES_DROPPED = "layerscope.inferences_dropped"
+    MESSAGES_DROPPED = "layerscope.messages_dropped"
+    CLOSED = "layerscope.closed"
+
+    @property
+    def guid(self) -> int:
+        return static_guid(self.value)
+
+
+def version_of(info: str) -> int | None:
+    """Returns the version that a stream's `info` announces, or None for other producers."""
+    match = re.fullmatch(r"layerscope conventions ([0-9]{1,9})", info)
+    return int(match[1]) if match else None
+
+
+def escape(text: str) -> str:
+    """Writes `%` and all but printable ASCII as the percent-encoded bytes of their UTF-8."""
+    return re.sub(r"[^ -$&-~]+", lambda run: "%" + run[0].encode(errors="replace").hex("%").upper(), text)
+
+
+def unescape(text: str) -> str:
+    return re.sub(
+        r"(?:%[0-9A-F]{2})+",
+        lambda run: bytes.fromhex(run[0].replace("%", "")).decode(errors="replace"),
+        text,
+    )
