@@ -1,12 +1,16 @@
 """Lays work out for a timeline: lanes for slices that partly overlap, and times for kernels."""
 
-from heapq import heappush, heapreplace
+from collections.abc import Iterator
+from heapq import heappop, heappush
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from layerscope.trace.jit import kernel
 from layerscope.trace.model import Timing, Trace
 
 # Later lanes hold one slice at a time, so that a slice costs a bounded search however many overlap.
@@ -32,7 +36,9 @@ def assign_lanes(track: NDArray[Any], start_ns: NDArray[np.int64], duration_ns: 
     lane, depth = np.zeros(len(order), np.int32), np.zeros(len(order), np.int32)
     if np.any((starts[1:] < ends[:-1]) & (tracks[1:] == tracks[:-1])):
         enclosing, innermost = np.empty(len(order), np.int64), np.empty(NESTING_LANES, np.int64)
-        _stack(tracks, starts, ends, order, enclosing, innermost, lane, depth)
+        _stack.sized(len(order))(tracks, starts, ends, order, enclosing, innermost, lane, depth)
+        rest = np.flatnonzero(lane[order] == NESTING_LANES)
+        lane[order[rest]] = list(_flat_lanes(*(column[rest].tolist() for column in (tracks, starts, ends))))
     return Lanes(lane, depth, order)
 
 
@@ -48,6 +54,7 @@ def _timeline_order(
     return order
 
 
+@kernel
 def _stack(
     tracks: NDArray[np.int64],
     starts: NDArray[np.int64],
@@ -58,12 +65,11 @@ def _stack(
     lane: NDArray[np.int32],
     depth: NDArray[np.int32],
 ) -> None:
-    flat_lanes = [(ends[0], NESTING_LANES)]  # a heap, by the time at which each is free
     for index in range(len(order)):
         start, end, row = starts[index], ends[index], order[index]
         if index == 0 or tracks[index] != tracks[index - 1]:
-            innermost[:] = -1
-            flat_lanes = [(start, NESTING_LANES)]
+            for candidate in range(NESTING_LANES):
+                innermost[candidate] = -1
         for candidate in range(NESTING_LANES):
             outer = innermost[candidate]
             while outer >= 0 and ends[outer] <= start:
@@ -75,13 +81,17 @@ def _stack(
                 break
             innermost[candidate] = outer
         else:
-            free_at, flat = flat_lanes[0]
-            if free_at <= start:
-                heapreplace(flat_lanes, (end, flat))
-            else:
-                flat = NESTING_LANES + len(flat_lanes)
-                heappush(flat_lanes, (end, flat))
-            lane[row] = flat
+            lane[row] = NESTING_LANES
+
+
+def _flat_lanes(tracks: list[int], starts: list[int], ends: list[int]) -> Iterator[int]:
+    for _, slices in groupby(zip(tracks, starts, ends, strict=True), itemgetter(0)):
+        busy_until: list[tuple[int, int]] = []
+        for _, start, end in slices:
+            reuse = busy_until and busy_until[0][0] <= start
+            lane = heappop(busy_until)[1] if reuse else NESTING_LANES + len(busy_until)
+            heappush(busy_until, (end, lane))
+            yield lane
 
 
 def placed_kernels(trace: Trace) -> pl.DataFrame:
