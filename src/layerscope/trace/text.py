@@ -25,6 +25,7 @@ _FOREIGN = "not an Arm NN capture, an Arm NN event log or an ONNX Runtime profil
 def read_text(data: bytes | mmap, source: str) -> Trace:
     """Reads an Arm NN event log or an ONNX Runtime profile, with or without console output around it."""
     text = str(data, json.detect_encoding(data[:4]), "replace")
+    text = text.replace("\xa0", " ")  # from a log that was copied off a web page
     with _collector_paused():
         if is_event_log(text):
             return read_event_log(text, source)

@@ -9,15 +9,16 @@ _VERSION = re.compile(r"ArmNN v\d[\d.]*")
 _REFUSAL = re.compile(r"Layer of type (\w+) is not supported on requested backend (\w+)")
 _REASON = re.compile(r"(?:\(reason: (.*)\))?, falling back to the next backend", re.DOTALL)
 _LONGEST_WARNING = 8192
-_STEP = re.compile(
-    r"Info: (Initialization|Network parsing|Optimization|Network loading) time: (\d{1,9}\.?\d*) ms"
-)
 _STEP_NAMES = {
     "Initialization": "initialise",
     "Network parsing": "parse",
+    "Parse nodes to ArmNN": "parse",
     "Optimization": "optimise",
+    "Optimize ArmnnSubgraph": "optimise",
     "Network loading": "load",
+    "Load ArmnnSubgraph": "load",
 }
+_STEP = re.compile(rf"Info: ({'|'.join(_STEP_NAMES)}) time: (\d{{1,9}}\.?\d*) ms")
 
 
 def software_version(console: str) -> str:
@@ -37,5 +38,5 @@ def fallbacks(console: str) -> list[Fallback]:
 
 
 def start_up_steps(console: str) -> list[tuple[str, int]]:
-    """The names and nanoseconds of the steps that ExecuteNetwork times by itself."""
+    """The names and nanoseconds of the steps that ExecuteNetwork and the delegate time by themselves."""
     return [(_STEP_NAMES[step], round(float(ms) * 1e6)) for step, ms in _STEP.findall(console)]

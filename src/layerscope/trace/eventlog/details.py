@@ -33,8 +33,11 @@ class Details(NamedTuple):
 
 
 def parse_guid(value: Any) -> int | None:
-    digits = str(value)
-    return guid if digits.isdecimal() and len(digits) <= 20 and (guid := int(digits)) < 2**64 else None
+    try:
+        guid = int(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return guid if 0 <= guid < 2**64 else None
 
 
 def read_details(root: Node) -> dict[int, Details]:

@@ -1,8 +1,12 @@
 """An event's measurements and children. Times stay in microseconds, one for each inference."""
 
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
 from math import nan
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,77 +17,98 @@ from layerscope.trace.eventlog.lines import UNFINISHED
 Values = list[Any]
 
 _MICROSECONDS = {"us": 1, "ms": 1e3, "ns": 1e-3}
-_WALL, _START, _STOP = "Wall clock time", "Wall clock time (Start)", "Wall clock time (Stop)"
+_KERNEL = re.compile(r"\w*KernelTimer/(\d{1,9}): (?:(.*)_#\d+|([^\0]*))", re.DOTALL | re.ASCII)
+_NUMBER = itemgetter(0)
 _LATEST_NS = 2.0**62
 
 
 class UnreadableError(Exception):
-    """A document whose numbers cannot be trusted. The message continues "the document at line N ..."."""
+    """A document whose numbers cannot be trusted. The message says why, after "it"."""
 
 
-class Event(NamedTuple):
+@dataclass(slots=True)
+class Event:
     wall: Values
     start: Values  # empty in the 2018 form
-    kernels: list[tuple[str, Values]]
-    children: list[tuple[str, Node]]
+    kernel_names: Sequence[str] = ()
+    kernel_times: Sequence[Values] = ()
+    children: Sequence[tuple[int, str, Node]] = ()  # each with its running number and its label
 
 
 def read_event(node: Node) -> Event:
     wall = _values(node) if "raw" in node else []  # the 2018 form
     start: Values = []
     stop: Node = {}
-    timed = []
-    kernels = []
-    children = []
+    others = []
+    # This runs for each of up to a million members, hence one cheap test for the commonest case.
     for key, child in node.items():
         if type(child) is not dict:
-            continue
-        if key.startswith(_WALL):
-            if key.startswith(_STOP):
-                stop = child
-            elif key.startswith(_START):
-                start = _values(child)
-            else:
-                wall = _values(child)
-        elif "KernelTimer/" in key:
-            timer, _, name = split_key(key)[0].partition(": ")
-            timed.append((len(timer), timer, name, _values(child)))
+            pass
+        elif key[:15] != "Wall clock time":
+            others.append((key, child))
+        elif (which := key[15:20]) == " (Sto":
+            stop = child
+        elif which == " (Sta":
+            start = _values(child)
+        else:
+            wall = _values(child)
+    return _with_others(wall, start, stop, others) if others else Event(wall, start)
+
+
+def _with_others(wall: Values, start: Values, stop: Node, others: list[tuple[str, Node]]) -> Event:
+    kernels = []
+    children = []
+    for key, child in others:
+        if kernel := _KERNEL.match(key):
+            kernels.append((int(kernel[1]), kernel[2] or kernel[3] or "", _values(child)))
         elif child.get("type") != "Measurement":
-            children.append((*split_key(key), child))
-    if timed:
-        timed.sort(key=itemgetter(0, 1))  # by the number in `NeonKernelTimer/2`
-        kernels = [(name, values) for _, _, name, values in timed]
-        if "raw" in stop and len(stop_values := _values(stop)) < len(kernels[0][1]):
-            columns = _unshifted([values for _, values in kernels] + [wall, start, stop_values])
-            *kernel_columns, wall, start, _ = columns
-            kernels = [(name, values) for (name, _), values in zip(kernels, kernel_columns, strict=True)]
-    if len(children) > 1:
-        children.sort(key=itemgetter(1))  # a tool may have sorted the keys
-    return Event(wall, start, kernels, [(label, child) for label, _, child in children])
+            label, number = split_key(key)
+            children.append((number, label, child))
+    if len(children) > 1 and all(map(_NUMBER, children)):
+        children.sort(key=_NUMBER)  # a tool may have sorted the keys
+    if not kernels:
+        return Event(wall, start, (), (), children)
+    kernels.sort(key=_NUMBER)
+    _, names, times = zip(*kernels, strict=True)
+    if len(times[0]) > 1 and 0 < len(stopped := _values(stop)) < len(times[0]):
+        *columns, wall, start, _ = _unshifted([*times, wall, start, stopped])
+        return Event(wall, start, names, columns, children)
+    return Event(wall, start, names, times, children)
 
 
-def nanoseconds(values: Values) -> NDArray[np.float64]:
-    """Whole nanoseconds, with NaN for whatever is no time."""
-    try:
-        array = np.fromiter(values, np.float64, len(values))
-    except (TypeError, ValueError, OverflowError):
-        raise UnreadableError('has something other than numbers under "raw"') from None
-    array[~(np.abs(array) < _LATEST_NS / 1000)] = nan
+def nanoseconds(*rows: Values) -> NDArray[np.float64]:
+    """The rows end to end in whole nanoseconds, with NaN for whatever is no time."""
+    array = _floats(rows)
     array *= 1000
     return np.rint(array, out=array)
 
 
+def _floats(rows: Sequence[Values]) -> NDArray[np.float64]:
+    count = sum(map(len, rows))
+    try:
+        array = np.fromiter(chain.from_iterable(rows), np.float64, count)
+    except (TypeError, ValueError, OverflowError):
+        numbers = (value if _is_number(value) else nan for value in chain.from_iterable(rows))
+        array = np.fromiter(numbers, np.float64, count)
+    array[~(np.abs(array) < _LATEST_NS / 1000)] = nan
+    return array
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and abs(value) < _LATEST_NS
+
+
 def _values(measurement: Node) -> Values:
-    values, unit = measurement.get("raw", []), measurement.get("unit")
+    values, unit = measurement.get("raw"), measurement.get("unit")
     if type(values) is not list:
-        values = [values]
+        values = [] if values is None else [values]
     if unit == "us":
         return values
     if not values or (unit is None and UNFINISHED in measurement):
         return []
     if not isinstance(unit, str) or unit not in _MICROSECONDS:
         raise UnreadableError(f"has a time whose unit is {str(unit)[:20]!r}, and not us, ms or ns")
-    return list(nanoseconds(values) * _MICROSECONDS[unit] / 1000)
+    return list(_floats([values]) * _MICROSECONDS[unit])
 
 
 def _unshifted(columns: list[Values]) -> list[Values]:

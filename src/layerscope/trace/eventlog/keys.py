@@ -16,7 +16,8 @@ def put(node: Node, key: str, value: Any) -> None:
 def node_with_repeats(members: Iterable[tuple[str, Any]]) -> Node:
     node: Node = {}
     for key, value in members:
-        put(node, key, value)
+        # A terminal may have wrapped a long name.
+        put(node, key.replace("\r", "").replace("\n", "") if "\n" in key else key, value)
     return node
 
 

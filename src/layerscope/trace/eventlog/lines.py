@@ -12,6 +12,7 @@ import msgspec
 from layerscope.trace.eventlog.keys import Node, put, split_key
 
 MAX_DEPTH = 64
+_LONGEST_KEY = 8192
 UNFINISHED = "\0unfinished"  # a key of each object whose end is missing
 
 _LINE = re.compile(
@@ -21,7 +22,7 @@ _LINE = re.compile(
           | (?:"(?P<key>.*)"\ ?:\ ?)?(?P<open>[{\[])
           | "(?P<field>[^"\n]*)"\ ?:\ ?(?:"(?P<text>.*)"|(?P<integer>\d+))
           | ,
-        ),?[ \t\r]*+(?:\n|\Z)
+        ),*[ \t\r]*+(?:\n|\Z)
       | (?P<other>.*)\n?
     )""",
     re.VERBOSE,
@@ -41,8 +42,8 @@ def parse_lines(text: str) -> tuple[Node, int | None]:
         line = _LINE.match(text, position)
         assert line is not None
         end = line.end()
-        if wrapped and (joined := _LINE.match(wrapped + line[0])) and joined["key"] is not None:
-            line = joined
+        if 0 < len(wrapped) < _LONGEST_KEY and not line[1].startswith("\t"):
+            line = _LINE.match(wrapped + line[0]) or line
         wrapped = ""
         node, indent = stack[-1]
         if line["close"]:
@@ -66,7 +67,10 @@ def parse_lines(text: str) -> tuple[Node, int | None]:
         elif isinstance(node, list):
             pass
         elif line["raw"]:
-            if "raw" in node or not (close := _END_OF_RAW.search(text, end)):
+            if "raw" in node:
+                break
+            if not (close := _END_OF_RAW.search(text, end)):
+                position = len(text)
                 break
             node["raw"] = _numbers(text[end : close.start()])
             end = text.index("]", close.start()) + 1

@@ -1,10 +1,9 @@
-"""Gathers the layers of each document's network, and their times, into flat columns."""
+"""The layers of a document's network: its workloads, and the part that each plays."""
 
 from dataclasses import dataclass, field
-from math import nan
 
 from layerscope.trace.eventlog.details import parse_guid
-from layerscope.trace.eventlog.events import Event, UnreadableError, Values, read_event
+from layerscope.trace.eventlog.events import Event, UnreadableError, nanoseconds, read_event
 from layerscope.trace.eventlog.keys import Node
 from layerscope.trace.eventlog.lines import UNFINISHED
 from layerscope.trace.eventlog.workloads import GPU_BACKENDS, describe
@@ -17,93 +16,81 @@ _SYNCHRONISE = "Synchronize buffers"
 
 @dataclass
 class Workloads:
-    """One entry for each layer in most lists. `wall`, `start` and `kernel_times` have a row of inferences."""
+    """A network's layers in columns. `events` holds each layer's times."""
 
     inferences: int
-    name: list[str] = field(default_factory=list)
-    operator: list[str | None] = field(default_factory=list)
-    backend: list[str | None] = field(default_factory=list)
-    role: list[str] = field(default_factory=list)
-    guid: list[int | None] = field(default_factory=list)
+    name: list[str]
+    operator: list[str | None]
+    backend: list[str | None]
+    role: list[str]
+    guid: list[int | None]
+    events: list[Event]
     parent: dict[int, int] = field(default_factory=dict)
-    wall: Values = field(default_factory=list)
-    start: Values = field(default_factory=list)
-    kernel_layer: list[int] = field(default_factory=list)
-    kernel_name: list[str] = field(default_factory=list)
-    kernel_times: Values = field(default_factory=list)
 
-    def add(
-        self, name: str, operator: str | None, backend: str | None, guid: int | None, event: Event
-    ) -> None:
-        if len(event.wall) > self.inferences:
-            raise UnreadableError(
-                f"has {len(event.wall)} times for {name!r}, but {self.inferences} inferences"
-            )
-        for kernel, times in event.kernels:
-            self.kernel_layer.append(len(self.name))
-            self.kernel_name.append(kernel)
-            self.kernel_times += self._row(times)
-        self.name.append(name)
-        self.operator.append(operator)
-        self.backend.append(backend)
-        self.role.append(role_of(operator))
-        self.guid.append(guid)
-        self.wall += self._row(event.wall)
-        self.start += self._row(event.start)
-
-    def _row(self, values: Values) -> Values:
-        missing = self.inferences - len(values)
-        return values[: self.inferences] + [nan] * missing if missing else values
+    @property
+    def uses_gpu(self) -> bool:
+        return any(backend in self.backend for backend in GPU_BACKENDS)
 
 
 def read_workloads(inference: Event) -> Workloads:
-    found = Workloads(len(inference.wall))
-    nodes = [node for label, node in inference.children if label in ("Execute", "layer_measurements")]
-    copies = {}
-    for label, node in read_event(nodes[0]).children if nodes else inference.children:
-        if label in _NOT_WORKLOADS or UNFINISHED in node:
-            continue
-        event = read_event(node)
-        name, operator, backend = describe(label)
-        if operator in ("MemCopy", "MemSync"):
-            copies[len(found.name)] = event
-        found.add(name, operator, backend, parse_guid(node["GUID"]) if "GUID" in node else None, event)
-    _mark_inputs_and_outputs(found, copies, complete=not nodes or _reaches_the_end(nodes[0], found))
-    if any(backend in found.backend for backend in GPU_BACKENDS):
+    graphs = [node for _, label, node in inference.children if label in ("Execute", "layer_measurements")]
+    execute = read_event(graphs[0]) if graphs else inference
+    members = [(label, node) for _, label, node in execute.children if _is_workload(label, node)]
+    if not members:
+        raise UnreadableError("has no layers")
+    names, operators, backends = map(list, zip(*(describe(label) for label, _ in members), strict=True))
+    roles = {operator: role_of(operator) for operator in set(operators)}
+    found = Workloads(
+        len(inference.wall),
+        names,
+        operators,
+        backends,
+        role=[roles[operator] for operator in operators],
+        guid=[parse_guid(node["GUID"]) if "GUID" in node else None for _, node in members],
+        events=[read_event(node) for _, node in members],
+    )
+    copies = [layer for layer, operator in enumerate(operators) if operator in ("MemCopy", "MemSync")]
+    cut = bool(graphs) and UNFINISHED in graphs[0] and not _reach_the_end(found.events, execute)
+    _mark_inputs_and_outputs(found, set(copies), cut)
+    if found.uses_gpu:
         _add_waits(found, copies)
     return found
 
 
-def _reaches_the_end(execute: Node, found: Workloads) -> bool:
+def _is_workload(label: str, node: Node) -> bool:
+    return label not in _NOT_WORKLOADS and UNFINISHED not in node
+
+
+def _reach_the_end(workloads: list[Event], execute: Event) -> bool:
     """Tells whether a document that is cut short still has its last workload."""
-    if UNFINISHED not in execute:
-        return True
-    total = read_event(execute).wall[:1]
-    try:
-        return bool(sum(found.wall[:: found.inferences]) >= 0.99 * total[0])
-    except (IndexError, TypeError):
-        return False
+    last = workloads[-1]
+    times = nanoseconds(last.start[:1], last.wall[:1], execute.start[:1], execute.wall[:1])
+    return len(times) == 4 and bool(times[0] + times[1] >= times[2] + 0.99 * times[3])
 
 
-def _mark_inputs_and_outputs(found: Workloads, copies: dict[int, Event], complete: bool) -> None:
+def _mark_inputs_and_outputs(found: Workloads, copies: set[int], cut: bool) -> None:
     """Arm NN runs a copy for each input, then the network, then a copy or a sync for each output."""
-    count = len(found.name)
-    first = next((layer for layer in range(count) if layer not in copies), min(1, count))
-    last = next((layer for layer in reversed(range(count)) if layer not in copies), 0) if complete else count
+    layers = range(len(found.name))
+    first = next((layer for layer in layers if layer not in copies), 1)
+    last = len(layers) if cut else next((layer for layer in reversed(layers) if layer not in copies), 0)
     for layer in copies:
-        if found.operator[layer] == "MemSync" or layer > last:
-            found.role[layer], found.operator[layer] = Role.OUTPUT, "Output" if layer > last else "MemSync"
+        if layer > last or found.operator[layer] == "MemSync":
+            found.role[layer], found.operator[layer] = Role.OUTPUT, "Output"
         elif layer < first:
             found.role[layer], found.operator[layer] = Role.INPUT, "Input"
 
 
-def _add_waits(found: Workloads, copies: dict[int, Event]) -> None:
+def _add_waits(found: Workloads, copies: list[int]) -> None:
     """Mapping a GPU's buffer waits for all the kernels before it."""
-    for layer, event in copies.items():
-        if found.name[layer].startswith("SyncMemGeneric"):
+    for layer in copies:
+        if found.name[layer].startswith("SyncMemGeneric"):  # an output in the caller's memory: no copy at all
             found.role[layer], found.operator[layer] = Role.WAIT, "Wait"
-        for label, node in event.children:
+        for _, label, node in found.events[layer].children:
             if label == _SYNCHRONISE:
                 found.parent[len(found.name)] = layer
-                found.add(label, "Wait", None, None, read_event(node))
-                found.role[-1] = Role.WAIT
+                found.name.append(label)
+                found.operator.append("Wait")
+                found.backend.append(None)
+                found.role.append(Role.WAIT)
+                found.guid.append(None)
+                found.events.append(read_event(node))

@@ -18,7 +18,8 @@ class Phase(NamedTuple):
     duration_ns: int
 
 
-def measured_phases(root: Node) -> list[Phase]:
+def measured_phases(root: Node) -> tuple[list[Phase], int]:
+    """Returns the phases, and how many more have no valid time."""
     rows = [
         row
         for key, node in root.items()
@@ -26,13 +27,13 @@ def measured_phases(root: Node) -> list[Phase]:
         for row in _walk(name, node, 0)
     ]
     if not rows:
-        return []
+        return [], 0
     names, depths, starts, walls = map(list, zip(*rows, strict=True))
     timed = zip(names, depths, nanoseconds(starts).tolist(), nanoseconds(walls).tolist(), strict=True)
     phases = [
         Phase(name, depth, int(at), int(ns)) for name, depth, at, ns in timed if ns >= 0 and not isnan(at)
     ]
-    return sorted(phases, key=lambda phase: (phase.start_ns, phase.depth))
+    return sorted(phases, key=lambda phase: (phase.start_ns, phase.depth)), len(rows) - len(phases)
 
 
 def with_logged_steps(
@@ -54,5 +55,5 @@ def _walk(name: str, node: Node, depth: int) -> Iterator[tuple[str, int, object,
     for start, wall in zip(event.start, event.wall, strict=False):
         yield name, depth, start, wall
     if depth < MAX_DEPTH:
-        for label, child in event.children:
+        for _, label, child in event.children:
             yield from _walk(label, child, depth + 1)

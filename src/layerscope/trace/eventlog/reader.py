@@ -26,16 +26,17 @@ def read_event_log(text: str, source: str) -> Trace:
     tables = Tables()
     phases: list[Phase] = []
     idle: list[Document] = []
-    for document, inference in _latest(_profiles(text, output, problems)):
+    for document, inference in _latest(_profiles(text, output, problems), problems):
         try:
             if inference.wall:
-                found = measured_phases(document.root)
+                phases += _phases(document, problems)
                 _add_network(tables, document, inference, problems)
-                phases += found
+            elif document.damage:
+                problems.append(_unused(document))
             else:
                 idle.append(document)
         except UnreadableError as error:
-            problems.append(_unreadable(document, error))
+            problems.append(_unused(document, error))
     if not tables.networks:
         raise InputError(f"{source}: {problems[0].message if problems else _why_no_inference(idle)}")
 
@@ -55,20 +56,15 @@ def read_event_log(text: str, source: str) -> Trace:
 def _profiles(text: str, output: list[str], problems: list[Problem]) -> Iterator[_Profile]:
     for document in read_documents(text):
         output.append(document.after)
-        if document.damage:
-            message = f"the event log {document.damage}"
-            if document.root:
-                message += ", and the layers after that point are missing"
-            problems.append(Problem("truncated", message))
         nodes = [node for key, node in document.root.items() if split_key(key)[0] == "inference_measurements"]
         try:
             for node in nodes or [{}]:
                 yield _Profile(document, read_event(node if isinstance(node, dict) else {}))
         except UnreadableError as error:
-            problems.append(_unreadable(document, error))
+            problems.append(_unused(document, error))
 
 
-def _latest(profiles: Iterator[_Profile]) -> list[_Profile]:
+def _latest(profiles: Iterator[_Profile], problems: list[Problem]) -> list[_Profile]:
     """Keeps one document for each network.
 
     The profiler prints everything since the start, and the TFLite delegate has it print after each inference.
@@ -82,8 +78,10 @@ def _latest(profiles: Iterator[_Profile]) -> list[_Profile]:
             kept[key] = profile
         elif times.wall and not times.start and not _continues(times, earlier.inference):
             kept[len(kept)] = profile
-        elif _extent(profile) >= _extent(earlier):
-            kept[key] = profile
+        else:
+            dropped, kept[key] = sorted((earlier, profile), key=_extent)
+            if dropped.document.damage:
+                problems.append(_unused(dropped.document))
     return list(kept.values())
 
 
@@ -97,18 +95,32 @@ def _extent(profile: _Profile) -> tuple[bool, int]:
 
 def _add_network(tables: Tables, document: Document, inference: Event, problems: list[Problem]) -> None:
     workloads = read_workloads(inference)
-    if not workloads.name:
-        raise UnreadableError("has no layers")
     if broken := tables.add(inference, workloads, read_details(document.root)):
         message = (
             f"{broken:,} of {workloads.inferences:,} inferences in the document at line {document.line:,} "
             "lack a valid time for some layer, and are left out of the statistics"
         )
         problems.append(Problem("incomplete-inferences", message))
+    if document.damage:
+        message = f"the event log {document.damage}, and any layers after that point are missing"
+        problems.append(Problem("truncated", message))
 
 
-def _unreadable(document: Document, error: UnreadableError) -> Problem:
-    return Problem("unreadable", f"the document at line {document.line:,} {error}")
+def _phases(document: Document, problems: list[Problem]) -> list[Phase]:
+    phases, invalid = measured_phases(document.root)
+    if invalid:
+        message = (
+            f"{invalid:,} steps of optimising or loading after line {document.line:,} have no valid time"
+        )
+        problems.append(Problem("unreadable", message))
+    return phases
+
+
+def _unused(document: Document, error: UnreadableError | None = None) -> Problem:
+    cause = document.damage or error
+    return Problem(
+        "unreadable", f"the document that begins at line {document.line:,} is not used: it {cause}"
+    )
 
 
 def _why_no_inference(documents: list[Document]) -> str:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from math import nan
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from layerscope.trace.eventlog.details import Details
-from layerscope.trace.eventlog.events import Event, nanoseconds
+from layerscope.trace.eventlog.events import Event, UnreadableError, Values, nanoseconds
 from layerscope.trace.eventlog.network import Workloads
 from layerscope.trace.eventlog.workloads import GPU_BACKENDS
 from layerscope.trace.model import ID, SCHEMAS, Role, Timing, table
@@ -33,16 +34,17 @@ class Tables:
         """Adds a network, and returns how many of its inferences are not whole."""
         count = workloads.inferences
         duration = nanoseconds(inference.wall)
-        wall = nanoseconds(workloads.wall).reshape(-1, count)
-        kernels = nanoseconds(workloads.kernel_times).reshape(-1, count)
+        events = workloads.events
+        wall = _matrix([event.wall for event in events], count)
+        kernels = _matrix([times for event in events for times in event.kernel_times], count)
         began = nanoseconds(inference.start)
-        start = nanoseconds(workloads.start).reshape(-1, count)
+        start = _matrix([event.start for event in events], count) if len(began) else wall
         ran = wall >= 0
         timed = duration >= 0
         whole = timed & ran.all(axis=0)
         if len(began) != count or np.isnan(began).any() or (np.isnan(start) & ran).any():
             began, start = _laid_out(np.where(timed, duration, 0), np.where(ran, wall, 0), workloads.parent)
-        kernel_layer = np.array(workloads.kernel_layer, np.intp)
+        kernel_layer = np.repeat(np.arange(len(events)), [len(event.kernel_names) for event in events])
         timing, cost = _costs(workloads, wall, kernel_layer, kernels)
 
         first_layer = len(self._layers["name"])
@@ -62,7 +64,7 @@ class Tables:
             seen = (kernels > 0) & ran[kernel_layer]
             name = np.nonzero(seen)[0] + len(self._kernel_names)
             self._extend("kernels", span=span[kernel_layer][seen], name=name, duration_ns=kernels[seen])
-            self._kernel_names += workloads.kernel_name
+            self._kernel_names += [name for event in events for name in event.kernel_names]
         network = np.full(count, self.networks)
         self._extend(
             "inferences",
@@ -109,7 +111,7 @@ class Tables:
         parents: list[int | None] = [None] * len(timing)
         for layer, parent in workloads.parent.items():
             parents[layer] = parent + first
-        for column, values in {
+        columns: dict[str, Sequence[Any]] = {
             "network": [self.networks] * len(timing),
             "name": workloads.name,
             "operator": workloads.operator,
@@ -118,12 +120,25 @@ class Tables:
             "timing": timing,
             "parent": parents,
             "workload_guid": workloads.guid,
-        }.items():
+        }
+        for column, values in columns.items():
             self._layers[column] += values
         for layer, guid in enumerate(workloads.guid if details else ()):
             if guid is not None and (found := details.get(guid)):
                 macs = found.macs(workloads.operator[layer])
                 self._details.append((first + layer, found.inputs, found.outputs, found.data_type, macs))
+
+
+def _matrix(rows: list[Values], inferences: int) -> Times:
+    """Has a column for each inference. NaN stands where an event was missing from the later ones."""
+    lengths = set(map(len, rows)) or {inferences}
+    if max(lengths) > inferences:
+        raise UnreadableError(f"has {max(lengths):,} times for one layer, but {inferences:,} inferences")
+    if min(lengths) < inferences:
+        if len(rows) * inferences > 100 * (len(rows) + sum(map(len, rows))) + 10**6:
+            raise UnreadableError(f"has {inferences:,} inferences, but its layers have times for very few")
+        rows = [row + [nan] * (inferences - len(row)) for row in rows]
+    return nanoseconds(*rows).reshape(-1, inferences)
 
 
 def _laid_out(duration: Times, wall: Times, parent: dict[int, int]) -> tuple[Times, Times]:
@@ -138,7 +153,7 @@ def _costs(
     workloads: Workloads, wall: Times, kernel_layer: NDArray[np.intp], kernels: Times
 ) -> tuple[list[str], Times]:
     timing: list[str] = [Timing.WALL] * len(wall)
-    if not any(backend in workloads.backend for backend in GPU_BACKENDS):
+    if not workloads.uses_gpu:
         return timing, wall
     cost = wall.copy()
     for layer, parent in workloads.parent.items():

@@ -1,7 +1,10 @@
-"""Links a profile's events: nodes to runs, subgraphs to their nodes, and GPU kernels to theirs."""
+"""Links a profile's events: nodes to runs, subgraphs to their nodes, and GPU kernels to theirs.
+
+An event is written when it ends, so it comes after all those that it encloses.
+"""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from layerscope.trace.onnxruntime.events import Event
 from layerscope.trace.onnxruntime.nodes import Node
@@ -13,88 +16,103 @@ _PHASES = {"model_loading_uri": "load", "model_loading_array": "load", "session_
 
 @dataclass(slots=True)
 class Span:
-    node: Node
+    event: Event
+    network: int
     thread: int
     start_ns: int
     duration_ns: int
     cost_ns: int
+    parent: int | None = None
+    layer: int = -1
     inference: int | None = None
-    kernels_ns: int = 0
-
-
-@dataclass
-class _Session:
-    """What links one session's events. Each comes after those that it encloses."""
-
-    network: int
-    nodes: dict[object, Node] = field(default_factory=dict)
-    unclaimed: dict[int, list[Span]] = field(default_factory=lambda: defaultdict(list))  # by thread
-    ended_graph: dict[int, bool] = field(default_factory=dict)
-    latest_span: dict[str, int] = field(default_factory=dict)
+    kernels_ns: int | None = None
 
 
 class Linker:
     def __init__(self, events: list[Event]) -> None:
-        self._callers = {event.tid for event in events if event.name == "model_run"}
-        self.sessions = [_Session(0)]
+        self.network = 0
         self.threads: dict[int, int] = {}
-        self.nodes: list[Node] = []
         self.spans: list[Span] = []
-        self.inferences: list[tuple[int, int, int, int]] = []
-        self.kernels: list[tuple[int, str, int]] = []
-        self.phases: list[tuple[int, str, int, int, int]] = []
+        self.inferences: list[tuple[int, int, int, int]] = []  # network, thread, start, duration
+        self.kernels: list[tuple[int, str, int]] = []  # span, name, duration
+        self.phases: list[tuple[int, str, int, int, int]] = []  # process, name, depth, start, duration
+        self._callers = {event.tid for event in events if event.name == "model_run"}
+        # By thread: the spans that wait for their run to end, and those of them that have no parent yet.
+        self._unclaimed: dict[int, list[Span]] = defaultdict(list)
+        self._outermost: dict[int, list[Span]] = defaultdict(list)
+        self._ended_a_graph: set[int] = set()
+        self._latest_span: dict[str | None, int] = {}
         for event in events:
-            self._add(event)
+            self._add(event, round(event.ts * 1000), round(event.dur * 1000))
+        self.nodes = _identify_nodes(self.spans)
 
-    def _add(self, event: Event) -> None:
-        session = self.sessions[-1]
-        start_ns, duration_ns = round(event.ts * 1000), round(event.dur * 1000)
+    def _add(self, event: Event, start_ns: int, duration_ns: int) -> None:
         if event.cat == "Node":
             if event.name.endswith(_NODE_SUFFIX):
-                self._add_node(session, event, start_ns, duration_ns)
+                self._add_node(event, start_ns, duration_ns)
         elif event.cat == "Kernel":
-            if (span := session.latest_span.get(event.args.parent_name or "")) is not None:
-                self.kernels.append((span, event.name, duration_ns))
-                self.spans[span].kernels_ns += duration_ns
-                self.spans[span].node.has_kernels = True
+            if (index := self._latest_span.get(event.args.parent_name)) is not None:
+                self.kernels.append((index, event.name, duration_ns))
+                self.spans[index].kernels_ns = (self.spans[index].kernels_ns or 0) + duration_ns
         elif event.name in _GRAPH_RUNS:
-            session.ended_graph[event.tid] = True
+            self._ended_a_graph.add(event.tid)
         elif event.name == "model_run":
-            self._add_run(session, event.tid, start_ns, duration_ns)
+            self._add_run(event.tid, start_ns, duration_ns)
         elif event.cat == "Session":
-            if event.name.startswith("model_loading") and session.nodes:  # files joined with cat
-                self.sessions.append(_Session(len(self.sessions)))
+            if (
+                event.name.startswith("model_loading")
+                and self.spans
+                and self.spans[-1].network == self.network
+            ):
+                self.network += 1  # files joined with cat
+                self._unclaimed.clear()
+                self._outermost.clear()
             self.phases.append((0, _PHASES.get(event.name, event.name), 0, start_ns, duration_ns))
 
-    def _add_node(self, session: _Session, event: Event, start_ns: int, duration_ns: int) -> None:
-        arguments = event.args
-        key = event.name, arguments.node_index, arguments.op_name
-        node = session.nodes.get(key)
-        if node is None:
-            name = event.name.removesuffix(_NODE_SUFFIX)
-            node = session.nodes[key] = Node(len(self.nodes), session.network, name, arguments)
-            self.nodes.append(node)
-        elif arguments.input_type_shape != node.arguments.input_type_shape:
-            node.shapes_vary = True
+    def _add_node(self, event: Event, start_ns: int, duration_ns: int) -> None:
         thread = self.threads.setdefault(event.tid, len(self.threads))
-        span = Span(node, thread, start_ns, duration_ns, duration_ns)
-        unclaimed = session.unclaimed[event.tid]
-        if session.ended_graph.pop(event.tid, False):  # an If, a Loop or the like has run a subgraph
-            for inner in reversed(unclaimed):
-                if inner.start_ns < start_ns:
-                    break
-                if inner.node is not node and inner.node.parent in (None, node.layer):
-                    inner.node.parent = node.layer
-                    span.cost_ns = max(0, span.cost_ns - inner.duration_ns)
-        unclaimed.append(span)
-        session.latest_span[event.name] = len(self.spans)
+        span = Span(event, self.network, thread, start_ns, duration_ns, duration_ns)
+        outermost = self._outermost[event.tid]
+        if event.tid in self._ended_a_graph:  # an If, a Loop or the like has run a subgraph
+            self._ended_a_graph.remove(event.tid)
+            while outermost and outermost[-1].start_ns >= start_ns:
+                inner = outermost.pop()
+                inner.parent = len(self.spans)
+                span.cost_ns = max(0, span.cost_ns - inner.duration_ns)
+        outermost.append(span)
+        self._unclaimed[event.tid].append(span)
+        self._latest_span[event.name] = len(self.spans)
         self.spans.append(span)
 
-    def _add_run(self, session: _Session, tid: int, start_ns: int, duration_ns: int) -> None:
-        thread = self.threads.setdefault(tid, len(self.threads))
-        session.ended_graph.pop(tid, None)
+    def _add_run(self, tid: int, start_ns: int, duration_ns: int) -> None:
+        self._ended_a_graph.discard(tid)
+        self._outermost.pop(tid, None)
         # In parallel mode, nodes also run on a pool's threads, which never start a run themselves.
-        for other, spans in session.unclaimed.items():
-            while (other == tid or other not in self._callers) and spans and spans[-1].start_ns >= start_ns:
-                spans.pop().inference = len(self.inferences)
-        self.inferences.append((session.network, thread, start_ns, duration_ns))
+        for other in [other for other in self._unclaimed if other == tid or other not in self._callers]:
+            for span in self._unclaimed.pop(other):
+                if span.start_ns >= start_ns:
+                    span.inference = len(self.inferences)
+        self.inferences.append(
+            (self.network, self.threads.setdefault(tid, len(self.threads)), start_ns, duration_ns)
+        )
+
+
+def _identify_nodes(spans: list[Span]) -> list[Node]:
+    """Gives each span its layer. Names and indices are unique only within a graph, so parents go first."""
+    nodes: dict[object, Node] = {}
+    for innermost in spans:
+        chain = [innermost]
+        while (above := chain[-1].parent) is not None and spans[above].layer < 0:
+            chain.append(spans[above])
+        for span in reversed(chain):
+            name, arguments = span.event.name, span.event.args
+            parent = None if span.parent is None else spans[span.parent].layer
+            key = span.network, parent, name, arguments.node_index, arguments.op_name
+            if (node := nodes.get(key)) is None:
+                node = Node(len(nodes), span.network, name.removesuffix(_NODE_SUFFIX), arguments, parent)
+                nodes[key] = node
+            elif arguments.input_type_shape != node.arguments.input_type_shape:
+                node.shapes_vary = True
+            node.has_kernels |= span.kernels_ns is not None
+            span.layer = node.layer
+    return list(nodes.values())

@@ -12,7 +12,9 @@ from layerscope.trace.operators import operator_family, role_of
 
 Shapes = list[list[int]]
 
-_TENSORS = msgspec.json.Decoder(list[dict[str, list[Annotated[int, msgspec.Meta(ge=-1, le=2**62)]]]])
+_TENSORS = msgspec.json.Decoder(
+    list[dict[str, list[Annotated[int, msgspec.Meta(ge=-1, le=2**62)]]]], strict=False
+)
 # These hand their work to a GPU and return.
 _QUEUEING_PROVIDERS = {
     f"{name}ExecutionProvider" for name in ("CUDA", "Dml", "Js", "MIGraphX", "ROCM", "Tensorrt", "WebGpu")

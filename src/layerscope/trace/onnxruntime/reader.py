@@ -31,11 +31,11 @@ def read_onnxruntime_profile(text: str, source: str) -> Trace:
         "spans",
         {
             "inference": [span.inference for span in spans],
-            "layer": [span.node.layer for span in spans],
+            "layer": [span.layer for span in spans],
             "thread": [span.thread for span in spans],
             "start_ns": [span.start_ns for span in spans],
             "duration_ns": [span.duration_ns for span in spans],
-            "cost_ns": [span.kernels_ns if by_kernels[span.node.layer] else span.cost_ns for span in spans],
+            "cost_ns": [(span.kernels_ns or 0) if by_kernels[span.layer] else span.cost_ns for span in spans],
         },
     )
     inferences, span_table = _in_order(linker.inferences, span_table)
@@ -43,7 +43,7 @@ def read_onnxruntime_profile(text: str, source: str) -> Trace:
     tids = [tid % 2**64 for tid in linker.threads]
     return Trace(
         processes=(Process(source, "onnxruntime", pid=events[0].pid),),
-        networks=table("networks", {"process": [0] * len(linker.sessions)}),
+        networks=table("networks", {"process": [0] * (spans[-1].network + 1)}),
         layers=_with_macs_per_inference(layers, span_table),
         threads=table("threads", {"process": [0] * len(tids), "tid": tids}),
         inferences=table("inferences", _with_whole(inferences, span_table, lost)),

@@ -1,0 +1,179 @@
+"""Profiles from real runs of the onnxruntime package."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import polars as pl
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from layerscope.errors import InputError
+from tests.logs.support import assert_same, read, totals_us
+
+SAVED = (Path(__file__).parent / "data/onnxruntime.json").read_text()
+IMAGE = np.ones((1, 3, 32, 32), np.float32)
+
+
+def node(operator, inputs, output, **attributes):
+    return helper.make_node(operator, inputs.split(), [output], **{"name": output} | attributes)
+
+
+def tensor(name, kind=TensorProto.FLOAT, shape=None):
+    return helper.make_tensor_value_info(name, kind, shape)
+
+
+def ones(**shapes):
+    return {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
+
+
+def session(folder, nodes, constants, parallel=False):
+    initial = [numpy_helper.from_array(value, name) for name, value in constants.items()]
+    graph = helper.make_graph(nodes, "test", [tensor("x")], [tensor(nodes[-1].output[0])], initial)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    options = onnxruntime.SessionOptions()
+    options.enable_profiling = True
+    options.profile_file_prefix = str(folder / "profile")
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    if parallel:
+        options.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def profile(running, *inputs):
+    for x in inputs:
+        running.run(None, {"x": x})
+    return Path(running.end_profiling()).read_text()
+
+
+def classifier(folder, **options):
+    nodes = [
+        node("Conv", "x w1", "conv", pads=[1] * 4),
+        node("Relu", "conv", "relu"),
+        node("Conv", "relu w2", "depthwise", group=8),
+        node("GlobalAveragePool", "depthwise", "pool"),
+        node("Flatten", "pool", "flat"),
+        node("Gemm", "flat w3", "dense", transB=1),
+        node("MatMul", "dense w4", "product"),
+    ]
+    return session(folder, nodes, ones(w1=(8, 3, 3, 3), w2=(8, 1, 3, 3), w3=(10, 8), w4=(10, 4)), **options)
+
+
+def test_nodes_operators_providers_shapes_and_times(tmp_path):
+    text = profile(classifier(tmp_path), *[IMAGE] * 4)
+    trace, events = read(text), json.loads(text)
+    assert trace.layers.select("name", "operator", "macs").rows() == [
+        ("conv", "Conv", 32 * 32 * 8 * 27),
+        ("relu", "Relu", None),
+        ("depthwise", "DepthwiseConv", 30 * 30 * 8 * 9),
+        ("pool", "GlobalAveragePool", None),
+        ("flat", "Flatten", None),
+        ("dense", "Gemm", 80),
+        ("product", "MatMul", 40),
+    ]
+    assert trace.layers.select("backend", "data_type", "input_shapes", "output_shapes").row(1) == (
+        "CPUExecutionProvider",
+        "float",
+        [[1, 8, 32, 32]],
+        [[1, 8, 32, 32]],
+    )
+    runs = [(event["dur"] * 1000, True) for event in events if event["name"] == "model_run"]
+    assert trace.inferences.select("duration_ns", "whole").rows() == runs
+    assert totals_us(trace) == [
+        sum(event["dur"] for event in events if event["name"] == f"{name}_kernel_time")
+        for name in trace.layers["name"]
+    ]
+    assert trace.phases["name"].to_list() == ["load", "initialise"]
+    assert (trace.metadata.format, trace.problems) == ("onnxruntime", ())
+
+
+@pytest.mark.parametrize(("callers", "parallel"), [(3, False), (1, True)])
+def test_nodes_find_their_run_across_threads(tmp_path, callers, parallel):
+    running = classifier(tmp_path, parallel=parallel)
+    with ThreadPoolExecutor(callers) as pool:
+        list(pool.map(lambda x: running.run(None, {"x": x}), [IMAGE] * 30))
+    trace = read(profile(running))
+    spans = trace.spans.join(trace.inferences, on="inference", suffix="_run")
+    assert trace.inferences["start_ns"].is_sorted()
+    assert spans.group_by("inference").len()["len"].to_list() == [7] * 30
+    assert (spans["start_ns"] - spans["start_ns_run"]).is_between(0, spans["duration_ns_run"]).all()
+
+
+def test_a_loop_is_not_charged_for_its_body_and_the_body_counts_each_pass(tmp_path):
+    body = helper.make_graph(
+        [node("MatMul", "state w", "next", name="step"), node("Identity", "more", "again")],
+        "body",
+        [tensor("i", TensorProto.INT64, []), tensor("more", TensorProto.BOOL, []), tensor("state")],
+        [tensor("again", TensorProto.BOOL, []), tensor("next")],
+    )
+    nodes = [node("MatMul", "x w", "first", name="step"), node("Loop", "n go first", "loop", body=body)]
+    running = session(tmp_path, nodes, ones(w=(4, 4)) | {"n": np.array(5), "go": np.array(True)})
+    trace = read(profile(running, *[np.ones((1, 4), np.float32)] * 2))
+    assert trace.layers.filter(name="step").select("parent", "macs").rows() == [(None, 16), (1, 5 * 16)]
+    outermost = trace.spans.filter(pl.col("layer") < 2)
+    assert trace.spans["cost_ns"].sum() == outermost["duration_ns"].sum()
+
+
+def test_shapes_that_change_between_runs_give_no_macs(tmp_path):
+    trace = read(profile(classifier(tmp_path), IMAGE, np.ones((1, 3, 16, 16), np.float32)))
+    assert trace.layers["macs"].drop_nulls().to_list() == [80, 40]
+
+
+def test_a_name_with_quotes(tmp_path):
+    running = session(tmp_path, [node("Relu", "x", "y", name='a "b" \\c')], {})
+    trace = read(profile(running, IMAGE))
+    assert (trace.layers["name"].to_list(), trace.problems) == (['a "b" \\c'], ())
+
+
+def test_a_session_that_never_ran(tmp_path):
+    with pytest.raises(InputError, match="no nodes"):
+        read(profile(classifier(tmp_path)))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: f"[W:onnxruntime] {{}}\n{text}\nresult: [[0.1]]\n",
+        lambda text: json.dumps({"traceEvents": json.loads(text)}, indent=1, sort_keys=True),
+        lambda text: text.replace('}],"', '},],"'),
+    ],
+)
+def test_saved_forms(form):
+    assert_same(read(form(SAVED)), read(SAVED))
+
+
+def test_joined_files_are_two_networks():
+    trace = read(SAVED + SAVED)
+    assert trace.inferences["network"].to_list() == [0] * 3 + [1] * 3
+    assert totals_us(trace) == totals_us(read(SAVED)) * 2
+
+
+def test_a_cut_profile_keeps_the_finished_runs():
+    trace = read(SAVED[:-1000])
+    assert trace.inferences.equals(read(SAVED).inferences[:2])
+    assert [problem.kind for problem in trace.problems] == ["truncated", "incomplete-inferences"]
+
+
+def test_a_run_that_lost_a_line_is_not_whole():
+    trace = read(SAVED.replace('"relu_kernel_time"', "", 1))
+    assert trace.inferences["whole"].to_list() == [False, True, True]
+    assert "line 5" in trace.problems[0].message
+
+
+def test_a_gpu_provider_is_ranked_only_by_kernels():
+    events = json.loads(SAVED.replace("CPUExecution", "CUDAExecution"))
+    assert set(read(json.dumps(events)).layers["timing"]) == {"queue"}
+    kernel = {
+        "cat": "Kernel",
+        "name": "im2col",
+        "ts": 1,
+        "dur": 700,
+        "args": {"parent_name": "conv1_kernel_time"},
+    }
+    timed = [each for event in events for each in [event] + [kernel] * (event["name"] == "conv1_kernel_time")]
+    trace = read(json.dumps(timed))
+    assert (trace.layers["timing"][0], totals_us(trace)[0]) == ("kernels", 2100)
