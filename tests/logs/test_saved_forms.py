@@ -48,6 +48,7 @@ FORMS = {
     "quoted": each_line(lambda n, line: f"> {line}"),
     "another thread logs": each_line(lambda n, line: line + "Info: frame 0.500000\n" * (n % 7 == 3)),
     "wrapped at 80 columns": lambda log: re.sub(r"(.{80})(?=.)", "\\1\n", log),
+    "wrapped and invalid": lambda log: re.sub(r"(.{40})(?=.)", "\\1\n", log.replace('"us"', '"us",')),
     "milliseconds": in_milliseconds,
 }
 

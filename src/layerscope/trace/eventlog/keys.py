@@ -1,6 +1,5 @@
 """The keys of the profiler's JSON: a label, then `_#` and a running number in all but the oldest releases."""
 
-from collections.abc import Iterable
 from typing import Any
 
 Node = dict[str, Any]
@@ -13,8 +12,11 @@ def put(node: Node, key: str, value: Any) -> None:
     node[f"{key}{_REPEAT}{len(node)}" if key in node else key] = value
 
 
-def node_with_repeats(members: Iterable[tuple[str, Any]]) -> Node:
-    node: Node = {}
+def node_with_repeats(members: list[tuple[str, Any]]) -> Node:
+    node = dict(members)
+    if len(node) == len(members) and "\n" not in "".join(node):
+        return node
+    node = {}
     for key, value in members:
         # A terminal may have wrapped a long name.
         put(node, key.replace("\r", "").replace("\n", "") if "\n" in key else key, value)

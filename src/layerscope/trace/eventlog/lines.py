@@ -12,7 +12,6 @@ import msgspec
 from layerscope.trace.eventlog.keys import Node, put, split_key
 
 MAX_DEPTH = 64
-_LONGEST_KEY = 8192
 UNFINISHED = "\0unfinished"  # a key of each object whose end is missing
 
 _LINE = re.compile(
@@ -27,7 +26,8 @@ _LINE = re.compile(
     )""",
     re.VERBOSE,
 )
-_END_OF_RAW = re.compile(r'\][ \t]*,?\s*"unit"|^[ \t]*\]', re.MULTILINE)
+_WRAPPED_KEY = re.compile(r'.*+\n(?:(?!\t|"\w).*+(?<!\{)(?<!\{\r)\n){0,64}+(?!\t|"\w).*\{\r?\n')
+_END_OF_RAW = re.compile(r'\](?:(?<=\s\])[, \t\r]*$|[ \t]*,?\s*"unit")', re.MULTILINE)
 _NUMBER_LINE = re.compile(r"^[ \t]*(-?(?:\d+(?:\.\d*)?(?:[eE][-+]?\d+)?|nan|inf)),?[ \t\r]*$", re.MULTILINE)
 
 
@@ -36,15 +36,10 @@ def parse_lines(text: str) -> tuple[Node, int | None]:
     root: Node = {}
     stack: list[tuple[Any, int | None]] = [(root, None)]  # with the indent that should close each
     position = text.find("\n") + 1 or len(text)
-    wrapped = ""
     last_number = 0
+    skipped = False
     while position < len(text):
-        line = _LINE.match(text, position)
-        assert line is not None
-        end = line.end()
-        if 0 < len(wrapped) < _LONGEST_KEY and not line[1].startswith("\t"):
-            line = _LINE.match(wrapped + line[0]) or line
-        wrapped = ""
+        line, end = _next_line(text, position)
         node, indent = stack[-1]
         if line["close"]:
             # Lines were lost if the brace is not under its key. Arm NN indents the details unevenly.
@@ -54,16 +49,21 @@ def parse_lines(text: str) -> tuple[Node, int | None]:
             if not stack:
                 return root, None
         elif line["open"]:
-            child: Any = {} if line["open"] == "{" else []
             number = split_key(line["key"] or "")[1]
-            if len(stack) == MAX_DEPTH or (last_number and number > last_number + 1):
+            # A skipped line, such as "...", stood for some events if the running number jumps.
+            if len(stack) == MAX_DEPTH or (skipped and 0 < last_number < number - 1):
                 break
-            last_number = max(number, last_number)
+            last_number, skipped = number, False
+            child: Any = {} if line["open"] == "{" else []
             if isinstance(node, list):
                 node.append(child)
             else:
                 put(node, line["key"] or "", child)
             stack.append((child, len(line[1])))
+        elif line["other"]:
+            if '": {' in line["other"]:
+                break
+            skipped = True
         elif isinstance(node, list):
             pass
         elif line["raw"]:
@@ -73,18 +73,23 @@ def parse_lines(text: str) -> tuple[Node, int | None]:
                 position = len(text)
                 break
             node["raw"] = _numbers(text[end : close.start()])
-            end = text.index("]", close.start()) + 1
+            end = close.start() + 1
         elif line["field"]:
             node[line["field"]] = line["text"] if line["integer"] is None else line["integer"]
-        elif (line["other"] or "").startswith('"'):
-            wrapped = line[0].rstrip("\r\n")  # a long name that a terminal has broken
-        elif '": {' in (line["other"] or ""):
-            break
         position = end
     for node, _ in stack:
         if isinstance(node, dict):
             node[UNFINISHED] = True
     return root, position
+
+
+def _next_line(text: str, position: int) -> tuple[re.Match[str], int]:
+    """Returns the line and its end. A long key that a terminal has wrapped comes back as one line."""
+    line = _LINE.match(text, position)
+    assert line is not None
+    if (line["other"] or "").startswith('"') and (wrapped := _WRAPPED_KEY.match(text, position)):
+        return _LINE.match(re.sub(r"[\r\n]", "", wrapped[0])) or line, wrapped.end()
+    return line, line.end()
 
 
 def _numbers(text: str) -> list[float]:
