@@ -6,7 +6,6 @@
 //   --loads N     load, run and unload the network N times (1)
 //   --runtimes N  so many runtimes, each on a thread of its own (1)
 //   --pause-ms N  sleep after each inference
-//   --backend B   CpuRef, or another
 //   --late        leave the timeline off until the collector activates it
 //   --off         no external profiling
 //   --async       asynchronous execution (23.08)
@@ -29,7 +28,6 @@ using namespace armnn;
 static std::map<std::string, int> options = {{"--runs", 5},     {"--layers", 4},   {"--width", 64}, {"--loads", 1},
                                              {"--runtimes", 1}, {"--pause-ms", 0}, {"--late", 0},   {"--off", 0},
                                              {"--async", 0}};
-static std::string backend = "CpuRef";
 
 static TensorInfo Floats(unsigned rows, unsigned columns, bool constant = false) {
     TensorInfo info({rows, columns}, DataType::Float32);
@@ -63,7 +61,7 @@ static NetworkId Load(IRuntime& runtime, unsigned width) {
     for (int n = 0; n < options.at("--layers"); ++n) last = Dense(*network, last, width, "hidden" + std::to_string(n));
     last = Dense(*network, last, 8 * width, "wide");
     last->GetOutputSlot(0).Connect(network->AddOutputLayer(0, "output")->GetInputSlot(0));
-    auto optimised = Optimize(*network, {backend}, runtime.GetDeviceSpec());
+    auto optimised = Optimize(*network, {"CpuRef"}, runtime.GetDeviceSpec());
     NetworkId id;
 #if ARMNN_MAJOR_VERSION >= 33
     std::string error;
@@ -101,8 +99,7 @@ int main(int argc, char** argv) {
     std::setvbuf(stdout, nullptr, _IOLBF, 0);
     for (int i = 1; i < argc; ++i) {
         const std::string name = argv[i];
-        if (name == "--backend") backend = argv[++i];
-        else options.at(name) = name == "--late" || name == "--off" || name == "--async" ? 1 : std::stoi(argv[++i]);
+        options.at(name) = name == "--late" || name == "--off" || name == "--async" ? 1 : std::stoi(argv[++i]);
     }
     IRuntime::CreationOptions creation;
 #ifdef BACKENDS

@@ -13,6 +13,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--runs", type=int, default=5, help="inferences after each load")
 parser.add_argument("--loads", type=int, default=1, help="load, run and unload the network so many times")
 parser.add_argument("--width", type=int, default=64)
+parser.add_argument("--backend", default="CpuRef")
 parser.add_argument("--late", action="store_true", help="leave the timeline to the collector")
 args = parser.parse_args()
 
@@ -42,7 +43,7 @@ runtime = ann.IRuntime(options)
 inputs = ann.make_input_tensors([(0, floats(1, args.width))], [np.ones(args.width, np.float32)])
 outputs = ann.make_output_tensors([(0, floats(1, 8 * args.width))])
 for _ in range(args.loads):
-    backends = [ann.BackendId("CpuRef")]
+    backends = [ann.BackendId(args.backend)]
     optimised, _ = ann.Optimize(build(), backends, runtime.GetDeviceSpec(), ann.OptimizerOptions())
     network_id, _ = runtime.LoadNetwork(optimised)
     for _ in range(args.runs):

@@ -113,6 +113,11 @@ def conclude(args: argparse.Namespace, recording: Recording) -> int:
         if capture.path:
             source = f"{capture.process_name} (pid {capture.pid})"
             say(f"wrote {capture.path}: {capture.size:,} bytes from {source}")
+        if capture.path and capture.early_inferences:
+            early = capture.early_inferences
+            say(
+                f"its first {early} inferences came before the start; `report --warmup {early}` leaves them out"
+            )
     if status < 0:
         say(f"the command was ended by signal {-status} ({signal.strsignal(-status)})")
     for message in (recording.error, explain_death(status, captures)):

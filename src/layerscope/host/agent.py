@@ -1,7 +1,7 @@
 """The agent: the process that reads the sockets, on this machine or on a board.
 
-It has one thread and never blocks. In a thread of the collector it would have to wait for the interpreter's
-lock, whatever its priority, and Arm NN drops what it cannot write at once.
+One thread does all its work, and never blocks. As a thread of the collector it would have to wait for the
+interpreter's lock, whatever its priority, and Arm NN drops what it cannot write at once.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from layerscope.host.relay import Relay
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _LINGERING_SECONDS = 1.0
+_REST_SECONDS = 0.0001
 # The link is written in batches, so that the collector wakes seldom.
 _BATCH_BYTES, _BATCH_SECONDS = 1 << 18, 0.02
 # The same signal reaches us and, through the collector, us again.
@@ -32,6 +33,8 @@ _SAME_SIGNAL_SECONDS = 0.5
 
 def main(link_in: int, link_out: int, remote: bool) -> None:
     os.write(link_out, link.GREETING)
+    # Freeing a large block teaches glibc to keep freed memory, which saves a page fault for each packet.
+    bytes(16 << 20)
     inbox = bytearray()
     for data in iter(lambda: os.read(link_in, 1 << 16), b""):
         inbox += data
@@ -85,7 +88,8 @@ class Agent:
             self._relay.drain()
             self._relay = None
         self._outbox.put(Kind.FINISHED, 0, self._command and self._command.status)
-        while self._flush(inf) < inf and not self._link_lost:
+        self._outbox.flush()
+        while self._outbox.size:
             self._serve(link.HEARTBEAT_SECONDS)
             self._advance(time.monotonic())
 
@@ -123,13 +127,18 @@ class Agent:
     def _flush(self, now: float) -> float:
         """Returns when the next batch is due."""
         outbox = self._outbox
-        if outbox.size >= _BATCH_BYTES or outbox.held[0] or now >= self._flushed + _BATCH_SECONDS:
+        is_due = outbox.urgent or outbox.size >= _BATCH_BYTES or now >= self._flushed + _BATCH_SECONDS
+        if is_due and not outbox.blocked:
             outbox.flush()
             self._flushed = time.monotonic()
-        return self._flushed + _BATCH_SECONDS if outbox.size else inf
+        return self._flushed + _BATCH_SECONDS if outbox.size and not outbox.blocked else inf
 
     def _serve(self, timeout: float) -> None:
         self._watch_optional()
+        if self._listener.stirrer.stir():
+            timeout = 0
+        elif self._listener.should_rest():
+            time.sleep(_REST_SECONDS)
         ready = [fd for fd, _ in self._poll.poll(min(max(timeout, 0), link.HEARTBEAT_SECONDS))]
         now = time.monotonic()
         for fd in ready:

@@ -69,7 +69,7 @@ class CaptureFiles:
     def open(self, capture: Capture) -> None:
         if self._first is not None:
             capture.path, capture._fd, self._first = self._path, self._first, None
-            if self._regular:
+            if self._regular and not self._created:
                 os.ftruncate(capture._fd, 0)
         elif not self._regular and str(self._path) != os.devnull:
             raise OSError(0, f"{self._path} is no regular file, and can take only one target")

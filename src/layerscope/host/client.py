@@ -23,6 +23,7 @@ _DISCARD_LIMIT = 1 << 20
 _SEARCH_STEP, _SEARCH_SECONDS, _TIE_SECONDS = 0.001, 0.3, 1.5
 _QUIET_SECONDS, _LEAVING_SECONDS, _HANG_UP_SECONDS = 0.1, 3.0, 1.0
 _PACING_BYTES, _PACING_SECONDS = 4 << 20, 0.25
+_SWITCHES = (Header.ACTIVATE_TIMELINE, Header.DEACTIVATE_TIMELINE)
 _BULK = (Header.TIMELINE_MESSAGES, Header.PERIODIC_COUNTER_CAPTURE)
 
 
@@ -35,6 +36,7 @@ class Client:
         self.launched = bool(plan.command) and processes.is_descendant(self.pid)
         self.number = 0  # until it has proved to be a target
         self.closed = False
+        self.switched = False  # it has just been told to start or stop its timeline
         self.ignored = False
         self.complaint: str | None = None
         self.conversation = Conversation(plan, self.notify)
@@ -63,11 +65,11 @@ class Client:
         self.ignored, self.complaint = True, f"process {self.pid} is not recorded: {why}"
         self._hang_up()
 
-    def read(self, now: float) -> None:
+    def read(self, now: float) -> int:
         try:
             data = self.socket.recv(self._read_size)
         except BlockingIOError:
-            return
+            return 0
         except OSError:
             data = b""
         if not data:
@@ -83,6 +85,7 @@ class Client:
             slow = time.monotonic() - now > _LONGEST_TURN
             size = self._read_size // 4 if slow else self._read_size * 2
             self._read_size = min(max(size, _SMALLEST_READ), _LARGEST_READ)
+        return len(data)
 
     def advance(self, now: float) -> float:
         """Does what is due, and returns when to call again."""
@@ -92,6 +95,7 @@ class Client:
             return self._give_up
         deadline = self._advance(now)
         if self.conversation.commands:
+            self.switched = self.switched or any(p.kind in _SWITCHES for p in self.conversation.commands)
             self.send([packet.encode() for packet in self.conversation.commands])
             self.conversation.commands.clear()
         return min(deadline, self._give_up)
@@ -120,6 +124,8 @@ class Client:
         if self.number:
             conversation = self.conversation
             self._outbox.put_data(self.number, bytes(conversation.framer.rest))
+            for name in conversation.unmatched_counters:
+                self.notify(f"had no counter {name!r}; --list-counters shows the names")
             if self._dropped:
                 self.notify(f"lost {self._dropped:,} bytes: the disk or the link fell too far behind")
             facts = {
@@ -184,7 +190,7 @@ class Client:
             size, writes = conversation.framer.offset, conversation.metadata_count
             threads = processes.threads_that_wrote(self.pid, size, writes)
             if threads and len(threads) == 1:
-                self._priority = scheduling.hasten(threads[0])
+                self._priority = scheduling.hasten_send_thread(threads[0])
             elif threads is not None and now < self._opened + (_TIE_SECONDS if threads else _SEARCH_SECONDS):
                 return now + max(_SEARCH_STEP, (now - self._opened) / 8)
         conversation.acknowledge(now)

@@ -6,22 +6,20 @@ from collections import deque
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from math import inf
-from typing import Callable
+from typing import Callable, Iterator
 
 from layerscope.errors import DecodeError
 from layerscope.host.framing import Framer
+from layerscope.host.leaks import UNLOADS, LeakGuard
 from layerscope.host.plan import Plan
 from layerscope.host.watch import TimelineWatch
 from layerscope.host.window import Window
-from layerscope.wire.counter_directory import INFERENCES_RUN, CounterDirectory
+from layerscope.wire.counter_directory import INFERENCES_RUN, Counter, CounterDirectory
 from layerscope.wire.counters import PeriodicCapture, PeriodicSelection
 from layerscope.wire.handlers import CommandRegistry
 from layerscope.wire.metadata import StreamMetadata
 from layerscope.wire.packets import HEADER_SIZE, Header, Packet, metadata_order
 
-# Arm NN has 15 buffers and loses one at each unload, which the timeline does not show. So every load counts
-# as one that will be lost, and the rest are left for the time that the command takes to act.
-LOAD_LIMIT = 8
 _METADATA_LIMIT = 1 << 16
 _DIRECTORY_LIMIT = 1 << 20
 _CAPTURE_HEAD, _SAMPLE_SIZE = HEADER_SIZE + 8, 6
@@ -42,12 +40,15 @@ class Conversation:
         self.guard_acted = False
         self.acknowledged = False
         self.watch = TimelineWatch()
+        self.unmatched_counters = dict.fromkeys(name for name in plan.counters if name != "*")
+        self._selected: set[int] = set()
         self._plan = plan
         self._notify = notify
         self._timeline_on: bool | None = None
         self._activation_pending = True
         self._leaving = False
-        self._inference_uid = -1
+        self._guard = LeakGuard(self.watch)
+        self._inference_uid = self._unload_uid = -1
         self._counted = 0
         self._steps = deque(plan.script or ())
         self._next_step = inf
@@ -95,6 +96,11 @@ class Conversation:
         """Queues the commands that are due, and returns when to call again if no bytes come."""
         if self._leaving:
             return inf
+        danger = self._guards() and self._guard.danger(now)
+        if danger:
+            self._switch_timeline(False)
+            self.guard_acted = True
+            self._notify(f"{danger}. The timeline was switched off to keep it alive; counters go on")
         while self._steps and now >= self._next_step:
             self._run_step(now)
         if self.window is None:
@@ -157,51 +163,51 @@ class Conversation:
         self._wanted.discard(packet.kind)
 
     def _on_counter_directory(self, packet: Packet) -> None:
-        self._wanted.discard(packet.kind)
+        """A target sends its directory again when it gains a counter."""
         if self._plan.script is not None or self._leaving or len(packet.body) > _DIRECTORY_LIMIT:
             return
-        counters, uids = CounterDirectory.from_packet(packet).counters, set()
+        counters = CounterDirectory.from_packet(packet).counters
+        uids: set[int] = set()
         for pattern in self._plan.counters:
             name = pattern.lower()
             found = [c for c in counters if c.name.lower() == name or fnmatchcase(c.name.lower(), name)]
-            uids.update({uid for span in {counter.uids for counter in found} for uid in span})
-            if not found and pattern != "*":
-                self._notify(f"has no counter {pattern!r}; --list-counters shows the names")
+            uids.update(_uids(found))
+            if found:
+                self.unmatched_counters.pop(pattern, None)
         self._inference_uid = next((c.uid for c in counters if c.name == INFERENCES_RUN), -1)
+        self._unload_uid = next((c.uid for c in counters if c.name == UNLOADS), -1)
         if self._plan.skip and self._inference_uid >= 0:
             uids.add(self._inference_uid)
+        if uids == self._selected:
+            return
+        self._selected, most = uids, len(uids)
         if self.metadata and is_arm_nn(self.metadata):
             # Arm NN throws on its sampling thread if a sample does not fit one packet.
             most = max(self.metadata.largest_packet - _CAPTURE_HEAD, 0) // _SAMPLE_SIZE
             if len(uids) > most:
                 self._notify(f"can sample only {most} of {len(uids)} counters at once; choose with --counter")
-                uids = set(sorted(uids)[:most])
-        if uids:
-            self._select(PeriodicSelection(self._plan.period_us, tuple(sorted(uids))))
+        self._select(PeriodicSelection(self._plan.period_us, tuple(sorted(uids)[:most])))
 
     def _on_capture(self, packet: Packet) -> None:
-        if self._counted >= self._plan.skip:
+        if not self._guards() and self._counted >= self._plan.skip:
             self._wanted.discard(packet.kind)
-        else:
-            self._counted += dict(PeriodicCapture.from_packet(packet).values).get(self._inference_uid, 0)
+            return
+        values = dict(PeriodicCapture.from_packet(packet).values)
+        self._counted += values.get(self._inference_uid, 0)
+        if self._unload_uid in values:
+            self._guard.count_unloads(values[self._unload_uid])
 
     def _on_messages(self, packet: Packet) -> None:
         if not self.has_timeline:
             self.has_timeline, self.owns_timeline = True, self._activation_pending
         self.watch.read_messages(packet)
-        if self._guards():
-            self._guard_against_leaks()
-        elif self.acknowledged and not (self.window and self.window.counts_inferences):
+        if self.acknowledged and not self._guards() and not (self.window and self.window.counts_inferences):
             self._wanted.discard(packet.kind)
 
-    def _guard_against_leaks(self) -> None:
-        if self.watch.asynchronous_inferences:
-            cause = "runs asynchronously, and Arm NN loses one of its 15 buffers at each such inference"
-        elif self.watch.networks >= LOAD_LIMIT:
-            loads = self.watch.networks
-            cause = f"has loaded {loads} networks, and Arm NN loses one of its 15 buffers at each unload"
-        else:
-            return
-        self._switch_timeline(False)
-        self.guard_acted = True
-        self._notify(f"{cause}. The timeline was switched off to keep it alive; counters go on")
+
+def _uids(counters: list[Counter]) -> Iterator[int]:
+    """Gives each uid once, however the counters overlap."""
+    end = 0
+    for counter in sorted(counters, key=lambda counter: counter.uid):
+        yield from range(max(counter.uid, end), counter.last_uid + 1)
+        end = max(end, counter.last_uid + 1)

@@ -13,7 +13,7 @@ from layerscope.host import link
 from layerscope.host.captures import Capture
 from layerscope.host.link import Kind
 from layerscope.wire.binary import ByteOrder
-from layerscope.wire.handlers import CommandRegistry, HandlerConnection, HandlerGroup, PacketHandler
+from layerscope.wire.handlers import CommandDispatcher, CommandRegistry, HandlerGroup, PacketHandler
 from layerscope.wire.packets import Packet, PacketReader
 
 LAG_LIMIT = 1 << 30
@@ -42,23 +42,6 @@ class TargetConnection:
         self._send(Kind.DETACH, self.capture.number, b"")
 
 
-class _Dispatcher(PacketHandler):
-    """Gives each stream its own copy of the user's registry, since versions belong to a stream."""
-
-    def __init__(self, commands: CommandRegistry) -> None:
-        self._commands = commands
-        self._registries: dict[HandlerConnection, CommandRegistry] = {}
-
-    def handle(self, packet: Packet, connection: HandlerConnection) -> None:
-        if connection not in self._registries:
-            self._registries[connection] = CommandRegistry()
-            self._registries[connection].update(self._commands)
-        self._registries[connection].dispatch(packet)
-
-    def closed(self, connection: HandlerConnection) -> None:
-        self._registries.pop(connection, None)
-
-
 class Feed:
     """Packets wait in a temporary file, so slow handlers miss none, cost no memory and hold nothing up."""
 
@@ -69,7 +52,7 @@ class Feed:
         echo: Echo | None,
         send: Send,
     ) -> None:
-        self.handlers = HandlerGroup([*handlers, *([_Dispatcher(commands)] if commands else [])])
+        self.handlers = HandlerGroup([*handlers, *([CommandDispatcher(commands)] if commands else [])])
         self._echo = echo
         self._send = send
         self._connections: dict[int, TargetConnection] = {}

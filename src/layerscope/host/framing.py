@@ -53,10 +53,13 @@ class Framer:
 
     def _scan(self, data: bytes) -> int:
         at, size, wanted, unpack = 0, len(data), self._wanted, _UNPACK_HEAD[self.order]
-        self._needed = 0
+        self._needed, last = 0, -1
         while at + HEADER_SIZE <= size:
             header, length = unpack(data, at)
             end = at + HEADER_SIZE + length
+            if header == _TIMELINE and end <= size and length <= LENGTH_LIMIT and header not in wanted:
+                last, at = at, end
+                continue
             is_plain = header and length <= LENGTH_LIMIT and header & KIND_MASK not in wanted
             if end > size or not (is_plain or not (header or length)):
                 frame = frame_at(data, at, self.order, self.offset)
@@ -67,6 +70,8 @@ class Framer:
                 if header & KIND_MASK in wanted:
                     self._deliver(frame.packet(data, self.offset))
             if header == _TIMELINE:
-                self._last_timeline = data, at
+                last = at
             at = end
+        if last >= 0:
+            self._last_timeline = data, last
         return at

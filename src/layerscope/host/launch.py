@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import shlex
+import socket
 import subprocess
 import sys
 import zlib
-from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Sequence
 
 from layerscope.errors import InputError
 
 _PACKAGE = Path(__file__).parent.parent
-_F_SETPIPE_SZ, _PIPE_SIZE = 1031, 1 << 20
+_LINK_BUFFER = 1 << 20
 
 _LOCAL = (
     "import sys; sys.path.append(sys.argv[1]); "
@@ -72,9 +71,10 @@ class AgentProcess(NamedTuple):
 def start_local(log: IO[Any] | None) -> AgentProcess:
     if sys.platform != "linux":
         raise InputError("Arm NN's socket exists only on Linux; record on a Linux machine with --ssh")
-    (link_in, writer), (reader, link_out) = os.pipe(), os.pipe()
-    with suppress(OSError):
-        fcntl.fcntl(reader, _F_SETPIPE_SZ, _PIPE_SIZE)
+    # A socket moves bulk data with less work than a pipe.
+    ours, theirs = socket.socketpair()
+    theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _LINK_BUFFER)
+    (link_in, writer), reader, link_out = os.pipe(), ours.detach(), theirs.detach()
     command = [
         sys.executable,
         "-I",

@@ -76,10 +76,11 @@ class Outbox:
         self.fd = fd
         self.size = 0
         self.held: Counter[int] = Counter()
-        self.blocked = self.broken = False
+        self.urgent = self.blocked = self.broken = False
         self._buffers: deque[tuple[int, bytes | memoryview]] = deque()
 
     def put(self, kind: Kind, stream: int = 0, payload: Any = b"") -> None:
+        self.urgent = self.urgent or kind not in (Kind.OPENED, Kind.SENT)
         self._append(stream, encode(kind, stream, payload))
 
     def put_data(self, stream: int, data: bytes) -> None:
@@ -89,7 +90,7 @@ class Outbox:
 
     def flush(self) -> None:
         """Writes what fits."""
-        self.blocked = True
+        self.urgent, self.blocked = False, True
         while self._buffers:
             try:
                 written = os.writev(self.fd, [data for _, data in islice(self._buffers, _BUFFERS_PER_WRITE)])

@@ -13,29 +13,34 @@ from layerscope.errors import LayerscopeError
 from layerscope.host.client import Client
 from layerscope.host.link import Kind, Outbox
 from layerscope.host.plan import Plan, socket_address
+from layerscope.host.scheduling import Stirrer
 
 TARGET_LIMIT = 512
 # Refused and silent clients. Past this the oldest are closed, so that they cannot use up our descriptors.
 _STRANGER_LIMIT = 256
 _COMPLAINT_LIMIT = 10
+_LARGE_READ, _START_UP_BYTES = 1 << 17, 1 << 20
 
 
 class Listener:
     def __init__(self, plan: Plan, outbox: Outbox, poll: select.epoll) -> None:
         self.clients: dict[int, Client] = {}
         self.windows_have_closed = False
+        self.stirrer = Stirrer()
         self._plan = plan
         self._outbox = outbox
         self._poll = poll
         self._numbers = itertools.count(1)
-        self._complaints = 0
+        self._complaints = self._received = self._largest_read = 0
         self._deadlines: dict[int, float] = {}
-        self._socket = _listen(plan.socket)
+        self._socket = listen(plan.socket)
         poll.register(self._socket, select.EPOLLIN)
 
     def serve(self, fd: int, now: float) -> None:
         if fd in self.clients:
-            self.clients[fd].read(now)
+            size = self.clients[fd].read(now)
+            self._received += size
+            self._largest_read = max(self._largest_read, size)
             self._deadlines[fd] = now
         elif fd == self._socket.fileno():
             self._accept(now)
@@ -45,6 +50,9 @@ class Listener:
         for fd in [fd for fd, deadline in self._deadlines.items() if deadline <= now]:
             client = self.clients[fd]
             self._deadlines[fd] = client.advance(now)
+            if client.switched and self._plan.priority:
+                self.stirrer.begin(now)
+                client.switched = False
             if client.complaint:
                 self._complain(client.complaint)
                 client.complaint = None
@@ -58,6 +66,11 @@ class Listener:
             if client.closed or self._deadlines[fd] == inf:
                 del self._deadlines[fd]
         return min(self._deadlines.values(), default=inf)
+
+    def should_rest(self) -> bool:
+        """Waking for each packet costs both sides more than the packet. Only start-up needs haste."""
+        largest, self._largest_read = self._largest_read, 0
+        return 0 < largest < _LARGE_READ and self._received > _START_UP_BYTES
 
     def has_launched_targets(self) -> bool:
         return any(client.launched and client.number for client in self.clients.values())
@@ -122,7 +135,7 @@ class Listener:
             self._outbox.put(Kind.NOTICE, 0, text + " (further ones are not named)" * last)
 
 
-def _listen(name: str) -> socket.socket:
+def listen(name: str) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
     try:
         listener.bind(socket_address(name))

@@ -41,6 +41,8 @@ class Plan(NamedTuple):
             raise InputError(f"accept is one of {', '.join(ACCEPT)}, not {self.accept!r}")
         if self.accept == "command" and not self.command:
             raise InputError("there is no command whose processes could be accepted")
+        if 0 in (self.duration, self.inferences):
+            raise InputError("a duration or a number of inferences of 0 would record nothing")
         if not 0 < self.period_us < 1 << 32:
             raise InputError("the counters' period must be from 1 microsecond to 71 minutes")
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import struct
 import sys
+import threading
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +19,9 @@ _SCHED_ATTR = struct.Struct("IIQiIQQQ")
 _RESET_ON_FORK_FLAG = 1
 _SHORTEST_SLICE_NS = 100_000
 _PR_SET_CHILD_SUBREAPER = 36
+_TICK_SECONDS = 0.001
+_STIR_SECONDS, _VISIT_SECONDS = 0.005, 0.00005
+_ticking_cpus: set[int] = set()
 
 
 def hasten(thread: int) -> str:
@@ -26,6 +32,33 @@ def hasten(thread: int) -> str:
         os.sched_setscheduler(thread, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
         return REAL_TIME
     return SHORT_SLICE if _shorten_slice(thread) else ORDINARY
+
+
+def hasten_send_thread(thread: int) -> str:
+    """Without real-time priority, also keeps the thread on one CPU, and makes that CPU choose often.
+
+    A thread that is passed over when it wakes waits for the kernel's next tick, 4 ms on most kernels, and a
+    small network fills the buffers sooner. Each time that a thread of ours wakes there, it has a new chance.
+    """
+    priority = hasten(thread)
+    if priority == SHORT_SLICE:
+        with suppress(OSError):
+            cpu = min(os.sched_getaffinity(thread))
+            os.sched_setaffinity(thread, {cpu})
+            if cpu not in _ticking_cpus:
+                _ticking_cpus.add(cpu)
+                threading.Thread(target=_tick, args=(cpu,), daemon=True).start()
+                # The reader wakes at each packet, and would push the send thread off its CPU.
+                os.sched_setaffinity(0, os.sched_getaffinity(0) - {cpu} or {cpu})
+    return priority
+
+
+def _tick(cpu: int) -> None:
+    with suppress(OSError):
+        os.sched_setaffinity(0, {cpu})
+        _shorten_slice(0)
+        while True:
+            time.sleep(_TICK_SECONDS)
 
 
 def _shorten_slice(thread: int) -> bool:
@@ -39,6 +72,36 @@ def _shorten_slice(thread: int) -> bool:
             fields = (os.SCHED_OTHER, _RESET_ON_FORK_FLAG, nice, 0, _SHORTEST_SLICE_NS, 0, 0)
             return _libc("syscall", call, thread, _SCHED_ATTR.pack(_SCHED_ATTR.size, *fields), 0)
     return False
+
+
+class Stirrer:
+    """Gets a command read promptly, without touching the thread that reads it.
+
+    Arm NN's command thread wakes the application, which often takes its CPU for a whole tick. By then a
+    network has loaded undescribed, or a leak has used up the buffers. So for a moment after such a command
+    we visit each CPU in turn, and whenever we leave one, the kernel picks the thread that has waited longest.
+    """
+
+    def __init__(self) -> None:
+        self._turns = itertools.cycle(os.sched_getaffinity(0))
+        self._home: set[int] | None = None
+        self._until = 0.0
+
+    def begin(self, now: float) -> None:
+        self._until = now + _STIR_SECONDS
+
+    def stir(self) -> bool:
+        """Visits the next CPU, if it is time for that."""
+        with suppress(OSError):
+            if time.monotonic() < self._until:
+                self._home = self._home or os.sched_getaffinity(0)
+                os.sched_setaffinity(0, {next(self._turns)})
+                time.sleep(_VISIT_SECONDS)
+                return True
+            if self._home:
+                home, self._home = self._home, None
+                os.sched_setaffinity(0, home)
+        return False
 
 
 def adopt_orphans() -> None:
