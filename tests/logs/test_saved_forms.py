@@ -65,6 +65,13 @@ def test_sorted_keys_keep_the_order_of_execution(name):
     assert_same(read(json.dumps(json.loads(sample(name)), sort_keys=True, indent=2)), read(sample(name)))
 
 
+def test_sorted_keys_keep_the_order_of_many_kernels():
+    kernels = {f"NeonKernelTimer/{index}: k{index}": [index + 1.0] for index in range(12)}
+    log = document(event("NeonLstmFloatWorkload_Execute", wall=[99.0], kernels=kernels), wall=[100.0])
+    trace = read(json.dumps(json.loads(log), sort_keys=True))
+    assert trace.kernels.drop("span").rows() == [(f"k{index}", 1000 * (index + 1)) for index in range(12)]
+
+
 @pytest.mark.parametrize("name", ['say "hi"', "C:\\models\\x", 'a": {b', "tab\there", "größe", "a_#7", '"'])
 def test_names_are_not_escaped(name):
     layers = network(f"{name}_RefPadWorkload_Execute", "next_RefPadWorkload_Execute")

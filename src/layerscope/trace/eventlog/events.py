@@ -1,6 +1,5 @@
 """An event's measurements and children. Times stay in microseconds, one for each inference."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -9,15 +8,15 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
-from layerscope.trace.eventlog.keys import Node, split_key
+from layerscope.trace.eventlog.keys import KEY_SUFFIX, Node, split_key
 from layerscope.trace.eventlog.lines import UNFINISHED
 
 Values = list[Any]
 
 _MICROSECONDS = {"us": 1, "ms": 1e3, "ns": 1e-3}
-_KERNEL = re.compile(r"\w*KernelTimer/(\d{1,9}): (?:(.*)_#\d+|([^\0]*))", re.DOTALL | re.ASCII)
 _NUMBER = itemgetter(0)
 _LATEST_NS = 2.0**62
 
@@ -30,50 +29,49 @@ class UnreadableError(Exception):
 class Event:
     wall: Values
     start: Values  # empty in the 2018 form
-    kernel_names: Sequence[str] = ()
-    kernel_times: Sequence[Values] = ()
-    children: Sequence[tuple[int, str, Node]] = ()  # each with its running number and its label
+    kernel_keys: Sequence[str]
+    kernel_times: Sequence[Values]
+    children: Sequence[tuple[int, str, Node]]  # each with its running number and its label
 
 
 def read_event(node: Node) -> Event:
     wall = _values(node) if "raw" in node else []  # the 2018 form
     start: Values = []
     stop: Node = {}
-    others = []
+    kernels = []
+    times = []
+    children = []
     # This runs for each of up to a million members, hence one cheap test for the commonest case.
     for key, child in node.items():
         if type(child) is not dict:
             pass
-        elif key[:15] != "Wall clock time":
-            others.append((key, child))
-        elif (which := key[15:20]) == " (Sto":
-            stop = child
-        elif which == " (Sta":
-            start = _values(child)
-        else:
-            wall = _values(child)
-    return _with_others(wall, start, stop, others) if others else Event(wall, start)
-
-
-def _with_others(wall: Values, start: Values, stop: Node, others: list[tuple[str, Node]]) -> Event:
-    kernels = []
-    children = []
-    for key, child in others:
-        if kernel := _KERNEL.match(key):
-            kernels.append((int(kernel[1]), kernel[2] or kernel[3] or "", _values(child)))
+        elif key[:15] == "Wall clock time":
+            if (which := key[15:20]) == " (Sto":
+                stop = child
+            elif which == " (Sta":
+                start = _values(child)
+            else:
+                wall = _values(child)
+        elif "KernelTimer/" in key:
+            kernels.append(key)
+            times.append(_values(child))
         elif child.get("type") != "Measurement":
             label, number = split_key(key)
             children.append((number, label, child))
+    # A tool may have sorted the keys, which puts kernel 10 before kernel 2.
     if len(children) > 1 and all(map(_NUMBER, children)):
-        children.sort(key=_NUMBER)  # a tool may have sorted the keys
-    if not kernels:
-        return Event(wall, start, (), (), children)
-    kernels.sort(key=_NUMBER)
-    _, names, times = zip(*kernels, strict=True)
-    if len(times[0]) > 1 and 0 < len(stopped := _values(stop)) < len(times[0]):
-        *columns, wall, start, _ = _unshifted([*times, wall, start, stopped])
-        return Event(wall, start, names, columns, children)
-    return Event(wall, start, names, times, children)
+        children.sort(key=_NUMBER)
+    if len(kernels) > 10:
+        kernels.sort(key=lambda key: key.find(":"))
+        times = [_values(node[key]) for key in kernels]
+    if times and len(times[0]) > 1 and 0 < len(stopped := _values(stop)) < len(times[0]):
+        *times, wall, start, _ = _unshifted([*times, wall, start, stopped])
+    return Event(wall, start, kernels or (), times or (), children or ())
+
+
+def kernel_names(keys: list[str]) -> pl.Series:
+    """`NeonKernelTimer/0: NEIm2ColKernel_#8` is the key of `NEIm2ColKernel`."""
+    return pl.Series(keys, dtype=pl.String).str.replace(r"^[^:]*: ?", "").str.replace(KEY_SUFFIX, "")
 
 
 def nanoseconds(*rows: Values) -> NDArray[np.float64]:

@@ -5,6 +5,7 @@ from typing import Any
 Node = dict[str, Any]
 
 _REPEAT = "\0"
+KEY_SUFFIX = r"(_#\d+)?(\x00\d+)?$"  # all that follows the label
 
 
 def put(node: Node, key: str, value: Any) -> None:

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from layerscope.trace.eventlog.details import Details
-from layerscope.trace.eventlog.events import Event, UnreadableError, Values, nanoseconds
+from layerscope.trace.eventlog.events import Event, UnreadableError, Values, kernel_names, nanoseconds
 from layerscope.trace.eventlog.network import Workloads
 from layerscope.trace.eventlog.workloads import GPU_BACKENDS
 from layerscope.trace.model import ID, SCHEMAS, Role, Timing, table
@@ -27,7 +27,7 @@ class Tables:
         self._spans = 0
         self._layers: dict[str, list[Any]] = defaultdict(list)
         self._details: list[tuple[Any, ...]] = []
-        self._kernel_names: list[str] = []
+        self._kernel_keys: list[str] = []
         self._arrays: dict[str, dict[str, list[NDArray[Any]]]] = defaultdict(lambda: defaultdict(list))
 
     def add(self, inference: Event, workloads: Workloads, details: dict[int, Details]) -> int:
@@ -44,7 +44,7 @@ class Tables:
         whole = timed & ran.all(axis=0)
         if len(began) != count or np.isnan(began).any() or (np.isnan(start) & ran).any():
             began, start = _laid_out(np.where(timed, duration, 0), np.where(ran, wall, 0), workloads.parent)
-        kernel_layer = np.repeat(np.arange(len(events)), [len(event.kernel_names) for event in events])
+        kernel_layer = np.repeat(np.arange(len(events)), [len(event.kernel_keys) for event in events])
         timing, cost = _costs(workloads, wall, kernel_layer, kernels)
 
         first_layer = len(self._layers["name"])
@@ -62,9 +62,9 @@ class Tables:
             span = np.cumsum(ran).reshape(ran.shape) + (self._spans - 1)
             # A kernel's 0 means that it did not run, or that GPU timing was off.
             seen = (kernels > 0) & ran[kernel_layer]
-            name = np.nonzero(seen)[0] + len(self._kernel_names)
+            name = np.nonzero(seen)[0] + len(self._kernel_keys)
             self._extend("kernels", span=span[kernel_layer][seen], name=name, duration_ns=kernels[seen])
-            self._kernel_names += [name for event in events for name in event.kernel_names]
+            self._kernel_keys += [name for event in events for name in event.kernel_keys]
         network = np.full(count, self.networks)
         self._extend(
             "inferences",
@@ -89,7 +89,7 @@ class Tables:
                 for column, arrays in parts.items()
             }
             if name == "kernels":
-                columns["name"] = pl.Series(self._kernel_names, dtype=pl.String).gather(columns["name"])
+                columns["name"] = kernel_names(self._kernel_keys).gather(columns["name"])
             tables[name] = table(name, pl.DataFrame(columns))
         layers = table("layers", self._layers)
         if self._details:
