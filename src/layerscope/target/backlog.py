@@ -10,7 +10,6 @@ from typing import NamedTuple
 from layerscope.target.pairing import Batch, Pairer
 from layerscope.target.spans import EVENT_SIZE, Mode, Recorder
 from layerscope.target.structure import LAYER_LIMIT, Structure
-from layerscope.target.threads import log
 
 PERIOD = 0.05
 _SPAN_SIZE = 2 * EVENT_SIZE
@@ -63,6 +62,20 @@ class Backlog:
             inferences_dropped=stats.inferences_dropped + inferences,
         )
 
+    @property
+    def cause(self) -> str:
+        """Why spans were dropped, where the connection did not fail."""
+        if self.structure.is_full:
+            return f"there are more than {LAYER_LIMIT:,} layers, so keep ids out of names"
+        if self._pairer.lost_spans == self.stats.spans_dropped:
+            return "they were still open at the close"
+        return "they were made faster than they could be sent"
+
+    @property
+    def is_recording(self) -> bool:
+        with self._lock:
+            return self._mode is Mode.RECORD and not self._overloaded and not self._closing.is_set()
+
     def count(self, **amounts: int) -> None:
         with self._lock:
             for name, amount in amounts.items():
@@ -104,8 +117,6 @@ class Backlog:
             self.close()
             self.finished = True
             self._wake_sender()
-        if self.structure.is_full:
-            log.warning("spans past the limit of %d layers were dropped: keep ids out of names", LAYER_LIMIT)
 
     def _drain(self) -> None:
         events = self._recorder.events

@@ -25,6 +25,7 @@ class Connection:
     """Takes every byte and keeps none, which is file-only mode without a file. Failures raise `OSError`."""
 
     has_host = False
+    outlives_host = False
 
     def send(self, packets: list[bytes]) -> int:
         """Returns how many bytes were taken. Only a host may take fewer than all."""
@@ -109,7 +110,7 @@ class CopyingConnection(Connection):
     """The file gets the same bytes as the host, and the rest of the stream once the host has gone."""
 
     def __init__(self, host: Connection, file: Connection) -> None:
-        self.has_host = True
+        self.has_host = self.outlives_host = True
         self._host = host
         self._file: Connection | None = file
 
@@ -154,7 +155,7 @@ class CopyingConnection(Connection):
                 data = data[self._file.send([data]) :]
         except OSError as error:
             log.warning("layerscope's copy of the capture stops here: %s", error)
-            file, self._file = self._file, None
+            file, self._file, self.outlives_host = self._file, None, False
             if file:
                 file.close()
 

@@ -107,14 +107,22 @@ class Sampler:
 
     def run(self) -> None:
         """Takes a last sample at the close, so that a delta counter's samples add up to its total."""
+        extra = 0  # samples taken at once, for a change that one could not hold
         while True:
             self._changed.clear()
             closing, (period_us, uids), started = self._closing, self._selection, monotonic()
             samples, time_ns = self.read(uids, self._sent), monotonic_ns()
             for at in range(0, len(samples), _SAMPLES_IN_A_PACKET):
                 self._send(PeriodicCapture(time_ns, samples[at : at + _SAMPLES_IN_A_PACKET]))
+            if (
+                any(raw == LARGEST_SAMPLE and self.by_uid[uid].is_delta for uid, raw in samples)
+                and extra < 1000
+            ):
+                extra += 1
+                continue
             if closing:
                 return
+            extra = 0
             self._changed.wait(max(started + period_us / 1e6 - monotonic(), 0.001) if uids else None)
 
     def _poll(self, counter: LiveCounter) -> None:

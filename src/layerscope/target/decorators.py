@@ -1,5 +1,6 @@
 """Runs a function of any kind inside a context manager."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import wraps
@@ -8,7 +9,6 @@ from typing import Any
 
 def wrap(function: Callable[..., Any], span: AbstractContextManager[object]) -> Callable[..., Any]:
     """A generator is timed step by step, so that the work of its consumer is not charged to it."""
-    import inspect
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with span:

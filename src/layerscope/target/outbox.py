@@ -1,5 +1,6 @@
 """Encoded packets on their way out, and the count of what became of them."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -9,6 +10,38 @@ from layerscope.target.connections import Connection
 from layerscope.target.template import Parcel
 
 PACKETS_IN_A_WRITE = 1024  # the system's limit
+MESSAGE_BYTES = 16 << 20
+_MESSAGE_OVERHEAD = 128
+
+
+class MessageQueue:
+    """Counter samples and users' own packets, which any thread can add."""
+
+    def __init__(self, backlog: Backlog) -> None:
+        self._backlog = backlog
+        self._parcels: deque[Parcel] = deque()
+        self._size = 0
+        self._lock = threading.RLock()
+
+    def __len__(self) -> int:
+        return len(self._parcels)
+
+    def put(self, parcel: Parcel) -> None:
+        with self._lock:
+            if self._size < MESSAGE_BYTES:
+                self._size += len(parcel.data) + _MESSAGE_OVERHEAD
+                self._parcels.append(parcel)
+                return
+        self._backlog.count(messages_dropped=1)
+
+    def take(self, most: int) -> list[Parcel]:
+        with self._lock:
+            taken = [self._parcels.popleft() for _ in range(min(most, len(self._parcels)))]
+            self._size -= sum(len(parcel.data) + _MESSAGE_OVERHEAD for parcel in taken)
+        return taken
+
+    def drop(self) -> None:
+        self._backlog.count(messages_dropped=len(self.take(len(self))))
 
 
 class Outbox:

@@ -106,8 +106,7 @@ class Profiler:
     @property
     def is_recording(self) -> bool:
         """Whether spans that start now are kept."""
-        session = self._service and self._service.session
-        return bool(session and session.wants_timeline and self in _open_profilers)
+        return self._service is not None and self._service.backlog.is_recording
 
     def connect(self, producer: str, consumer: str) -> None:
         """Says that one layer of the running inference feeds another. Once is enough."""

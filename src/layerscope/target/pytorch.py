@@ -61,7 +61,8 @@ class ModuleHooks:
             for path, module in model.named_modules()
         }
         self._calls = _Calls()
-        self._knows_connections = False
+        # Following tensors into compiled code would make PyTorch compile it a second time.
+        self._wants_connections = not any(hasattr(module, "_orig_mod") for module in model.modules())
         self._handles = [
             register_module_forward_pre_hook(self._before),
             register_module_forward_hook(self._after, always_call=True),
@@ -107,8 +108,8 @@ class ModuleHooks:
             contexts.enter_context(self._profiler.inference(layer.name))
         if layer.is_leaf or not is_inference:
             contexts.enter_context(span)
-        if not self._knows_connections and self._profiler.is_recording:
-            self._knows_connections = True
+        if self._wants_connections and self._profiler.is_recording:
+            self._wants_connections = False
             contexts.enter_context(_DataFlow(stack, self._profiler.connect))
 
     def _after(self, module: Any, inputs: object, output: object) -> None:
@@ -139,8 +140,10 @@ class _DataFlow(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
+        if torch.compiler.is_compiling():
+            return result
         outputs = list(_tensors(args[:1] if function is torch.Tensor.__setitem__ else result))
-        if not outputs or not self._stack or torch.compiler.is_compiling():
+        if not outputs or not self._stack:
             return result
         producers = {name for tensor in _tensors((args, kwargs)) for name in self._producers.get(tensor, ())}
         layer = self._stack[-1].layer

@@ -1,7 +1,6 @@
 """The target service: on a thread of its own it connects, obeys the host, and sends the backlog."""
 
 import threading
-from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,10 +12,10 @@ from layerscope.target.backlog import PERIOD, Backlog
 from layerscope.target.connections import Connection, CopyingConnection, FileConnection, SocketConnection
 from layerscope.target.counters import Sampler
 from layerscope.target.local import LocalHandlers
-from layerscope.target.outbox import PACKETS_IN_A_WRITE, Outbox
+from layerscope.target.outbox import PACKETS_IN_A_WRITE, MessageQueue, Outbox
 from layerscope.target.session import Session, State
 from layerscope.target.spans import Mode, Recorder
-from layerscope.target.template import Parcel, parcels
+from layerscope.target.template import parcels
 from layerscope.target.threads import log, start_thread
 from layerscope.target.writer import Sendable
 from layerscope.wire.conventions import Attribute
@@ -29,9 +28,6 @@ RETRY_PERIOD = 0.5  # of connecting, of the metadata, and of the totals
 PATIENCE = 2.0  # at the close, with a host that takes nothing
 LONGEST_CLOSE = 30.0  # with a host that takes little
 FILE_PATIENCE = 30.0
-MESSAGE_BYTES = 16 << 20
-_MESSAGE_OVERHEAD = 128
-_SELECTION_WAIT = 0.25
 _NO_COLLECTOR = "no collector was listening (run the program under `layerscope record`, or give file=)"
 _TOTALS = (Attribute.SPANS_DROPPED, Attribute.INFERENCES_DROPPED, Attribute.MESSAGES_DROPPED)
 
@@ -60,17 +56,15 @@ class TargetService:
         self.backlog = Backlog(recorder, options.capacity, self._wake.set)
         self._local = LocalHandlers(options.handlers, self._wake.set)
         self._outbox = Outbox(self.backlog, self._local.deliver if options.handlers else None)
-        self._messages: deque[Parcel] = deque()
-        self._message_bytes = 0
-        self._message_lock = threading.RLock()
+        self._messages = MessageQueue(self.backlog)
         self._connection = Connection()
         self._threads: dict[str, threading.Thread | None] = {}
         self._may_retry = options.file is None
         self._hosts_itself = False
         self._closing = False
-        self._due = self._last_progress = self._announced = 0.0
+        self._due = self._last_progress = 0.0
         self._totals_sent = dict.fromkeys(_TOTALS, 0)
-        self._cause = "the connection was too slow"
+        self._cause = ""
 
     @property
     def state(self) -> State:
@@ -91,12 +85,7 @@ class TargetService:
     def send(self, items: Iterable[Sendable]) -> None:
         """Raises `EncodeError` for what the protocol cannot carry."""
         for parcel in parcels(items, messages=1):
-            with self._message_lock:
-                if self._message_bytes < MESSAGE_BYTES:
-                    self._message_bytes += len(parcel.data) + _MESSAGE_OVERHEAD
-                    self._messages.append(parcel)
-                    continue
-            self.backlog.count(messages_dropped=1)
+            self._messages.put(parcel)
 
     def announce(self, directory: CounterDirectory) -> None:
         self.directory = directory
@@ -115,12 +104,13 @@ class TargetService:
         while sender and sender.is_alive() and monotonic() < self._last_progress + FILE_PATIENCE:
             sender.join(PERIOD)
         self._local.finish()
-        stats = self.backlog.stats
-        if lost := stats.spans_made - stats.spans_written:
-            self.backlog.count(spans_dropped=lost - stats.spans_dropped)
-            log.warning(
-                "layerscope dropped %s of %s spans: %s", f"{lost:,}", f"{stats.spans_made:,}", self._cause
-            )
+        made, written, dropped, *_ = self.backlog.stats
+        if sender is None or sender.is_alive():
+            self._cause = "the connection hung"
+            self.backlog.count(spans_dropped=made - written - dropped)
+        if made > written:
+            cause = self._cause or self.backlog.cause
+            log.warning("layerscope dropped %s of %s spans: %s", f"{made - written:,}", f"{made:,}", cause)
 
     def leave_to_parent(self) -> None:
         """Is called in a forked child, where the threads are gone and the locks may be held."""
@@ -152,7 +142,8 @@ class TargetService:
                 self._take_commands(self.session)
             self._fill_outbox(self.session)
             if self._outbox.write(self._connection):
-                self._last_progress = monotonic()
+                if self.state is State.ACTIVE:
+                    self._last_progress = monotonic()
                 return True
         except (OSError, DecodeError) as error:
             self._cause = f"the connection ended ({error})"
@@ -187,9 +178,7 @@ class TargetService:
         self.backlog.switch(Mode.RECORD if options.timeline else Mode.OFF)
 
     def _take_commands(self, session: Session) -> None:
-        if session.announce(self.directory):
-            self._announced = monotonic()
-        was_active = session.state is State.ACTIVE
+        session.announce(self.directory)
         try:
             session.receive(self._connection.receive())
             for packet in self._local.returned():
@@ -201,8 +190,6 @@ class TargetService:
         finally:
             session.settle()
             self.backlog.switch(Mode.RECORD if session.wants_timeline else Mode.OFF)
-        if not was_active and session.state is State.ACTIVE:
-            self._announced = monotonic()
         if self._local.wants_close:
             self._may_retry = False
             raise ConnectionAbortedError("a packet handler closed it")
@@ -219,19 +206,16 @@ class TargetService:
                 session.greet()
             return
         if len(self._outbox) < PACKETS_IN_A_WRITE:
-            self._outbox.add(self._take_messages(PACKETS_IN_A_WRITE))
+            # In this order, no sample comes before the directory that lists its counter.
+            messages = self._messages.take(PACKETS_IN_A_WRITE)
+            session.announce(self.directory)
+            self._outbox.add(messages)
         if not session.encoder.has_begun:
             self.backlog.discard(as_dropped=False)
         while len(self._outbox) < PACKETS_IN_A_WRITE and (batch := self.backlog.take()):
             self._outbox.add(session.encoder.encode(batch))
         if is_due and session.wants_timeline:
             self._send_totals(session)
-
-    def _take_messages(self, most: int) -> list[Parcel]:
-        with self._message_lock:
-            taken = [self._messages.popleft() for _ in range(min(most, len(self._messages)))]
-            self._message_bytes -= sum(len(parcel.data) + _MESSAGE_OVERHEAD for parcel in taken)
-        return taken
 
     def _send_totals(self, session: Session, closed: bool = False) -> None:
         totals = dict(zip(_TOTALS, self.backlog.stats[-len(_TOTALS) :], strict=True))
@@ -243,30 +227,24 @@ class TargetService:
             self._outbox.add(session.encoder.totals({**news, Attribute.CLOSED: 1} if closed else news))
 
     def _flush(self) -> None:
-        started = monotonic()
-        sampler = self._threads.get("counters")
+        started, sampler = monotonic(), self._threads["counters"]
         while True:
-            busy, session, now = self._step(), self.session, monotonic()
-            waits_for_host = session is not None and self._connection.has_host
-            unanswered = waits_for_host and session and session.state is not State.ACTIVE
-            # A short program can end before the host has chosen its counters.
-            choosing = (
-                waits_for_host
-                and session
-                and session.awaits_selection
-                and now < self._announced + _SELECTION_WAIT
-            )
-            if not unanswered and not choosing:
+            busy, now = self._step(), monotonic()
+            hosted = self.session if self._connection.has_host else None
+            # A short program can end before the host has answered, or has chosen its counters.
+            awaits_host = hosted is not None and hosted.awaits_host
+            if not awaits_host:
                 self._sampler.close()
             sampling = sampler and sampler.is_alive() and now < started + PATIENCE
             if self.backlog.finished and not (
-                busy or unanswered or sampling or self.backlog or self._messages
+                busy or awaits_host or sampling or self.backlog or self._messages
             ):
                 break
-            if waits_for_host and (now > self._last_progress + PATIENCE or now > started + LONGEST_CLOSE):
-                self._cause = "the collector stopped reading"
-                self._connection.stop_waiting()
-                if self._connection.has_host and self.backlog.finished:
+            if hosted and (now > self._last_progress + PATIENCE or now > started + LONGEST_CLOSE):
+                if self._connection.outlives_host:
+                    self._connection.stop_waiting()
+                elif self.backlog.finished:
+                    self._cause = "the collector stopped reading"
                     break
             if not busy:
                 self._wake.wait(0.001)
@@ -279,17 +257,21 @@ class TargetService:
             self.backlog.switch(Mode.COUNT if self.session.wants_timeline else Mode.OFF)
             self._outbox.drop(keep_begun=True)
             self._drop_queues()
-            if self._connection.has_host:
-                self._connection.stop_waiting()
             self._send_totals(self.session, closed=True)
             with suppress(OSError):
-                while self._outbox.write(self._connection):
-                    pass
+                self._write_what_fits()
+                if self._outbox:
+                    self._connection.stop_waiting()
+                    self._write_what_fits()
         self._disconnect()
+
+    def _write_what_fits(self) -> None:
+        while self._outbox.write(self._connection):
+            pass
 
     def _drop_queues(self) -> None:
         self.backlog.discard(as_dropped=True)
-        self.backlog.count(messages_dropped=len(self._take_messages(len(self._messages))))
+        self._messages.drop()
 
     def _disconnect(self) -> None:
         had_session, self.session = self.session, None

@@ -3,6 +3,7 @@
 import os
 import sys
 from enum import Enum, auto
+from time import monotonic
 
 from layerscope import __version__
 from layerscope.target.counters import Sampler
@@ -21,6 +22,7 @@ from layerscope.wire.timeline_directory import TimelineDirectory
 
 # Timeline and counter packets keep to Arm NN's 4 KiB, but a long name or a large directory cannot.
 LARGEST_PACKET = 1 << 20
+_SELECTION_WAIT = 0.25
 
 
 class State(Enum):
@@ -45,7 +47,7 @@ class Session:
         self.wants_timeline = timeline
         self.per_job = PerJobSelection()
         self.encoder = TimelineEncoder(structure)
-        self.awaits_selection = False
+        self._selection_due = 0.0
         self._outbox, self._sampler = outbox, sampler
         self._timeline_is_on = False
         self._directory = CounterDirectory()
@@ -65,6 +67,10 @@ class Session:
             self._commands.update(commands)
         # The metadata tells the host to use these versions.
         self._commands.versions = dict(self._commands.packet_versions())
+
+    @property
+    def awaits_host(self) -> bool:
+        return self.state is not State.ACTIVE or monotonic() < self._selection_due
 
     def greet(self) -> None:
         program = os.path.basename(sys.argv[0]) if sys.argv and sys.argv[0][:1] not in ("", "-") else "python"
@@ -96,16 +102,16 @@ class Session:
             self._outbox.add(self.encoder.begin())
         self._timeline_is_on = self.wants_timeline
 
-    def announce(self, directory: CounterDirectory) -> bool:
-        """Sends the directory if the host's is out of date, and says whether it did."""
+    def announce(self, directory: CounterDirectory) -> None:
+        """Sends the directory if the host's is out of date."""
         is_new, self._directory = directory is not self._directory, directory
         if is_new and self.state is State.ACTIVE:
             self._send_directory()
-        return is_new
 
     def _send_directory(self) -> None:
         self._outbox.add(parcels([self._directory]))
-        self.awaits_selection = bool(self._directory.categories)
+        if self._directory.categories:
+            self._selection_due = monotonic() + _SELECTION_WAIT
 
     def _acknowledged(self, _: Packet) -> None:
         # A host may acknowledge each copy of the metadata.
@@ -117,7 +123,7 @@ class Session:
         self._outbox.add(parcels([self._directory, TimelineDirectory()]))
 
     def _select(self, packet: Packet) -> None:
-        self.awaits_selection = False
+        self._selection_due = 0.0
         self._outbox.add(parcels([self._sampler.select(PeriodicSelection.from_packet(packet))]))
 
     def _select_per_job(self, packet: Packet) -> None:

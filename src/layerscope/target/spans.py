@@ -5,7 +5,7 @@ Rarer events have a `Mark` in place of the thread id. `pairing` makes sense of t
 """
 
 import threading
-from _asyncio import _get_running_loop
+from asyncio import _get_running_loop
 from collections.abc import Callable
 from contextvars import ContextVar
 from enum import Enum, auto
@@ -193,9 +193,11 @@ class Recorder:
         return _variant(enter, leave)
 
     def _thread(self) -> int:
-        if not hasattr(self._local, "id"):
-            self._local.id = threading.get_native_id() & 0xFFFFFFFF
-        return cast("int", self._local.id)
+        try:
+            thread: int = self._local.id
+        except AttributeError:
+            thread = self._local.id = threading.get_native_id() & 0xFFFFFFFF
+        return thread
 
     def _settle_thread(self) -> int:
         """`local.thread` is set only while none of its tasks has a span open, so exits test nothing else."""

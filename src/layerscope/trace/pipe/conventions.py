@@ -37,9 +37,8 @@ def apply(trace: Trace, graph: Graph) -> Trace:
         spans = spans.with_columns(cost_ns=self_times(spans, layers, trace.threads, graph, links))
     # Spans outside inferences are no loss, and the advice on loss is about Arm NN.
     problems = [problem for problem in trace.problems if problem.kind != "loss"]
-    problems += _problems(trace.metadata, inferences, graph)
-    trace = replace(trace, layers=layers, inferences=inferences, spans=spans, problems=tuple(problems))
-    return with_names(_without_outside_network(trace, graph))
+    trace = _without_outside_network(replace(trace, layers=layers, inferences=inferences, spans=spans), graph)
+    return with_names(replace(trace, problems=(*problems, *_problems(trace, graph))))
 
 
 def with_names(trace: Trace) -> Trace:
@@ -134,9 +133,9 @@ def _total(graph: Graph, attribute: Attribute) -> int:
     return max(texts.cast(pl.UInt64, strict=False).drop_nulls(), default=0)
 
 
-def _problems(process: Process, inferences: pl.DataFrame, graph: Graph) -> list[Problem]:
-    problems = []
-    if (version := version_of(process.info)) != VERSION:
+def _problems(trace: Trace, graph: Graph) -> list[Problem]:
+    problems, inferences = [], trace.inferences
+    if (version := version_of(trace.metadata.info)) != VERSION:
         message = f"The capture uses version {version} of layerscope's conventions, and this is {VERSION}."
         problems.append(Problem("version", f"{message} Names and nesting may be wrong: update layerscope."))
     totals = {what: _total(graph, attribute) for attribute, what in _TOTALS.items()}
@@ -148,6 +147,11 @@ def _problems(process: Process, inferences: pl.DataFrame, graph: Graph) -> list[
             f"{partial:,} of {inferences.height:,} inferences are incomplete and left out of the statistics."
         )
         problems.append(Problem("loss", message))
+    strays = trace.spans.filter(pl.col("inference").is_null() | pl.col("layer").is_null())["layer"]
+    if count := strays.null_count() + trace.layers["network"].gather(strays).count():
+        problems.append(
+            Problem("loss", f"{count:,} spans belong to an inference or a layer that is missing.")
+        )
     if not _total(graph, Attribute.CLOSED):
         problems.append(_NOT_CLOSED)
     return problems

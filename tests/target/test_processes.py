@@ -1,0 +1,165 @@
+"""Whole programs: their exit, their children, and collectors that fail them."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from layerscope.trace.load import load
+from tests.support import LAYERSCOPE, ROOT, layerscope, require
+from tests.target.scripted import kinds, named_spans, run_program, socket_name
+
+
+def test_importing_the_profiler_loads_only_the_standard_library():
+    source = """
+        import sys
+        before = set(sys.modules)
+        from layerscope import Profiler
+        print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+    """
+    assert run_program(source).stdout.split() == ["layerscope"]
+
+
+def test_a_program_that_never_closes_its_profiler_is_flushed_at_exit(path):
+    source = """
+        import sys, layerscope
+        with layerscope.Profiler(sys.argv[1]).span("only"):
+            sys.exit()
+    """
+    assert run_program(source, path).stderr == ""
+    trace = load(path)
+    assert (trace.spans.height, trace.problems) == (1, ())
+
+
+def test_a_program_that_dies_leaves_a_capture_that_says_so(path):
+    source = """
+        import os, sys, time, layerscope
+        profiler = layerscope.Profiler(sys.argv[1])
+        with profiler.inference(), profiler.span("only"):
+            pass
+        while not profiler.stats.spans_written:
+            time.sleep(0.01)
+        os._exit(0)
+    """
+    run_program(source, path)
+    trace = load(path)
+    assert (trace.spans.height, kinds(trace)) == (1, ["not-closed"])
+
+
+def test_each_child_that_makes_spans_gets_a_capture_of_its_own(path):
+    source = """
+        import multiprocessing, os, sys, layerscope
+        profiler = layerscope.Profiler(sys.argv[1])
+        jobs = profiler.counter("jobs", delta=True)
+
+        @profiler.inference("worker")
+        @profiler.span("work")
+        def work():
+            jobs.add(10)
+
+        jobs.add(1)
+        with profiler.inference("parent"), profiler.span("forks"):
+            for target in (work, int):
+                child = multiprocessing.get_context("fork").Process(target=target)
+                child.start()
+                child.join()
+            if os.fork() == 0:
+                work()
+                sys.exit()
+            os.wait()
+    """
+    run_program(source, path)
+    children = sorted(set(path.parent.iterdir()) - {path})
+    assert len(children) == 2
+    for capture, name, jobs in [(path, "forks", 1), *((child, "work", 10) for child in children)]:
+        trace = load(capture)
+        assert [(span["name"], span["parent"], span["inference"]) for span in named_spans(trace)] == [
+            (name, None, 0)
+        ]
+        assert (trace.counters["value"].sum(), trace.problems) == (jobs, ())
+        assert capture in (path, path.with_name(f"run.{trace.metadata.pid}.pipe"))
+
+
+COLLECTOR = """
+import sys
+from tests.target.scripted import Host, Header
+with Host(sys.argv[1]) as host, open(sys.argv[2], "wb", buffering=0) as file:
+    print(flush=True)
+    file.write(host.accept(Header.ACTIVATE_TIMELINE).encode())
+    for packet in host.packets():
+        file.write(packet.encode())
+        host.data = b""
+"""
+BUSY_PROGRAM = """
+    import json, os, resource, sys, time, layerscope
+    from layerscope.target import service
+    service.PATIENCE = 0.3
+    profiler = layerscope.Profiler(collector=sys.argv[1], capacity=20_000)
+
+    def infer(times):
+        for _ in range(times):
+            with profiler.inference():
+                for _ in range(100):
+                    with profiler.span("step"):
+                        pass
+            time.sleep(0)
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+    infer(10)
+    while profiler.stats.spans_written < 1000:
+        time.sleep(0.01)
+    os.kill(int(sys.argv[2]), int(sys.argv[3]))
+    growth = -infer(1990) + infer(6000)
+    profiler.close()
+    print(json.dumps({**profiler.stats._asdict(), "growth": growth}))
+"""
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"])
+def test_a_collector_that_fails_costs_only_counted_spans(path, fate):
+    name = socket_name()
+    with subprocess.Popen(
+        [sys.executable, "-c", COLLECTOR, name, path], stdout=subprocess.PIPE, cwd=ROOT
+    ) as collector:
+        try:
+            collector.stdout.readline()
+            result = run_program(BUSY_PROGRAM, name, collector.pid, int(fate))
+        finally:
+            collector.send_signal(signal.SIGCONT)
+    stats = json.loads(result.stdout)
+    assert stats["spans_written"] + stats["spans_dropped"] == stats["spans_made"] == 800_000
+    assert 1000 <= stats["spans_written"] < 10_000
+    # Keeping the last 600,000 spans would take 156 MB as packets.
+    assert stats["growth"] < 25e6
+    assert f"dropped {stats['spans_dropped']:,} of 800,000 spans" in result.stderr
+    if fate == signal.SIGSTOP:
+        trace = load(path)
+        assert trace.spans.height == stats["spans_written"]
+        assert f"dropped {stats['spans_dropped']:,} spans" in " ".join(
+            layerscope("report", path).stdout.split()
+        )
+        sizes = trace.spans.join(trace.inferences.filter("whole"), on="inference")["inference"].value_counts()
+        assert set(sizes["count"]) == {100} and sizes.height >= 10
+
+
+APP = """
+import layerscope
+with layerscope.Profiler() as profiler:
+    for _ in range(200):
+        with profiler.inference("detector"), profiler.span("preprocess"):
+            profiler.counter("frames", delta=True).add()
+"""
+
+
+def test_record_takes_a_python_program(path):
+    isolated = ["unshare", "--map-root-user", "--net"]
+    require(subprocess.run([*isolated, "true"]).returncode == 0, "network namespaces are not allowed")
+    command = [*isolated, *LAYERSCOPE, "record", "-o", path, "--", sys.executable, "-c", APP]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stderr
+    assert "preprocess" in result.stdout + result.stderr
+    trace = load(path)
+    assert (trace.inferences["whole"].sum(), trace.spans.height, trace.problems) == (200, 200, ())
+    assert trace.counters["value"].sum() == 200
