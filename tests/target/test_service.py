@@ -1,6 +1,7 @@
 import os
 import struct
 import threading
+import time
 
 import pytest
 
@@ -90,11 +91,14 @@ def test_the_host_lists_selects_and_stops_counters(host):
             )
         host.send(PeriodicSelection())
         assert host.expect(Header.PERIODIC_COUNTER_SELECTION).body == b""
+        stopped = time.monotonic_ns()
         profiler.counter("a").set(8)
+        time.sleep(0.05)
     late = [
         PeriodicCapture.from_packet(p) for p in host.packets() if p.kind == Header.PERIODIC_COUNTER_CAPTURE
     ]
-    assert len(late) <= 2 and all((0, 8) not in capture.values for capture in late)
+    # One sample can have been under way.
+    assert sum(capture.time_ns > stopped for capture in late) <= 1
 
 
 def test_a_selected_job_is_sampled_before_and_after(host):

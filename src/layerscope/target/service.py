@@ -137,10 +137,10 @@ class TargetService:
             self._drop_queues()
             return False
         try:
+            self._fill_outbox(self.session)
             # Answers are not dropped, so a host that asks and does not read is no longer listened to.
             if len(self._outbox) < 4 * PACKETS_IN_A_WRITE:
                 self._take_commands(self.session)
-            self._fill_outbox(self.session)
             if self._outbox.write(self._connection):
                 if self.state is State.ACTIVE:
                     self._last_progress = monotonic()
