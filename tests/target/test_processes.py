@@ -82,6 +82,30 @@ def test_each_child_that_makes_spans_gets_a_capture_of_its_own(path):
         assert capture in (path, path.with_name(f"run.{trace.metadata.pid}.pipe"))
 
 
+WORKERS = """
+import multiprocessing, sys, layerscope
+from concurrent.futures import ProcessPoolExecutor
+profiler = layerscope.Profiler("run.pipe")
+
+@profiler.span("work")
+def work(number):
+    return number
+
+if __name__ == "__main__":
+    work(0)
+    with ProcessPoolExecutor(2, multiprocessing.get_context(sys.argv[1])) as pool:
+        list(pool.map(work, range(100)))
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_workers_of_every_kind_keep_their_spans_and_leave_the_parents_file_alone(path, method):
+    (path.parent / "app.py").write_text(WORKERS)
+    subprocess.run([sys.executable, "app.py", method], cwd=path.parent, check=True, timeout=120)
+    trace = load(*path.parent.glob("run.*.pipe"))
+    assert (load(path).spans.height, trace.spans.height) == (1, 100)
+
+
 COLLECTOR = """
 import sys
 from tests.target.scripted import Host, Header

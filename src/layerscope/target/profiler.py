@@ -242,8 +242,15 @@ class Profiler:
             _open_profilers[self] = None
             self._service.announce(self.registry.directory)
             self._service.start()
-        # A worker of multiprocessing leaves without running atexit's functions.
-        if (util := sys.modules.get("multiprocessing.util")) and util.process.parent_process():
+        if util := sys.modules.get("multiprocessing.util"):
+            # A worker forgets its finalizers as it starts, which can be after it has imported the program.
+            util.register_after_fork(self, Profiler._close_with_worker)
+            self._close_with_worker()
+
+    def _close_with_worker(self) -> None:
+        """A worker of multiprocessing leaves without running atexit's functions."""
+        util = sys.modules["multiprocessing.util"]
+        if util.process.parent_process():
             util.Finalize(None, self.close, exitpriority=-100)
 
     def _restart_in_child(self) -> None:
