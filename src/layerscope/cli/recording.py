@@ -111,13 +111,11 @@ def conclude(args: argparse.Namespace, recording: Recording) -> int:
     captures, status = recording.captures, recording.status or 0
     for capture in captures:
         if capture.path:
-            source = f"{capture.process_name} (pid {capture.pid})"
+            source = f"{capture.process_name or 'a process'} (pid {capture.pid})"
             say(f"wrote {capture.path}: {capture.size:,} bytes from {source}")
         if capture.path and capture.early_inferences:
             early = capture.early_inferences
-            say(
-                f"its first {early} inferences came before the start; `report --warmup {early}` leaves them out"
-            )
+            say(f"it has {early} from before the start among its inferences: report with --warmup {early}")
     if status < 0:
         say(f"the command was ended by signal {-status} ({signal.strsignal(-status)})")
     for message in (recording.error, explain_death(status, captures)):
@@ -125,7 +123,7 @@ def conclude(args: argparse.Namespace, recording: Recording) -> int:
             say(message)
     expects_timeline = not (args.counters_only or args.script or recording.error)
     if not captures and not recording.error:
-        say("nothing was recorded, because no target connected. To switch profiling on:")
+        say("nothing was recorded: no target connected, or none was let in. To switch profiling on:")
         print(HOW_TO_SWITCH_ON, file=sys.stderr)
     elif expects_timeline and not any(capture.has_timeline for capture in captures):
         say("no timeline arrived. To switch it on:")

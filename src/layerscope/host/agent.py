@@ -24,7 +24,8 @@ from layerscope.host.relay import Relay
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _LINGERING_SECONDS = 1.0
-_REST_SECONDS = 0.0001
+# Linux benches a real-time thread that never rests for 50 ms at a time, which is enough to lose packets.
+_WORK_SECONDS, _REST_SECONDS = 0.0014, 0.0001
 # The link is written in batches, so that the collector wakes seldom.
 _BATCH_BYTES, _BATCH_SECONDS = 1 << 18, 0.02
 # The same signal reaches us and, through the collector, us again.
@@ -58,6 +59,7 @@ class Agent:
         self._poll = select.epoll()
         self._stopping = self._link_lost = False
         self._signalled = -inf
+        self._rested = 0.0
         self._lingering_notice: float | None = None
         self._heard = self._flushed = time.monotonic()
         self._signals = _catch_signals(remote)
@@ -137,8 +139,9 @@ class Agent:
         self._watch_optional()
         if self._listener.stirrer.stir():
             timeout = 0
-        elif self._listener.should_rest():
+        elif self._listener.should_rest() or time.thread_time() > self._rested + _WORK_SECONDS:
             time.sleep(_REST_SECONDS)
+            self._rested = time.thread_time()
         ready = [fd for fd, _ in self._poll.poll(min(max(timeout, 0), link.HEARTBEAT_SECONDS))]
         now = time.monotonic()
         for fd in ready:

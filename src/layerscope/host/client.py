@@ -17,7 +17,7 @@ from layerscope.host.plan import Plan
 from layerscope.wire.packets import Header, PacketReader
 
 _SMALLEST_READ, _LARGEST_READ = 1 << 12, 1 << 18
-_LONGEST_TURN = 0.002
+_LONGEST_TURN = 0.0005
 _DISCARD_LIMIT = 1 << 20
 # Linux counts a write after we have read it. If two threads match, the next metadata, 1 s later, decides.
 _SEARCH_STEP, _SEARCH_SECONDS, _TIE_SECONDS = 0.001, 0.3, 1.5
@@ -44,7 +44,7 @@ class Client:
         self._outbox = outbox
         self._numbers = numbers
         self._priority = scheduling.ORDINARY
-        self._read_size = _LARGEST_READ
+        self._read_size = 4 * _SMALLEST_READ
         self._dropped = self._discarded = 0
         self._dropping = False
         self._opened = self._last_read = time.monotonic()
@@ -80,11 +80,13 @@ class Client:
                 self.close()
         else:
             self._last_read = now
+            start = time.thread_time()
             self._receive(data, now)
             # A client whose bytes are costly to frame gets shorter turns.
-            slow = time.monotonic() - now > _LONGEST_TURN
-            size = self._read_size // 4 if slow else self._read_size * 2
-            self._read_size = min(max(size, _SMALLEST_READ), _LARGEST_READ)
+            if time.thread_time() - start > _LONGEST_TURN:
+                self._read_size = max(self._read_size // 2, _SMALLEST_READ)
+            elif len(data) == self._read_size:
+                self._read_size = min(self._read_size * 2, _LARGEST_READ)
         return len(data)
 
     def advance(self, now: float) -> float:

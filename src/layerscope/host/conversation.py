@@ -105,7 +105,8 @@ class Conversation:
             self._run_step(now)
         if self.window is None:
             return self._next_step if self._steps else inf
-        self._switch_timeline(self.window.wants_timeline(now, self.watch.inferences, self._counted))
+        counted = self._counted if self._inference_uid >= 0 else None
+        self._switch_timeline(self.window.wants_timeline(now, self.watch.inferences, counted))
         return self.window.deadline(now)
 
     def leave(self) -> None:

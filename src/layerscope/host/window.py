@@ -34,13 +34,14 @@ class Window:
             return self._opens if now < self._opens else inf
         return inf if self.closed or self._plan.duration is None else self._opened + self._plan.duration
 
-    def wants_timeline(self, now: float, seen: int, counted: int) -> bool:
-        """`seen` inferences were in the timeline; Arm NN's counter has `counted` the unseen ones too."""
+    def wants_timeline(self, now: float, seen: int, counted: int | None) -> bool:
+        """`seen` inferences were in the timeline; a counter, if there is one, has `counted` all."""
         plan = self._plan
         if self._opened is None:
             self.early = seen
-            if now < self._opens or max(seen, counted if self._paused else 0) < plan.skip:
-                self._paused = self._paused or (seen > 0 and self._wait(now, seen) > _SHORTEST_PAUSE)
+            if now < self._opens or max(seen, (counted or 0) if self._paused else 0) < plan.skip:
+                may_pause = seen > 0 and (counted is not None or seen >= plan.skip)
+                self._paused = self._paused or (may_pause and self._wait(now, seen) > _SHORTEST_PAUSE)
                 return not self._paused
             self._opened = now
             if not (self._paused or plan.delay):
