@@ -92,7 +92,7 @@ def stopped_by_signals(collector: Collector) -> Iterator[None]:
             raise KeyboardInterrupt
         received.append(number)
         collector.stop(number)
-        if collector.remote and len(received) >= _SIGNALS_BEFORE_ABORT:
+        if len(received) >= _SIGNALS_BEFORE_ABORT:
             collector.abort()
 
     caught = [number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]

@@ -128,6 +128,8 @@ class Client:
             self._outbox.put_data(self.number, bytes(conversation.framer.rest))
             for name in conversation.unmatched_counters:
                 self.notify(f"had no counter {name!r}; --list-counters shows the names")
+            if conversation.window and not (conversation.window.has_opened or conversation.guard_acted):
+                self.notify("was gone before the delay or the skip had passed")
             if self._dropped:
                 self.notify(f"lost {self._dropped:,} bytes: the disk or the link fell too far behind")
             facts = {

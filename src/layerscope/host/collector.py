@@ -103,8 +103,6 @@ class Collector:
 
     def stop(self, signal_number: int = signal.SIGINT) -> None:
         """Ends the command, or without one the recording. Does not wait, and is safe in a signal handler."""
-        if self._link_ended and self._feed:
-            self._feed.skip_the_rest()
         self._send(Kind.STOP, 0, b"%d" % signal_number)
 
     def wait(self, timeout: float | None = None) -> Recording:
@@ -115,8 +113,11 @@ class Collector:
         return Recording(self.captures, self._status, self._error, failures)
 
     def abort(self) -> None:
-        """Cuts the link, and gives up what the agent still holds."""
-        self._agent.process.kill()
+        """Gives up what a board still holds, and what handlers have yet to see of a recording that ended."""
+        if self.remote:
+            self._agent.process.kill()
+        if self._link_ended and self._feed:
+            self._feed.skip_the_rest()
 
     def _greet(self) -> None:
         agent, where = self._agent, f" on {self.remote.destination}" if self.remote else ""

@@ -29,6 +29,10 @@ class Window:
     def counts_inferences(self) -> bool:
         return not self.closed and (self._opened is None or self._plan.inferences is not None)
 
+    @property
+    def has_opened(self) -> bool:
+        return self._opened is not None
+
     def deadline(self, now: float) -> float:
         if self._opened is None:
             return self._opens if now < self._opens else inf
