@@ -47,13 +47,12 @@ class Linker:
         self.nodes = _identify_nodes(self.spans)
 
     def _add(self, event: Event, start_ns: int, duration_ns: int) -> None:
-        if event.cat == "Node":
-            if event.name.endswith(_NODE_SUFFIX):
-                self._add_node(event, start_ns, duration_ns)
-        elif event.cat == "Kernel":
+        if event.cat == "Kernel":
             if (index := self._latest_span.get(event.args.parent_name)) is not None:
                 self.kernels.append((index, event.name, duration_ns))
                 self.spans[index].kernels_ns = (self.spans[index].kernels_ns or 0) + duration_ns
+        elif event.name.endswith(_NODE_SUFFIX):
+            self._add_node(event, start_ns, duration_ns)
         elif event.name in _GRAPH_RUNS:
             self._ended_a_graph.add(event.tid)
         elif event.name == "model_run":
