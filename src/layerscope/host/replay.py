@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
-from typing import Iterable, Iterator, NamedTuple
+from typing import IO, Callable, Iterable, Iterator, NamedTuple
 
 from layerscope.errors import DecodeError, InputError
 from layerscope.wire.binary import ByteOrder
@@ -20,6 +20,8 @@ from layerscope.wire.messages import is_filler
 from layerscope.wire.packets import Packet
 from layerscope.wire.salvage import is_capture
 from layerscope.wire.streams import Placed, StreamTracker
+
+Wait = Callable[[int, int], bool]
 
 CHUNK_SIZE = 1 << 20
 KEPT = 1000
@@ -58,16 +60,21 @@ class _Connection:
         self.is_open = False
 
 
-def read_capture(path: str | os.PathLike[str]) -> Iterator[bytes]:
-    """Yields a capture in pieces as they come; `-` is standard input. Refuses any other kind of file."""
+def read_capture(path: str | os.PathLike[str], wait: Wait | None = None) -> Iterator[bytes]:
+    """Yields a capture in pieces as they come; `-` is standard input. Refuses any other kind of file.
+
+    At the end of the file, `wait` gets its descriptor and the bytes read, and says whether to try again.
+    """
     name = "standard input" if path == "-" else os.fsdecode(path)
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", 0, closefd=path != "-") as file:
-            chunks, start = iter(lambda: file.read(CHUNK_SIZE), b""), b""
+            chunks, start = _chunks(file, wait), b""
             for chunk in chunks:
                 start += chunk
                 if len(start) >= _START_SIZE or (len(start) >= _SHORTEST_START and is_capture(start)):
                     break
+                if wait and len(start) >= _SHORTEST_START:
+                    break  # a file that is being written has nothing before its metadata
             if not start:
                 raise InputError(f"{name} is empty")
             if not is_capture(start):
@@ -76,6 +83,14 @@ def read_capture(path: str | os.PathLike[str]) -> Iterator[bytes]:
             yield from chunks
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}") from None
+
+
+def _chunks(file: IO[bytes], wait: Wait | None) -> Iterator[bytes]:
+    position = 0
+    while (chunk := file.read(CHUNK_SIZE)) or (wait and wait(file.fileno(), position)):
+        position += len(chunk)
+        if chunk:
+            yield chunk
 
 
 def _contents(path: str | os.PathLike[str]) -> Iterator[Placed]:
