@@ -6,7 +6,7 @@ import time
 import pytest
 
 from layerscope import Profiler
-from layerscope.target import service
+from layerscope.target import backlog, service
 from layerscope.target.session import State
 from layerscope.trace.load import load
 from layerscope.wire.binary import Version
@@ -120,19 +120,23 @@ def test_late_activation_and_reactivation_keep_every_span_with_its_layer(host, p
         infer(profiler, "unseen")
         with profiler.inference("net"):
             switch(host, profiler, on=True)
-            with profiler.span("b"):
+            with profiler.span("unseen"):
                 pass
         infer(profiler, "a", "b")
-        wait_until(lambda: profiler.stats.spans_written == 3)
         with profiler.inference("net"):
             switch(host, profiler, on=False)
+            infer(profiler, "unseen")
+            time.sleep(0.12)
+            with profiler.span("b"):
+                pass
+        wait_until(lambda: profiler.stats.spans_written == 3)
         infer(profiler, "unseen")
         switch(host, profiler, on=True)
         infer(profiler, "c", "b", "a")
     trace = load(host.save(path))
-    assert "".join(span["name"] for span in named_spans(trace)) == "babcba"
+    assert "".join(span["name"] for span in named_spans(trace)) == "abbcba"
     assert sorted(trace.layers["name"]) == ["a", "b", "c"]
-    assert trace.inferences["whole"].to_list() in ([False, True, True], [False, True, False, True])
+    assert (trace.inferences["whole"].to_list(), trace.problems) == ([True] * 3, ())
     assert profiler.stats[:3] == (6, 6, 0)
 
     # A host that began to listen at the second activation has all it needs too.
@@ -140,6 +144,26 @@ def test_late_activation_and_reactivation_keep_every_span_with_its_layer(host, p
     replay = max(at for at, packet in enumerate(packets) if packet.kind == Header.TIMELINE_DIRECTORY)
     path.write_bytes(b"".join(packet.encode() for packet in [packets[0], *packets[replay:]]))
     assert "".join(span["name"] for span in named_spans(load(path))) == "cba"
+
+
+def test_an_inference_that_runs_on_long_after_the_deactivation_is_cut(host, path, monkeypatch):
+    monkeypatch.setattr(backlog, "FINISH_LIMIT", 0)
+    with Profiler(collector=host.name) as profiler, profiler.inference():
+        host.accept(Header.ACTIVATE_TIMELINE)
+        with profiler.span("a"):
+            wait_until(lambda: profiler.state is State.ACTIVE)
+        wait_until(lambda: profiler.stats.spans_written)
+        switch(host, profiler, on=False)
+
+        def is_off():
+            made = profiler.stats.spans_made
+            with profiler.span("b"):
+                pass
+            time.sleep(0.15)
+            return profiler.stats.spans_made == made
+
+        wait_until(is_off)
+    assert load(host.save(path)).inferences["whole"].to_list() == [False]
 
 
 def test_a_host_that_starts_with_the_timeline_off_gets_none(host):

@@ -4,7 +4,7 @@ import threading
 from array import array
 from collections import deque
 from collections.abc import Callable
-from time import monotonic_ns
+from time import monotonic, monotonic_ns
 from typing import NamedTuple
 
 from layerscope.target.pairing import Batch, Pairer
@@ -12,6 +12,7 @@ from layerscope.target.spans import EVENT_SIZE, Mode, Recorder
 from layerscope.target.structure import LAYER_LIMIT, Structure
 
 PERIOD = 0.05
+FINISH_LIMIT = 5.0  # for the inferences that are running when the timeline is switched off
 _SPAN_SIZE = 2 * EVENT_SIZE
 _BATCH_SPANS = 16_384
 
@@ -43,6 +44,7 @@ class Backlog:
         self._size = 0
         self._counts = dict.fromkeys(Stats._fields, 0)
         self._mode: Mode | None = None
+        self._switched = 0.0
         self._overloaded = False
         self._closing = threading.Event()
         self._lock = threading.RLock()
@@ -83,7 +85,10 @@ class Backlog:
 
     def switch(self, mode: Mode) -> None:
         with self._lock:
+            if mode is Mode.OFF and self._mode and self._mode.keeps_spans:
+                mode = Mode.FINISH
             if mode is not self._mode:
+                self._switched = monotonic()
                 self._mode = mode
                 self._apply_mode()
 
@@ -120,16 +125,24 @@ class Backlog:
 
     def _drain(self) -> None:
         events = self._recorder.events
-        while events:
+        while True:
             # Many threads in tight loops can outrun this one.
             self._set_overloaded(self._overloaded or len(events) > _SPAN_SIZE * max(self._capacity, 1 << 16))
             taken = events[: _BATCH_SPANS * _SPAN_SIZE]
             del events[: len(taken)]
             for batch in self._pairer.feed(taken):
                 self._add(batch)
+            self._switch_off_if_finished()
             if len(taken) < _BATCH_SPANS * _SPAN_SIZE:
                 break
         self._set_overloaded(False)
+
+    def _switch_off_if_finished(self) -> None:
+        with self._lock:
+            is_late = monotonic() > self._switched + FINISH_LIMIT
+            if self._mode is Mode.FINISH and (self._pairer.has_finished or is_late):
+                self._mode = Mode.OFF
+                self._apply_mode()
 
     def _set_overloaded(self, overloaded: bool) -> None:
         with self._lock:
@@ -145,7 +158,7 @@ class Backlog:
         with self._lock:
             if batch.mode is not Mode.OFF:
                 self.count(spans_made=batch.span_count)
-            if batch.mode is not Mode.RECORD or self._size >= self._capacity:
+            if not batch.mode.keeps_spans or self._size >= self._capacity:
                 batch = self._refuse(batch)
             if batch.span_count or batch.ended:
                 for inference in batch.running:

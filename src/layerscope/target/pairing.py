@@ -3,6 +3,7 @@
 from array import array
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from layerscope.target.spans import ROOT, Mark, Mode, Scope, Span
@@ -72,6 +73,10 @@ class Pairer:
         self._spans: list[int] = []
         self._linked_spans: list[int] = []
 
+    @property
+    def has_finished(self) -> bool:
+        return self._mode is Mode.FINISH and not self._running
+
     def feed(self, events: list[Any]) -> Iterator[Batch]:
         """Yields what has finished: one batch, and one more for each change of mode."""
         self._stacks = {thread: stack for thread, stack in self._stacks.items() if stack}
@@ -109,7 +114,8 @@ class Pairer:
 
     def finish(self, time: int) -> Batch:
         """Spans that are still open have no duration, so they are lost. Their inferences end here."""
-        self.lost_spans += len(self._task_spans) + sum(map(len, self._stacks.values()))
+        frames = chain(self._task_spans.values(), *self._stacks.values())
+        self.lost_spans += sum(frame[2] is not self._structure.unwanted for frame in frames)
         for inference in self._running.values():
             inference.whole = False
         for scope in list(self._bases)[1:]:
@@ -118,9 +124,9 @@ class Pairer:
 
     def _switch(self, mode: Mode) -> Batch:
         batch = self._cut()
-        self._mode = mode
         for inference in self._running.values():
-            inference.whole = False
+            inference.whole &= mode.keeps_spans
+        self._mode = mode
         return batch
 
     def _cut(self) -> Batch:
@@ -154,6 +160,9 @@ class Pairer:
 
     def _begin_inference(self, scope: Scope, time: int) -> None:
         assert scope.span
+        if self._mode in (Mode.OFF, Mode.FINISH):
+            self._bases[scope] = (scope.span.key, scope, self._structure.unwanted, 0, time, STREAM_GUID, 0)
+            return
         network, guid = self._structure.child(self._structure.root, scope.span), next(self._structure.guids)
         self._bases[scope] = (scope.span.key, scope, network, guid, time, guid, 0)
         if network.guid:
@@ -205,6 +214,8 @@ class Pairer:
 
     def _finish(self, frame: Frame, thread: int, end: int) -> None:
         _, _, node, guid, start, inference, link = frame
+        if node is self._structure.unwanted:
+            return
         if not node.workload:
             self.lost_spans += 1
             if inference in self._running:

@@ -105,7 +105,7 @@ class Profiler:
 
     @property
     def is_recording(self) -> bool:
-        """Whether spans that start now are kept."""
+        """Whether an inference that starts now is kept."""
         return self._service is not None and self._service.backlog.is_recording
 
     def connect(self, producer: str, consumer: str) -> None:

@@ -25,6 +25,11 @@ class Mode(Enum):
     OFF = auto()
     COUNT = auto()  # spans cannot be kept, and are counted as dropped
     RECORD = auto()
+    FINISH = auto()  # on the way to OFF: only the inferences that have begun are still recorded
+
+    @property
+    def keeps_spans(self) -> bool:
+        return self in (Mode.RECORD, Mode.FINISH)
 
 
 class Mark(Enum):
@@ -118,7 +123,7 @@ class Recorder:
         self._bases: dict[Mode, type] = {
             Mode.OFF: _Off,
             Mode.COUNT: self.skipped_spans.variant,
-            Mode.RECORD: self._recording(),
+            **dict.fromkeys((Mode.RECORD, Mode.FINISH), self._recording()),
         }
         self._counted_inference = self.skipped_inferences.variant
         self._followed_inference = _variant(lambda span: self._open(span), lambda span, *_: self._close(span))
@@ -130,7 +135,7 @@ class Recorder:
 
         Only when `overloaded` are they left out, since then nothing more may be added to the list.
         """
-        if mode is Mode.RECORD and overloaded:
+        if mode.keeps_spans and overloaded:
             mode = Mode.COUNT
         if mode is not Mode.RECORD:
             self.mark(Mark.MODE, mode)

@@ -49,6 +49,7 @@ class Structure:
         # The network of the layers outside any inference. It is also where the other networks are kept.
         self.root = Node(Span("(outside inferences)", is_inference=True), next(self.guids), None)
         self.past_limit = Node(Span(""), 0, None)
+        self.unwanted = Node(Span(""), 0, None)  # all within an inference that began with the timeline off
         self.parts: list[Node | Connection] = []
         self._has_plain_layers = False
         self.is_full = False
@@ -56,6 +57,8 @@ class Structure:
         self._connected: set[tuple[Node, Node]] = set()
 
     def child(self, parent: Node, span: Span) -> Node:
+        if parent is self.unwanted:
+            return parent
         if span.key in parent.children:
             return parent.children[span.key]
         if len(self.parts) - len(self._connected) >= LAYER_LIMIT:
