@@ -79,7 +79,7 @@ def test_inferences_that_are_lost_whole_show_in_the_counter():
     packets = list(PacketReader().feed(path.read_bytes()))
     kept = [p for p in packets if p.kind != Header.TIMELINE_MESSAGES or not 100_000 < p.offset < 300_000]
     (target,) = watched(b"".join(packet.encode() for packet in kept), 40_000, piece=30_000)[-1]
-    assert "or more inferences ran that are not on the timeline" in target.problems[0]
+    assert "inferences that ran but are not on the timeline" in target.problems[0]
 
 
 @pytest.mark.parametrize(
@@ -123,6 +123,15 @@ def test_our_own_target_with_nested_spans_and_names_outside_ascii(tmp_path):
     check_against_the_whole_capture(history[-1][0], tmp_path / "run.pipe")
     assert history[-1][0].networks[0].name == "détecteur"
     assert [problem for (view,) in history for problem in view.problems] == []
+
+
+def test_the_window_stretches_for_a_long_inference(tmp_path):
+    with Profiler(file=tmp_path / "run.pipe") as profiler, profiler.inference():
+        for _ in range(1000):
+            with profiler.span("step"):
+                pass
+    (target,) = watched((tmp_path / "run.pipe").read_bytes(), 30_000, piece=30_000)[-1]
+    assert (target.networks[0].whole, target.problems) == (1, [])
 
 
 def test_joined_captures_are_separate_targets():

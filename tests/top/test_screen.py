@@ -11,7 +11,9 @@ import time
 
 import pytest
 
+from layerscope.analysis.live.monitor import Monitor
 from layerscope.cli.main import main
+from layerscope.output.top.screen import pages, render
 from layerscope.target.profiler import Profiler
 from layerscope.trace.load import load
 from tests.host.helpers import is_running, wait_for, works
@@ -67,7 +69,7 @@ def test_it_follows_a_growing_file_and_answers_keys(terminal, tmp_path):
     (tmp_path / "new").write_bytes((CAPTURES / "20.08-dropped.pipe").read_bytes())
     (tmp_path / "new").replace(path)
     terminal.tmux("send-keys", "Space")
-    terminal.shows(r"(?s)network 1 of 2.*Loss: \d+ inferences are incomplete")
+    terminal.shows(r"(?s)network 1 of 2.*incomplete inferences: 1;")
     terminal.tmux("send-keys", "Right")
     terminal.shows(r"(?s)ended.*network 2 of 2.*no loss seen")
     terminal.tmux("send-keys", "q")
@@ -110,6 +112,15 @@ def test_without_a_terminal_it_prints_and_names_stay_text(tmp_path, capsys):
         pass
     assert main(["top", str(tmp_path / "run.pipe"), "--once"]) == 0
     assert capsys.readouterr().out.count(r"[red]x[/] \x1b[2J") == 2
+
+
+def test_loss_shows_on_a_small_screen():
+    monitor = Monitor()
+    monitor.feed((CAPTURES / "20.08-dropped.pipe").read_bytes())
+    lines = render(pages(monitor.views()), 0, "", [], width=50, height=12).plain.splitlines()
+    assert len(lines) <= 12
+    assert max(map(len, lines)) <= 50
+    assert any(line.startswith("Data was lost") for line in lines)
 
 
 @pytest.mark.parametrize(

@@ -53,14 +53,16 @@ class _Target:
             self.update(ended)
             networks, problems = self._inferences.views(), list(self._problems.values())
             signs = {
-                "inferences are incomplete": sum(network.incomplete for network in networks),
-                "executions lack their inference": self._inferences.orphans,
-                "or more inferences ran that are not on the timeline": self._counters.missing,
+                "incomplete inferences": sum(network.incomplete for network in networks),
+                "executions without their inference": self._inferences.orphans,
+                "inferences that ran but are not on the timeline, at least": self._counters.missing,
             }
             if any(signs.values()):
-                problems.insert(0, f"Loss: {'; '.join(f'{n:,} {sign}' for sign, n in signs.items() if n)}.")
+                problems.insert(
+                    0, f"Data was lost ({'; '.join(f'{sign}: {n:,}' for sign, n in signs.items() if n)})."
+                )
             if self._damage:
-                problems.append(f"Damage in {self.damaged:,} places. The first: {self._damage}.")
+                problems.append(f"Damage: {self._damage} ({self.damaged:,} in all).")
             name, pid, counters = self._process.name, self._process.pid, self._counters.views()
             self._view = TargetView(name, pid, networks, counters, problems, self.size, ended, self.heard_at)
         return self._view

@@ -43,7 +43,7 @@ class Window:
         self._structure = bytearray()
         self._batches: deque[_Batch] = deque()
         self._records, self._samples = bytearray(), bytearray()
-        self._kept: set[int] = set()  # the labels, classes and relationships in the structure
+        self._kept: set[int] = set()  # the GUIDs that the structure describes
 
     @property
     def held(self) -> int:
@@ -114,7 +114,7 @@ class Window:
                 if row[0] not in self._kept:
                     self._kept.add(row[0])
                     yield Label(row[0], _ascii(row[1])) if kind is Label else EventClass(*row)
-        self._kept.update(links["guid"])
+        self._kept.update(links["guid"], links.filter(pl.col("type") == _RETENTION)["tail"])
         yield from map(Event._make, events.select(Event._fields).rows())
         for link, *ends in links.select(Relationship._fields).rows():
             yield Relationship(RelationshipType(link), *ends)
@@ -136,11 +136,11 @@ def _lasting_links(links: pl.DataFrame, trace: Trace, kept: set[int]) -> pl.Data
         layers,
         trace.layers["workload_guid"],
         children.filter(children.is_duplicated()),
+        pl.Series(list(kept), dtype=pl.UInt64),
     )
     lasting = pl.concat(parts).drop_nulls().implode()
     chosen = head.is_in(lasting) & ((kind != _RETENTION) | tail.is_in(lasting))
     # Before 20.08, a relationship can be about another, and so on for two steps.
     for _ in range(2):
-        known = pl.concat([links.filter(chosen)["guid"], pl.Series(list(kept), dtype=pl.UInt64)])
-        chosen |= (kind == _LABEL) & head.is_in(known.implode())
+        chosen |= (kind == _LABEL) & head.is_in(links.filter(chosen)["guid"].implode())
     return links.filter(chosen)

@@ -13,6 +13,7 @@ from layerscope.wire.text import printable
 
 _LEVELS = "▁▂▃▄▅▆▇█"
 _QUIET_SECONDS = 3
+_ROOMY_HEIGHT = 23
 _NO_NETWORK = NetworkView("(none yet)", 0, 0, None, 0, [], [])
 
 
@@ -55,6 +56,8 @@ def render(
     wrapped = [line for warning in warnings for line in textwrap.wrap(printable(warning), max(width, 20))]
     bottom += [Text(), Text("no loss seen", "green")] if shown and not target.problems else [Text()]
     bottom += [Text(line, "yellow") for line in wrapped[: max(2, height // 5)]]
+    if height < _ROOMY_HEIGHT:
+        top, bottom = list(filter(None, top)), list(filter(None, bottom))
     lines = top + _layer_table(layers, width, height - len(top) - len(bottom) - 1, first_layer) + bottom
     for line in lines:
         line.truncate(width, overflow="ellipsis")
@@ -88,7 +91,7 @@ def _rate(target: TargetView, network: NetworkView) -> str:
 
 
 def _network_table(shown: list[Page], page: int, width: int, rows: int) -> list[Text]:
-    name_width = min(width - 54, 50)
+    name_width = max(min(width - 54, 50), 16)
     title = "network" if len(shown) == 1 else f"network {page + 1} of {len(shown)}"
     columns = f"{'inferences':>11}{'per s':>9}{'median':>10}{'p99':>10}{'incomplete':>12}"
     lines = [Text(f"  {_cell(title, name_width)}{columns}", "bold")]
