@@ -1,0 +1,88 @@
+// Small parts that every view uses. Preact sets text as text, so no name can become markup.
+import htm from "htm";
+import { h } from "preact";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact-hooks";
+import { printable } from "app/format.js";
+
+export const html = htm.bind(h);
+
+export const Empty = ({ title, children }) =>
+  html`<div class="empty"><h2>${title}</h2><p>${children}</p></div>`;
+
+export const Card = ({ title, aside, kind = "", children }) => html`
+  <section class="card ${kind}">
+    <header><h2>${title}</h2>${aside}</header>
+    ${children}
+  </section>`;
+
+export const Name = ({ text }) => html`<span class="name" title=${printable(text)}>${printable(text)}</span>`;
+
+export const Swatch = ({ colour }) => html`<i class="swatch" style=${{ background: colour }} />`;
+
+export const Legend = ({ entries }) => html`
+  <div class="legend">
+    ${entries.map(([label, colour]) => html`<span><${Swatch} colour=${colour} /><${Name} text=${label} /></span>`)}
+  </div>`;
+
+export const Bar = ({ share, colour }) => html`
+  <span class="bar"><i style=${{ width: `${Math.min(share || 0, 1) * 100}%`, background: colour }} /></span>`;
+
+/** `options` are pairs of a value and its label. */
+export const Choice = ({ label, options, value, onChange }) => html`
+  <div class="choice" role="group" aria-label=${label}>
+    ${options.map(([option, text]) => html`
+      <button aria-pressed=${option === value} onClick=${() => onChange(option)}>${text}</button>`)}
+  </div>`;
+
+/** Leaves out the rows that have no value. */
+export const Facts = ({ rows }) => html`
+  <dl class="facts">
+    ${rows.map(([label, value]) => value != null && value !== false && html`<dt>${label}</dt><dd>${value}</dd>`)}
+  </dl>`;
+
+export function Tooltip({ x, y, title, rows, hint }) {
+  const [left, above] = [x > innerWidth - 380, y > innerHeight - 220];
+  const style = {
+    [left ? "right" : "left"]: `${(left ? innerWidth - x : x) + 14}px`,
+    [above ? "bottom" : "top"]: `${(above ? innerHeight - y : y) + 14}px`,
+  };
+  return html`
+    <div class="tooltip" role="tooltip" style=${style}>
+      <strong>${printable(title)}</strong><${Facts} rows=${rows} />${hint && html`<small>${hint}</small>`}
+    </div>`;
+}
+
+/** Undefined while it waits, and null if there is no answer. */
+export function useAnswer({ source, side, fail }, question, details) {
+  const key = JSON.stringify([side, question, details]);
+  const [state, setState] = useState({});
+  useEffect(() => {
+    let wanted = true;
+    source.ask(question, { side, ...details }).then((answer) => wanted && setState({ key, answer }), fail);
+    return () => (wanted = false);
+  }, [key]);
+  return state.key === key ? state.answer : undefined;
+}
+
+/** Returns a ref for an element, and that element's size. */
+export function useSize() {
+  const ref = useRef();
+  const [size, setSize] = useState({ width: 0, height: 0 });
+  useLayoutEffect(() => {
+    const element = ref.current;
+    const measure = () => setSize({ width: element.clientWidth, height: element.clientHeight });
+    const observer = new ResizeObserver(measure);
+    observer.observe(element);
+    measure();
+    return () => observer.disconnect();
+  }, []);
+  return [ref, size];
+}
+
+/** A list that starts short: returns the part to show, and a button for more. */
+export function useFirst(items, step) {
+  const [most, setMost] = useState(step);
+  const left = items.length - most;
+  const more = html`<button class="more" onClick=${() => setMost(most * 4)}>Show more (${left} left)</button>`;
+  return [items.slice(0, most), left > 0 && more];
+}
