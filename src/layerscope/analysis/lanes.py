@@ -102,12 +102,16 @@ def placed_kernels(trace: Trace) -> pl.DataFrame:
     """
     spans = trace.spans[trace.kernels["span"]]
     on_gpu = (trace.layers["timing"] == Timing.KERNELS.value).gather(spans["layer"]).fill_null(False)
-    queued_before = pl.col("duration_ns").cum_sum() - pl.col("duration_ns")
-    start_ns = queued_before + (pl.col("start_ns") - queued_before).cum_max()
-    queue = pl.when("on_gpu").then(pl.col("thread").fill_null(0)).otherwise("span")
-    return (
-        trace.kernels.with_row_index("row")
-        .with_columns(*spans.select("inference", "layer", "thread", "start_ns"), on_gpu=on_gpu)
-        .with_columns(start_ns=start_ns.over("on_gpu", queue, order_by=["start_ns", "span", "row"]))
-        .drop("row")
+    kernels = trace.kernels.with_columns(
+        *spans.select("inference", "layer", "thread", "start_ns"), on_gpu=on_gpu
     )
+    order = np.lexsort((kernels["span"].to_numpy(), kernels["start_ns"].to_numpy()))
+    before = pl.col("duration_ns").cum_sum() - pl.col("duration_ns")
+    idle = pl.col("start_ns") - before
+    first_of_span = pl.col("span").ne_missing(pl.col("span").shift())
+    start_ns = (
+        pl.when("on_gpu")
+        .then((before + idle.cum_max()).over("on_gpu", "thread"))
+        .otherwise(before + pl.when(first_of_span).then(idle).forward_fill())
+    )
+    return kernels[order].with_columns(start_ns=start_ns)[np.argsort(order, kind="stable")]
