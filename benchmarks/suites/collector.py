@@ -30,7 +30,10 @@ def run(scratch: Path, quick: bool) -> Iterator[Result]:
     pairs = [(collect(packets, output), discard(packets)) for _ in range(REPEATS)]
     ours, plain = map(min, zip(*pairs, strict=True))
     yield Result("collector, 100 MB replayed / reading and discarding", ours, plain, at_most=2)
-    yield Result("GatordMock / collector, 100 MB replayed", ours, gatord_mock(packets, output), at_least=20)
+    # GatordMock's speed swings threefold from run to run, so both sides are medians here.
+    ours = statistics.median(seconds for seconds, _ in pairs)
+    mock = statistics.median(gatord_mock(packets, output) for _ in range(REPEATS))
+    yield Result("GatordMock / collector, 100 MB replayed", ours, mock, at_least=20)
     for width, runs in ((64, 2000), (512, 100))[: 1 if quick else 2]:
         program = [PEERS / "live-23.08", "--width", str(width), "--runs", str(runs)]
         recorded = [LAYERSCOPE, "record", "--no-report", "--force", "-o", output, "--", *program]

@@ -1,0 +1,79 @@
+"""Stand-in targets, and ways to run the real ones."""
+
+import os
+import socket
+import subprocess
+import time
+import uuid
+from functools import cache
+
+from layerscope.host.plan import socket_address
+from layerscope.wire.packets import PacketReader
+from tests.support import CAPTURES, ROOT, require
+
+
+@cache
+def packets_of(name):
+    return list(PacketReader().feed((CAPTURES / f"{name}.pipe").read_bytes()))
+
+
+def bytes_of(packets):
+    return b"".join(packet.encode() for packet in packets)
+
+
+def socket_name():
+    return f"layerscope-test-{uuid.uuid4().hex}"
+
+
+def connect(name):
+    connection = socket.socket(socket.AF_UNIX)
+    connection.settimeout(30)
+    connection.connect(socket_address(name))
+    return connection
+
+
+def shake_hands(name, packets):
+    connection = connect(name)
+    connection.sendall(packets[0].encode())
+    assert connection.recv(4096)
+    return connection
+
+
+def replay(name, packets):
+    with shake_hands(name, packets) as connection:
+        for packet in packets[1:]:
+            connection.sendall(packet.encode())
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+
+
+def is_running(pid):
+    try:
+        with open(f"/proc/{pid}/stat") as file:
+            return file.read().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+@cache
+def works(*command):
+    try:
+        return subprocess.run(command, capture_output=True).returncode == 0
+    except OSError:
+        return False
+
+
+def pyarmnn():
+    require(os.path.isdir("/usr/lib/python3/dist-packages/pyarmnn"), "no PyArmNN: run tools/peers/setup.sh")
+    return ["/usr/bin/python3", ROOT / "tools/peers/live.py"]
+
+
+def own_times(output):
+    """The times that a live program printed, among the lines of the report."""
+    lines = (line.split() for line in output.splitlines() if not line.startswith(" "))
+    return [int(words[1]) for words in lines if len(words) == 2 and all(map(str.isdigit, words))]

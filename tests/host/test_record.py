@@ -1,0 +1,125 @@
+"""The command line, with commands that are not Arm NN."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.host.helpers import bytes_of, is_running, packets_of, replay, shake_hands, socket_name, wait_for
+from tests.support import LAYERSCOPE, layerscope
+
+VWW = packets_of("20.08-vww")
+
+
+def record(tmp_path, *arguments, **options):
+    return layerscope(
+        "record", "--socket", socket_name(), "-o", "run.pipe", *arguments, cwd=tmp_path, **options
+    )
+
+
+def start(tmp_path, *arguments, **options):
+    name = socket_name()
+    command = [*LAYERSCOPE, "record", "--socket", name, "-o", "run.pipe", *arguments]
+    process = subprocess.Popen(
+        command, cwd=tmp_path, stdout=-1, stderr=-1, text=True, start_new_session=True, **options
+    )
+    return name, process
+
+
+def test_the_command_runs_as_it_would_alone(tmp_path):
+    script = 'printf "[%s]" "$@"; cat; chrt -p $$; grep SigIgn /proc/$$/status; exit 3'
+    command = ["sh", "-c", script, "-", "--", "-o", "a b", ""]
+    result = record(tmp_path, "--", *command, input="typed")
+    assert result.returncode == 3
+    assert result.stdout.startswith("[--][-o][a b][]typed")
+    assert "SCHED_OTHER\n" in result.stdout
+    assert not int(result.stdout.split()[-1], 16) & 1 << signal.SIGPIPE - 1
+    assert "m_EnableProfiling" in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--", "./missing"], "cannot run ./missing: No such file"),
+        (["-o", "no/run.pipe", "--", "true"], "cannot write no/run.pipe"),
+        (["--script", "missing"], "missing: No such file"),
+        (["--counters-only", "--delay", "1"], "do not go together"),
+        (["--socket", "x" * 108], "1 to 107 bytes"),
+        (["--ssh", "board", "--ssh-command", "false"], "ssh ended with status 1"),
+    ],
+)
+def test_a_mistake_gets_one_line(tmp_path, arguments, cause):
+    result = record(tmp_path, *arguments)
+    assert result.returncode == 2
+    assert [cause in line for line in result.stderr.splitlines()] == [True]
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+def test_a_signal_reaches_the_command_once(tmp_path, kill):
+    program = """
+import signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+print(flush=True)
+signal.sigwait([signal.SIGTERM])
+sys.exit(6 if signal.sigtimedwait([signal.SIGTERM], 0.3) else 5)
+"""
+    _, process = start(tmp_path, "--", sys.executable, "-c", program)
+    process.stdout.readline()
+    kill(process.pid, signal.SIGTERM)
+    process.communicate(timeout=30)
+    assert process.returncode == 5
+
+
+def test_without_a_command_ctrl_c_ends_it_and_prints_the_report(tmp_path):
+    name, process = start(tmp_path, "--echo", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    assert "listening" in process.stderr.readline()
+    replay(name, packets_of("20.05-branch"))
+    os.killpg(process.pid, signal.SIGINT)
+    stdout, _ = process.communicate(timeout=60)
+    assert process.returncode == 0
+    assert "TX 1 00010000 connection acknowledged" in stdout
+    assert stdout.count("RX 1 ") == len(packets_of("20.05-branch"))
+    assert "CpuRef" in stdout
+
+
+def test_a_target_without_a_timeline_gets_the_way_to_switch_it_on(tmp_path):
+    name, process = start(tmp_path, "--no-report")
+    process.stderr.readline()
+    replay(name, packets_of("23.08-no-timeline"))
+    process.terminate()
+    assert "--timeline-profiling" in process.communicate(timeout=30)[1]
+
+
+def test_kill_9_leaves_whole_packets_and_frees_the_target_and_the_socket(tmp_path):
+    name, process = start(tmp_path)
+    process.stderr.readline()
+    with open(f"/proc/{process.pid}/task/{process.pid}/children") as file:
+        agent = int(file.read())
+    with shake_hands(name, VWW) as target:
+        target.sendall(bytes_of(VWW[1:]) + VWW[-1].encode()[:50])
+        wait_for(lambda: (tmp_path / "run.pipe").read_bytes() == bytes_of(VWW))
+        process.kill()
+        while target.recv(4096):
+            pass
+    process.communicate(timeout=30)
+    wait_for(lambda: not is_running(agent))
+    assert (tmp_path / "run.pipe").read_bytes() == bytes_of(VWW)
+
+
+def test_a_file_that_cannot_grow_keeps_its_start_and_fails_the_run(tmp_path):
+    limit = (50_000, 50_000)
+    name, process = start(
+        tmp_path, "--no-report", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit)
+    )
+    process.stderr.readline()
+    replay(name, VWW)
+    assert "File too large. It keeps 50,000 bytes" in process.stderr.readline()
+    process.terminate()
+    process.communicate(timeout=30)
+    assert process.returncode == 2
+    assert (tmp_path / "run.pipe").read_bytes() == bytes_of(VWW)[:50_000]

@@ -1,0 +1,93 @@
+"""`record --ssh`, through a real sshd on loopback."""
+
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from layerscope.trace.load import load
+from tests.host.helpers import is_running, wait_for, works
+from tests.support import peer, require
+
+SSHD = "/usr/sbin/sshd"
+
+
+def python_38():
+    found = [shutil.which("python3.8"), *Path.home().glob(".pyenv/versions/3.8*/bin/python3.8")]
+    found = [os.environ.get("PYTHON38"), *found]
+    usable = [str(path) for path in found if path and works(str(path), "-c", "")]
+    require(usable, "no Python 3.8: install one, or name it in PYTHON38")
+    return usable[0]
+
+
+@pytest.fixture
+def ssh(network, tmp_path_factory):
+    """The options that reach a new sshd, whose logins print a banner and work in an empty folder."""
+    require(os.path.exists(SSHD), "needs openssh-server")
+    keys, network.board = tmp_path_factory.mktemp("keys"), tmp_path_factory.mktemp("board")
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", keys / "key"], check=True)
+    (keys / "sshd_config").write_text(f"""
+ListenAddress 127.0.0.1:2222
+HostKey {keys}/key
+AuthorizedKeysFile {keys}/key.pub
+StrictModes no
+PidFile none
+KexAlgorithms curve25519-sha256
+SetEnv HOME={network.board} TMPDIR={network.board}
+ForceCommand printf welcome; cd {network.board}; eval "$SSH_ORIGINAL_COMMAND"
+""")
+    (keys / "known").write_text(f"[127.0.0.1]:2222 {(keys / 'key.pub').read_text()}")
+    os.makedirs("/run/sshd", exist_ok=True)
+    server = network.start(SSHD, "-D", "-e", "-f", keys / "sshd_config")
+    assert "listening" in server.stderr.readline()
+    command = f"ssh -F none -p 2222 -i {keys}/key -o BatchMode=yes -o UserKnownHostsFile={keys}/known"
+    destination = f"{pwd.getpwuid(os.geteuid()).pw_name}@127.0.0.1"
+    return ["--ssh", destination, "--ssh-command", command, "--remote-python", sys.executable]
+
+
+def test_python_38_carries_a_real_run_whole_and_leaves_nothing(network, ssh, real_time):
+    result = network.record(*ssh, "--remote-python", python_38(), "--", peer("live-23.08"), "--runs", 500)
+    assert result.returncode == 0, result.stderr
+    trace = load(network.folder / "run.pipe")
+    assert not trace.problems
+    assert trace.inferences["whole"].sum() == len(result.stdout.splitlines()) == 500
+    assert not list(network.board.iterdir())
+
+
+def test_arguments_input_output_and_status_cross_unchanged(network, ssh):
+    arguments = ["a b", "", "$HOME `id` * ; '\"\\", "line\nbreak", "größe", os.fsdecode(b"\xff"), "--"]
+    script = 'printf "%s\\0" "$@"; cat; echo oops >&2; exit 42'
+    data = os.urandom(3 << 20)
+    result = network.record(*ssh, "--", "sh", "-c", script, "-", *arguments, input=data, text=False)
+    assert result.returncode == 42
+    assert result.stdout == b"".join(os.fsencode(argument) + b"\0" for argument in arguments) + data
+    assert result.stderr.startswith(b"oops\n")
+
+
+@pytest.mark.parametrize(("ending", "status"), [("ctrl-c", 130), ("broken link", 2)])
+def test_the_remote_side_ends_and_the_capture_stays(network, ssh, real_time, ending, status):
+    program = f"echo $$ $PPID; exec {peer('live-23.08')} --runs 10000 --pause-ms 10"
+    process = network.start_record(
+        *ssh, "--", "sh", "-c", program, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
+    remote_pids = process.stdout.readline().split()
+    wait_for(lambda: (network.folder / "run.pipe").stat().st_size > 30_000)
+    if ending == "ctrl-c":
+        os.killpg(process.pid, signal.SIGINT)
+    else:
+        os.kill(int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text()), signal.SIGKILL)
+    _, stderr = process.communicate(timeout=30)
+    assert process.returncode == status, stderr
+    wait_for(lambda: not any(map(is_running, remote_pids)))
+    assert load(network.folder / "run.pipe").inferences["whole"].any()
+
+
+def test_a_board_without_python_is_named(network, ssh):
+    result = network.record(*ssh, "--remote-python", "python-missing", "--", "true")
+    assert result.returncode == 2
+    assert "python-missing there, was not found" in result.stderr
