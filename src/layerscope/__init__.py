@@ -6,6 +6,30 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from layerscope.errors import InputError as InputError
     from layerscope.errors import LayerscopeError as LayerscopeError
+    from layerscope.errors import DecodeError as DecodeError
+    from layerscope.trace.load import load as load
+    from layerscope.trace.pipe.tables import read_records as read_records
+    from layerscope.trace.pipe.tables import Records as Records
+    from layerscope.trace.model import Trace as Trace
+    from layerscope.trace.model import Problem as Problem
+    from layerscope.analysis.summary import summarise as summarise
+    from layerscope.analysis.summary import Summary as Summary
+    from layerscope.analysis.diff import compare as compare
+    from layerscope.analysis.diff import Comparison as Comparison
+    from layerscope.output.notebook import view as view
+    from layerscope.target.profiler import Profiler as Profiler
+    from layerscope.wire.decoder import TimelineDecoder as TimelineDecoder
+    from layerscope.wire.decoder import StopPacket as StopPacket
+    from layerscope.wire.model import TimelineListener as TimelineListener
+    from layerscope.wire.handlers import PacketHandler as PacketHandler
+    from layerscope.wire.handlers import CommandRegistry as CommandRegistry
+    from layerscope.host.replay import replay as replay
+    from layerscope.wire.records import Entity as Entity
+    from layerscope.wire.records import Event as Event
+    from layerscope.wire.records import EventClass as EventClass
+    from layerscope.wire.records import Label as Label
+    from layerscope.wire.records import Relationship as Relationship
+    from layerscope.wire.records import RelationshipType as RelationshipType
 
 __version__ = "0.1.0"
 
@@ -13,6 +37,30 @@ __version__ = "0.1.0"
 _HOMES = {
     "InputError": "errors",
     "LayerscopeError": "errors",
+    "DecodeError": "errors",
+    "load": "trace.load",
+    "read_records": "trace.pipe.tables",
+    "Records": "trace.pipe.tables",
+    "Trace": "trace.model",
+    "Problem": "trace.model",
+    "summarise": "analysis.summary",
+    "Summary": "analysis.summary",
+    "compare": "analysis.diff",
+    "Comparison": "analysis.diff",
+    "view": "output.notebook",
+    "Profiler": "target.profiler",
+    "TimelineDecoder": "wire.decoder",
+    "StopPacket": "wire.decoder",
+    "TimelineListener": "wire.model",
+    "PacketHandler": "wire.handlers",
+    "CommandRegistry": "wire.handlers",
+    "replay": "host.replay",
+    "Entity": "wire.records",
+    "Event": "wire.records",
+    "EventClass": "wire.records",
+    "Label": "wire.records",
+    "Relationship": "wire.records",
+    "RelationshipType": "wire.records",
 }
 __all__ = list(_HOMES)
 

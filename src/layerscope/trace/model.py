@@ -95,15 +95,15 @@ def table(name: str, columns: pl.DataFrame | Mapping[str, Any] | None = None) ->
         return pl.DataFrame(schema=schema)
     if not isinstance(columns, pl.DataFrame):
         columns = pl.DataFrame(dict(columns), schema={column: schema[column] for column in columns})
-    series = []
-    for column, dtype in schema.items():
-        if column in columns:
-            series.append(columns[column].cast(dtype))
-        elif column == name[:-1]:
-            series.append(pl.int_range(columns.height, dtype=dtype, eager=True).alias(column))
-        else:
-            series.append(pl.Series(column, dtype=dtype).clear(columns.height))
-    return pl.DataFrame(series)
+    # A constant column takes no memory.
+    missing = {
+        column: pl.int_range(pl.len(), dtype=dtype) if column == name[:-1] else pl.lit(None, dtype)
+        for column, dtype in schema.items()
+        if column not in columns
+    }
+    if missing:
+        columns = columns.with_columns(**missing)
+    return pl.DataFrame([columns[column].cast(dtype) for column, dtype in schema.items()])
 
 
 class Problem(NamedTuple):

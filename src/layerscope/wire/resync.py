@@ -59,6 +59,15 @@ def capture_order(data: Bytes) -> ByteOrder | None:
     return None if start is None else metadata_order(data, start)
 
 
+def is_incoming(data: Bytes) -> bool:
+    """Tells a file of the host's commands, which starts with the acknowledgement, perhaps after filler."""
+    start = bytes(data[:_PREAMBLE_LIMIT])
+    at = (len(start) - len(start.lstrip(b"\0"))) // HEADER_SIZE * HEADER_SIZE
+    return any(
+        start.startswith(order.pack("II", Header.CONNECTION_ACKNOWLEDGED, 0), at) for order in ByteOrder
+    )
+
+
 def walk(
     data: Bytes, order: ByteOrder = ByteOrder.LITTLE, hurry: Callable[[int, ByteOrder], int] | None = None
 ) -> Iterator[Frame | Gap]:

@@ -1,6 +1,5 @@
 """A short capture that stands for an endless one: its description of the networks, and its latest packets."""
 
-import tempfile
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +10,7 @@ import polars as pl
 from layerscope.errors import EncodeError
 from layerscope.trace.model import Trace
 from layerscope.trace.pipe.reader import read_pipe
-from layerscope.trace.pipe.tables import read_records
+from layerscope.trace.pipe.tables import decode_records
 from layerscope.wire.counters import CAPTURE_HEADS
 from layerscope.wire.packets import Header, Packet
 from layerscope.wire.records import Event, EventClass, Label, Record, Relationship, RelationshipType
@@ -103,10 +102,7 @@ class Window:
         return b"".join(self._heads.values())
 
     def _descriptions(self, data: bytes, trace: Trace) -> Iterator[Record]:
-        with tempfile.NamedTemporaryFile() as file:
-            file.write(data)
-            file.flush()
-            tables = read_records(file.name)
+        tables = decode_records(data, "the live stream")
         links = _lasting_links(tables.relationships, trace, self._kept)
         events = tables.events.filter(pl.col("guid").is_in(links["tail"].implode()))
         for kind, frame in ((Label, tables.labels), (EventClass, tables.event_classes)):

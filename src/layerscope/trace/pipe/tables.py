@@ -9,7 +9,7 @@ from layerscope.trace.model import Problem
 from layerscope.trace.pipe import decode as d
 from layerscope.trace.pipe.scan import WORKERS, Scan
 from layerscope.trace.pipe.streams import Chunk
-from layerscope.trace.source import PathLike, read_source, source_name
+from layerscope.trace.source import Data, PathLike, read_source, source_name
 from layerscope.wire.records import Entity, Event, EventClass, Relationship
 
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 20, 1 << 29
@@ -28,10 +28,13 @@ class Records(NamedTuple):
 
 def read_records(path: PathLike) -> Records:
     """Decodes every timeline record of a capture, and links none of them."""
-    data = read_source(path)
+    return decode_records(read_source(path), source_name(path))
+
+
+def decode_records(data: Data, source: str) -> Records:
     # Few chunks, since the system clears a whole huge page for the end of each chunk's every column.
     chunk_size = min(max(len(data) // WORKERS, _SMALLEST_CHUNK), _LARGEST_CHUNK)
-    chunks, frames = zip(*Scan(data, source_name(path), chunk_size, _frames, keeps=True), strict=True)
+    chunks, frames = zip(*Scan(data, source, chunk_size, _frames, keeps=True), strict=True)
     streams = dict.fromkeys(chunk.stream for chunk in chunks)
     labels, entities, classes, links, events = (pl.concat(parts) for parts in zip(*frames, strict=True))
     problems = (p._replace(process=index) for index, stream in enumerate(streams) for p in stream.problems)

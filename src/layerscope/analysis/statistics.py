@@ -1,0 +1,72 @@
+"""Exact statistics of durations."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from layerscope.analysis.samples import Ints
+
+_BLOCK_CELLS = 1 << 19
+_QUANTILES = (0, 0.5, 0.9, 0.99, 1)
+
+
+class Stats(NamedTuple):
+    """Percentiles interpolate between the two nearest values, and round to a nanosecond."""
+
+    count: int = 0  # type: ignore[assignment]
+    total_ns: int = 0
+    mean_ns: int | None = None
+    min_ns: int | None = None
+    median_ns: int | None = None
+    p90_ns: int | None = None
+    p99_ns: int | None = None
+    max_ns: int | None = None
+
+
+def stats_of(values: Ints) -> Stats:
+    return next(stats_of_rows(values[None, :], np.array([len(values)])))
+
+
+def stats_of_rows(rows: Ints, counts: Ints) -> Iterator[Stats]:
+    """Only the `counts` largest values of each row are real; the others are zeros that fill it up."""
+    width = rows.shape[1]
+    if not width:
+        yield from [Stats()] * len(rows)
+        return
+    step = _BLOCK_CELLS // width + 1
+    for first in range(0, len(rows), step):
+        block, count = rows[first : first + step], counts[first : first + step, None]
+        # Half the width sorts twice as fast.
+        ordered = block.astype(np.uint32 if block.max() < 1 << 32 else np.int64)
+        ordered.sort()
+        places = np.minimum(width - count + np.maximum(count - 1, 0) * np.array(_QUANTILES), width - 1)
+        below, above = (
+            np.take_along_axis(ordered, rounded(places).astype(np.intp), 1).astype(np.int64)
+            for rounded in (np.floor, np.ceil)
+        )
+        quantiles = below + np.floor((above - below) * (places % 1) + 0.5).astype(np.int64)
+        for size, total, values in zip(
+            count[:, 0].tolist(), block.sum(1).tolist(), quantiles.tolist(), strict=True
+        ):
+            yield Stats(size, total, (2 * total + size) // (2 * size), *values) if size else Stats()
+
+
+def stats_by_layer(spans: pl.DataFrame, column: str) -> dict[int, Stats]:
+    """For the few layers that are not in the samples. Spans of one inference add up to one value."""
+    values = spans.group_by(
+        "layer", pl.col("inference").cast(pl.Int64).fill_null(-1 - pl.int_range(pl.len()))
+    )
+    lists = (
+        values.agg(pl.col(column).sum(), spans=pl.len()).group_by("layer").agg(column, pl.col("spans").sum())
+    )
+    found = {}
+    for (size,), alike in lists.group_by(pl.col(column).list.len().alias("size")):
+        rows = alike[column].explode().to_numpy().reshape(-1, size)
+        stats = stats_of_rows(rows, np.full(len(rows), size))
+        found |= {
+            layer: each._replace(count=count)
+            for layer, count, each in zip(alike["layer"], alike["spans"], stats, strict=True)
+        }
+    return found
