@@ -18,6 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from layerscope.cli.inputs import count
 from layerscope.errors import InputError
 from layerscope.wire.text import printable
 
@@ -41,9 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("timeline (a TIME is such as 2, 1.5s, 200ms or 5min)").add_argument
     add("--delay", type=_time, metavar="TIME", help="start this long after a target connects")
-    add("--skip", type=_count, metavar="N", help="start after N inferences")
+    add("--skip", type=count, metavar="N", help="start after N inferences")
     add("--duration", type=_time, metavar="TIME", help="stop this long after the start")
-    add("--inferences", type=_count, metavar="N", help="stop after N inferences")
+    add("--inferences", type=count, metavar="N", help="stop after N inferences")
     add("--counters-only", action="store_true", help="keep the timeline off")
     add("--no-leak-guard", action="store_true", help="keep the timeline on, even if Arm NN's leaks may kill")
 
@@ -76,6 +77,8 @@ def collector_for(args: argparse.Namespace, **options: Any) -> Collector:
     """`options` go to `Collector`: handlers, notify, log and so on. It is not started yet."""
     from layerscope.host.collector import Collector
 
+    if str(args.output) == "-":
+        raise InputError("-o needs a file: standard output is for the command and the report")
     options.setdefault("notify", say)
     return Collector(args.output, _plan(args), overwrite=args.force, remote=_remote(args), **options)
 
@@ -197,9 +200,3 @@ def _period(text: str) -> int:
     if text[-1:].isdigit():
         raise argparse.ArgumentTypeError(f"give {text} a unit: us, ms or s")
     return round(_time(text) * 1e6)
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
-    return int(text)

@@ -12,12 +12,13 @@ examples:
 
 import argparse
 
-from layerscope.cli import recording
-from layerscope.errors import InputError
+from layerscope.cli import inputs, recording, reporting
+from layerscope.errors import InputError, LayerscopeError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     recording.add_arguments(parser)
+    reporting.add_arguments(parser)
     add = parser.add_argument_group("what is printed").add_argument
     add("--no-report", action="store_true", help="only write the captures")
     add("--list-counters", action="store_true", help="print the targets' counters")
@@ -41,4 +42,15 @@ def run(args: argparse.Namespace) -> int:
             recording.say(f"listening on {collector.plan.socket}; start the program, and end with Ctrl-C")
         result = collector.wait()
     status = recording.conclude(args, result)
+    captures = [capture for capture in result.captures if capture.is_readable]
+    if args.no_report or not captures:
+        return status
+    if args.warmup is None:
+        args.warmup = max(capture.early_inferences for capture in captures) or None
+    try:
+        reporting.show(inputs.load([str(capture.path) for capture in captures]), args)
+    except LayerscopeError as error:
+        # The command's failure is the one that a caller must not miss.
+        recording.say(str(error))
+        return status or 2
     return status
