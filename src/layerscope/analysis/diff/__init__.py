@@ -1,0 +1,17 @@
+"""Compares runs from before and after a change."""
+
+from layerscope.analysis.diff.comparison import compare
+from layerscope.analysis.diff.decision import Decision, Outcome, gate
+from layerscope.analysis.diff.model import Change, Comparison, LayerChange, NetworkChange, Verdict
+
+__all__ = [
+    "Change",
+    "Comparison",
+    "Decision",
+    "LayerChange",
+    "NetworkChange",
+    "Outcome",
+    "Verdict",
+    "compare",
+    "gate",
+]

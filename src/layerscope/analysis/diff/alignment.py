@@ -1,0 +1,244 @@
+"""Decides which layer of one network is which layer of another, and whether the two are the same network."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerscope.errors import InputError
+from layerscope.trace.model import Role
+from layerscope.trace.operators import operator_family
+
+# Aligning by position takes a byte for each pair of layers.
+MAX_LAYERS = 20_000
+
+_NUMBERED = re.compile(r"(\w+)(?::[A-Z][A-Z0-9]*)?((?::\d+){1,2})(:\w+)?")
+_NAMELESS = re.compile(r"|<Unnamed>|\w+_Execute(\W+\d+)?")
+# ONNX has no depthwise convolution, and often writes a fully connected layer as a product of matrices.
+_AS_IN_ONNX = {"DepthwiseConv2D": "Conv2D", "FullyConnected": "BatchMatMul"}
+_ONLY_IN_ONNX = re.compile(r"\w*(Conv|MatMul|Gemm)(Integer\w*)?(?<!BatchMatMul)(?<!TransposeConv)")
+# Optimisers add and remove these freely, so they do not tell networks apart.
+_INCIDENTAL = {
+    *("Activation", "Pad", "Quantize", "Dequantize", "ConvertFp16ToFp32", "ConvertFp32ToFp16"),
+    *("Reshape", "Transpose", "ReorderInput", "ReorderOutput"),
+}
+
+# A name outweighs any number of operators, and an operator all the hints that break ties.
+_SAME_NAME, _SAME_OPERATOR, _UNKNOWN_OPERATOR = 1 << 44, 1 << 27, 1 << 26
+_HINT = 64
+
+
+class Layer(NamedTuple):
+    """What is known of a layer. `time_ns` only breaks ties."""
+
+    name: str
+    operator: str | None = None
+    role: str = Role.COMPUTE
+    shapes: str | None = None
+    time_ns: float = 0
+
+
+class Alignment(NamedTuple):
+    """`pairs` has every layer once, as (before, after) positions, with None for no partner."""
+
+    pairs: list[tuple[int | None, int | None]]
+    fused_into: dict[int, int]  # a layer that has gone, and the layer of `after` that now does its work
+    likeness: float  # from 0 to 1
+    identical: bool = False
+
+
+def align(before: Sequence[Layer], after: Sequence[Layer]) -> Alignment:
+    """Pairs layers by name, then by operator and position. Each side is in the order in which it runs."""
+    if [layer[:2] for layer in before] == [layer[:2] for layer in after]:
+        return Alignment([(index, index) for index in range(len(before))], {}, 1.0, identical=True)
+    if any(_ONLY_IN_ONNX.fullmatch(layer.operator or "") for layer in (*before, *after)):
+        before, after = _as_in_onnx(before), _as_in_onnx(after)
+    renumbered = _is_renumbered(before, after)
+    names = _identities(before, renumbered), _identities(after, renumbered)
+    named = {index: names[1][name] for name, index in names[0].items() if name in names[1]}
+    partner = dict(named)
+    for constants in (True, False):
+        # Constants run in no particular order, so they say nothing of where the other layers stand.
+        rows, columns = (
+            [index for index, layer in enumerate(side) if (layer.role == Role.CONSTANT) == constants]
+            for side in (before, after)
+        )
+        partner |= _by_position(before, after, rows, columns, named)
+    if renumbered:
+        partner |= _moved(before, after, partner)
+    pairs = _in_order(partner, len(before), len(after))
+    return Alignment(pairs, _fusions(before, after, partner), _likeness(before, after, partner, named))
+
+
+def is_nameless(name: str) -> bool:
+    """Whether this is what a runtime calls any layer that has no name."""
+    return bool(_NAMELESS.fullmatch(name))
+
+
+def _fused_parts(name: str) -> list[str]:
+    """The optimiser writes fused-CHILD-into-BASE, and BASE may be fused itself. The base comes last."""
+    if not name.startswith(("fused-", "folded-")):
+        return [name]
+    return [part.removeprefix("fused-").removeprefix("folded-") for part in name.split("-into-")]
+
+
+def _base_name(layer: Layer) -> str:
+    return _fused_parts(layer.name)[-1]
+
+
+def _family(layer: Layer) -> str | None:
+    return operator_family(layer.operator) if layer.role == Role.COMPUTE else layer.role
+
+
+def _as_in_onnx(layers: Sequence[Layer]) -> list[Layer]:
+    return [
+        layer._replace(operator=_AS_IN_ONNX.get(_family(layer) or "", layer.operator)) for layer in layers
+    ]
+
+
+def _is_renumbered(before: Sequence[Layer], after: Sequence[Layer]) -> bool:
+    """An operator put into a TFLite model renames all later ones: Conv2D:0:5 is then another layer."""
+    old, new = _operators_by_number(before), _operators_by_number(after)
+    return any(old[number].isdisjoint(new[number]) for number in old.keys() & new.keys())
+
+
+def _operators_by_number(layers: Sequence[Layer]) -> dict[str, set[str]]:
+    operators = defaultdict(set)
+    for layer in layers:
+        if (
+            layer.operator
+            and layer.role == Role.COMPUTE
+            and (match := _NUMBERED.fullmatch(_base_name(layer)))
+        ):
+            operators[match[2]].add(match[1])
+    return operators
+
+
+def _identities(layers: Sequence[Layer], renumbered: bool = False) -> dict[str, int]:
+    names = [_base_name(layer) for layer in layers]
+    uses = Counter(names)
+    return {
+        name: index
+        for index, name in enumerate(names)
+        if uses[name] == 1 and not is_nameless(name) and not (renumbered and _NUMBERED.fullmatch(name))
+    }
+
+
+def _by_position(
+    before: Sequence[Layer],
+    after: Sequence[Layer],
+    rows: list[int],
+    columns: list[int],
+    named: dict[int, int],
+) -> dict[int, int]:
+    """Finds the best pairing that keeps both orders (Needleman and Wunsch), around the named pairs."""
+    taken = set(named.values())
+    if named.keys() >= set(rows) or taken >= set(columns):
+        return {}
+    if len(rows) * len(columns) > MAX_LAYERS**2:
+        raise InputError(f"cannot align more than {MAX_LAYERS:,} layers whose names differ")
+    old, new = _features(before, after)
+    new = new[:, columns]
+    free, column_of = ~np.isin(columns, list(taken)), {index: at for at, index in enumerate(columns)}
+    best = np.zeros(len(columns) + 1, np.int64)
+    skip_row, pair, skip_column = range(3)
+    moves = np.empty((len(rows), len(columns)), np.uint8)
+    for row, index in enumerate(rows):
+        scores = np.zeros(len(columns), np.int64) if index in named else _scores(old[:, index], new) * free
+        if named.get(index) in column_of:
+            scores[column_of[named[index]]] = _SAME_NAME
+        paired = best[:-1] + scores
+        improved = np.maximum.accumulate(np.maximum(paired, best[1:]))
+        moves[row] = np.where(improved == best[1:], skip_row, np.where(improved == paired, pair, skip_column))
+        moves[row, 1:][improved[1:] == improved[:-1]] = skip_column
+        best[1:] = improved
+    found, row, column = {}, len(rows) - 1, len(columns) - 1
+    while row >= 0 and column >= 0:
+        move = int(moves[row, column])
+        if move == pair:
+            found[rows[row]] = columns[column]
+        row, column = row - (move != skip_column), column - (move != skip_row)
+    return found
+
+
+def _features(before: Sequence[Layer], after: Sequence[Layer]) -> tuple[NDArray[np.int64], ...]:
+    """One column for each layer. Texts become numbers that both sides share, with 0 for unknown."""
+    codes: dict[str | None, int] = {None: 0}
+
+    def described(layers: Sequence[Layer]) -> NDArray[np.int64]:
+        texts = ((_family(layer), layer.operator, _base_name(layer), layer.shapes) for layer in layers)
+        coded = np.array([[codes.setdefault(text, len(codes)) for text in each] for each in texts]).T
+        has_name = np.isin(np.arange(len(layers)), list(_identities(layers).values()))
+        half_octaves = 2 * np.log2(np.maximum([layer.time_ns for layer in layers], 1))
+        return np.vstack([coded, has_name, _HINT * half_octaves]).astype(np.int64)
+
+    return described(before), described(after)
+
+
+def _scores(layer: NDArray[np.int64], others: NDArray[np.int64]) -> NDArray[np.int64]:
+    family, operator, name, shapes, has_name, log_time = layer.tolist()
+    families, operators, names, all_shapes, have_names, log_times = others
+    known = (families != 0) & (family != 0)
+    # With no operator to go by, two different names are two different layers.
+    possible = np.where(known, families == family, (have_names & has_name) == 0)
+    hints = (
+        8 * _HINT * ((all_shapes == shapes) & (shapes != 0))
+        + 8 * _HINT * (operators == operator)
+        + 3 * _HINT * (names == name)
+        + np.maximum(4 * _HINT - np.abs(log_times - log_time), 0)
+    )
+    return np.asarray(possible * (np.where(known, _SAME_OPERATOR, _UNKNOWN_OPERATOR) + hints))
+
+
+def _moved(before: Sequence[Layer], after: Sequence[Layer], partner: dict[int, int]) -> dict[int, int]:
+    """Numbered names were not trusted, but they are all there is for a layer that changed its place."""
+    taken = set(partner.values())
+    left = {name: index for name, index in _identities(after).items() if index not in taken}
+    return {
+        old: left[name] for name, old in _identities(before).items() if old not in partner and name in left
+    }
+
+
+def _in_order(partner: dict[int, int], before: int, after: int) -> list[tuple[int | None, int | None]]:
+    """The order of `after`, with each removed layer behind the one that it followed."""
+    origin = {new: old for old, new in partner.items()}
+    placed: list[tuple[int, tuple[int | None, int | None]]] = [
+        (new, (origin.get(new), new)) for new in range(after)
+    ]
+    behind = -1
+    for old in range(before):
+        behind = partner.get(old, behind)
+        if old not in partner:
+            placed.append((behind, (old, None)))
+    return [pair for _, pair in sorted(placed, key=lambda entry: entry[0])]
+
+
+def _fusions(before: Sequence[Layer], after: Sequence[Layer], partner: dict[int, int]) -> dict[int, int]:
+    hosts = {part: index for index, layer in enumerate(after) for part in _fused_parts(layer.name)[:-1]}
+    return {
+        old: hosts[layer.name]
+        for old, layer in enumerate(before)
+        if old not in partner and layer.name in hosts
+    }
+
+
+def _likeness(
+    before: Sequence[Layer], after: Sequence[Layer], partner: dict[int, int], named: dict[int, int]
+) -> float:
+    """The share of the working layers that found a partner. A name that a person chose counts for more."""
+    old, new = (
+        {
+            at
+            for at, layer in enumerate(side)
+            if layer.role == Role.COMPUTE and _family(layer) not in _INCIDENTAL
+        }
+        for side in (before, after)
+    )
+    if not old or not new:
+        return 2 * len(partner) / (len(before) + len(after))
+    paired = {index for index in old if partner.get(index) in new}
+    chosen = sum(not _NUMBERED.fullmatch(_base_name(before[index])) for index in paired & named.keys())
+    return max(2 * len(paired) / (len(old) + len(new)), chosen / min(len(old), len(new)))

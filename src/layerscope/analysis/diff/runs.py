@@ -1,0 +1,135 @@
+"""Reduces each run to a few numbers for each layer, so that only one input is in memory at a time."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from layerscope.analysis.coverage import has_all_layers
+from layerscope.analysis.diff.alignment import Layer
+from layerscope.analysis.diff.statistics import MEDIAN, Level, level
+from layerscope.analysis.samples import NetworkSamples, network_samples
+from layerscope.errors import InputError
+from layerscope.trace.load import load
+from layerscope.trace.model import Fallback, Problem, Role, Timing, Trace
+from layerscope.trace.source import STANDARD_INPUT, PathLike
+
+Input = Trace | PathLike
+
+
+class Source(NamedTuple):
+    """Where a layer is in its trace, and how it ran there."""
+
+    layer: int
+    backend: str | None
+    timing: str | None
+
+
+class Measured(NamedTuple):
+    """One network in one run. The times mean nothing if it has no inferences."""
+
+    name: str
+    network: int
+    layers: list[Layer]
+    sources: list[Source]
+    has_all_layers: bool
+    inferences: int
+    layer_times: Level
+    quiet: Level
+    median: Level
+    # Stiller than `quiet`: a busy machine disturbs every long inference, but seldom in the same layer.
+    sum_of_layers: Level | None
+
+
+class Run(NamedTuple):
+    source: str
+    networks: list[Measured]
+    fallbacks: list[Fallback]
+    problems: list[Problem]
+
+
+def read_runs(side: Input | Iterable[Input], warmup: int | None) -> list[Run]:
+    """Each process is a run."""
+    if warmup is not None and warmup < 0:
+        raise InputError(f"the warm-up is a number of inferences, not {warmup}")
+    inputs = [side] if isinstance(side, Trace | str | os.PathLike) else side
+    runs = [
+        run
+        for each in _distinct(inputs)
+        for run in _runs(each if isinstance(each, Trace) else load(each), warmup)
+    ]
+    if not runs:
+        raise InputError("each side of a comparison needs at least one run")
+    return runs
+
+
+def _distinct(inputs: Iterable[Input]) -> Iterator[Input]:
+    """A file that is named twice would pass for two runs that agree perfectly."""
+    seen = set()
+    for each in inputs:
+        if isinstance(each, Trace) or each == STANDARD_INPUT:
+            yield each
+            continue
+        paths: list[PathLike] = [each]
+        if os.path.isdir(each):
+            paths = [*sorted(path for path in Path(each).iterdir() if path.is_file() and path.name[0] != ".")]
+            if not paths:
+                raise InputError(f"{os.fspath(each)}: the folder holds no files")
+        for path in paths:
+            if (real := os.path.realpath(path)) not in seen:
+                seen.add(real)
+                yield path
+
+
+def _runs(trace: Trace, warmup: int | None) -> list[Run]:
+    runs = [Run(process.source, [], [], []) for process in trace.processes]
+    for fallback in trace.fallbacks:
+        runs[fallback.process].fallbacks.append(fallback)
+    for problem in trace.problems:
+        runs[problem.process].problems.append(problem)
+    layers, networks = trace.layers.to_dicts(), trace.networks.to_dicts()
+    for samples in network_samples(trace, warmup):
+        process = networks[samples.network]["process"]
+        run = runs[process]
+        name = networks[samples.network]["name"] or f"network {len(run.networks)}"
+        rows = [layers[layer] for layer in samples.layers.tolist()]
+        run.networks.append(_measured(name, samples, rows, has_all_layers(trace, process)))
+    return runs
+
+
+def _measured(name: str, samples: NetworkSamples, rows: list[dict[str, Any]], is_complete: bool) -> Measured:
+    durations, costs = samples.duration_ns[samples.warmup :], samples.cost_ns[:, samples.warmup :]
+    inferences = len(durations)
+    if not inferences:
+        durations, costs = np.zeros(1, np.int64), np.zeros((len(rows), 1), np.int64)
+    if any(row["timing"] == Timing.KERNELS for row in rows):
+        # The wait for the GPU is the kernels' time over again.
+        working = [row["role"] != Role.WAIT for row in rows]
+        rows, costs = [row for row in rows if row["role"] != Role.WAIT], costs[working]
+    times, outside = level(costs), durations - costs.sum(axis=0)
+    sum_of_layers = None
+    if all(row["timing"] == Timing.WALL for row in rows) and outside.min() >= 0:
+        values, variances = np.hstack([times, level(outside[None])])
+        # Layers slow down together, so their errors add up in full.
+        sum_of_layers = Level(values.sum(keepdims=True), np.sqrt(variances).sum(keepdims=True) ** 2)
+    return Measured(
+        name=name,
+        network=samples.network,
+        layers=[
+            Layer(row["name"] or "", row["operator"], row["role"], _shapes(row), time_ns)
+            for row, time_ns in zip(rows, times.value.tolist(), strict=True)
+        ],
+        sources=[Source(row["layer"], row["backend"], row["timing"]) for row in rows],
+        has_all_layers=is_complete,
+        inferences=inferences,
+        layer_times=times,
+        quiet=level(durations[None]),
+        median=level(durations[None], MEDIAN),
+        sum_of_layers=sum_of_layers,
+    )
+
+
+def _shapes(row: dict[str, Any]) -> str | None:
+    return str((row["input_shapes"], row["output_shapes"])) if row["output_shapes"] else None

@@ -1,0 +1,87 @@
+"""Did my change make it worse? Compares two runs, or two sets of runs, layer by layer.
+
+BEFORE and AFTER are each a capture, a log, or a folder with one such file for each run.
+Several runs on a side give narrower intervals than one.
+
+exit status: 0 passed or unsure, 1 the gate failed, 2 bad input or the gate cannot judge
+
+examples:
+  layerscope diff before.pipe after.pipe
+  layerscope diff main/ branch/ --fail-above 5% --fail-on-fallback --markdown
+  layerscope diff --before old-*.pipe --after new-*.pipe --json
+"""
+
+import argparse
+import sys
+
+from layerscope.cli.inputs import add_warmup
+from layerscope.errors import InputError
+
+
+def _percentage(text: str) -> float:
+    try:
+        percent = float(text.removesuffix("%"))
+    except ValueError:
+        percent = -1
+    # A bare 0.05 could mean 5% as well as 0.05%.
+    if not (0 if text.endswith("%") else 1) <= percent < float("inf"):
+        raise argparse.ArgumentTypeError(f"expected a percentage such as 5%, not {text!r}")
+    return percent / 100
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = (
+        "%(prog)s [options] BEFORE AFTER\n       %(prog)s [options] --before FILE... --after FILE..."
+    )
+    parser.add_argument("sides", nargs="*", metavar="BEFORE AFTER", help="a file or a folder each")
+    for side in ("before", "after"):
+        parser.add_argument(
+            f"--{side}", nargs="+", action="extend", metavar="FILE", help=f"the runs from {side} the change"
+        )
+    parser.add_argument(
+        "--fail-above",
+        type=_percentage,
+        metavar="PERCENT",
+        help="exit 1 if an inference got this much slower",
+    )
+    parser.add_argument("--fail-on-fallback", action="store_true", help="exit 1 if a layer newly falls back")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print JSON, with every layer")
+    form.add_argument("--markdown", action="store_true", help="print Markdown for a pull request")
+    parser.add_argument("--all", action="store_true", help="list every layer, in the order in which they run")
+    add_warmup(parser)
+    parser.add_argument(
+        "--however-unlike", action="store_true", help="pair networks even if they have few layers in common"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    sides = iter(args.sides)
+    before, after = args.before or next(sides, None), args.after or next(sides, None)
+    if before is None or after is None or next(sides, None) is not None:
+        raise InputError(
+            "diff takes BEFORE and AFTER; for several files, use --before FILE... --after FILE..."
+        )
+
+    from layerscope.analysis.diff import Outcome, compare, gate
+
+    comparison = compare(before, after, warmup=args.warmup, however_unlike=args.however_unlike)
+    gated = args.fail_above is not None or args.fail_on_fallback
+    decision = gate(comparison, args.fail_above, args.fail_on_fallback) if gated else None
+    if args.json:
+        import json
+
+        from layerscope.output.diff_json import diff_json
+
+        print(json.dumps(diff_json(comparison, decision), indent=2))
+    elif args.markdown:
+        from layerscope.output.diff_markdown import diff_markdown
+
+        sys.stdout.write(diff_markdown(comparison, decision, args.all))
+    else:
+        from layerscope.output.diff_text import print_diff
+
+        print_diff(comparison, decision, args.all)
+    if decision and decision.outcome == Outcome.CANNOT_JUDGE:
+        raise InputError(f"the gate cannot judge: {decision.reasons[0]}")
+    return decision.exit_status if decision else 0

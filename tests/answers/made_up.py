@@ -1,0 +1,60 @@
+"""Made-up traces, for the cases that no real capture at hand shows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from layerscope.trace.model import Process, Trace, table
+from layerscope.trace.operators import infer_operator, role_of
+
+
+class Step(NamedTuple):
+    """A layer. `ms` is one time, or one for each inference."""
+
+    name: str
+    ms: object
+    backend: str | None = "CpuAcc"
+    operator: str | None = None
+    role: str | None = None
+    timing: str = "wall"
+    macs: int | None = None
+
+
+def chain(*times, **rest):
+    return [Step(f"Conv2D:0:{at}", ms, **rest) for at, ms in enumerate(times)]
+
+
+def made_up(steps, inferences=30, outside_ms=0.01, noise=0.005, seed=0, **rest):
+    """One network, whose layers run in turn."""
+    jitter = 1 + noise * np.random.default_rng(seed).standard_normal((inferences, len(steps)))
+    costs = np.array([np.broadcast_to(step.ms, inferences) for step in steps]).T * 1e6 * jitter
+    costs = costs.astype(np.int64)
+    durations = costs.sum(axis=1) + (np.asarray(outside_ms) * 1e6).astype(np.int64)
+    starts = durations.cumsum() - durations
+    operators = [step.operator or infer_operator(step.name) for step in steps]
+    layers = {
+        "network": [0] * len(steps),
+        "operator": operators,
+        "role": [step.role or role_of(each).value for step, each in zip(steps, operators, strict=True)],
+    } | {field: [getattr(step, field) for step in steps] for field in ("name", "backend", "timing", "macs")}
+    runs = {
+        "network": [0] * inferences,
+        "start_ns": starts,
+        "duration_ns": durations,
+        "whole": [True] * inferences,
+    }
+    spans = {
+        "inference": np.repeat(np.arange(inferences), len(steps)),
+        "layer": np.tile(np.arange(len(steps)), inferences),
+        "start_ns": (starts[:, None] + costs.cumsum(axis=1) - costs).ravel(),
+        "duration_ns": costs.ravel(),
+        "cost_ns": costs.ravel(),
+    }
+    return Trace(
+        (Process("made up", "pipe"),),
+        networks=table("networks", {"process": [0]}),
+        layers=table("layers", layers),
+        inferences=table("inferences", runs),
+        spans=table("spans", spans),
+        **rest,
+    )
