@@ -1,0 +1,45 @@
+"""Write a trace for Perfetto, Chrome, a data frame, a spreadsheet or Graphviz.
+
+The extension of OUT picks the format:
+  .pftrace  Perfetto's own, with counters and the flows between layers
+  .json     Chrome's trace events
+  .parquet  one table, exactly
+  .csv      one table, safe to open in a spreadsheet
+  .dot      the graph of layers, with their times
+
+examples:
+  layerscope export run.pipe -o run.pftrace    then open it at ui.perfetto.dev
+  layerscope export run.pipe -o spans.parquet
+  layerscope export run.pipe --table counters -o counters.csv
+  layerscope export run.pipe --format dot -o - | dot -Tsvg > graph.svg
+"""
+
+import argparse
+import sys
+
+from layerscope.cli import inputs
+from layerscope.errors import LayerscopeError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE", help="a capture or a log; - is standard input")
+    parser.add_argument("-o", "--output", required=True, metavar="OUT", help="- is standard output")
+    parser.add_argument("--format", help="pftrace, json, parquet, csv or dot, whatever the extension")
+    parser.add_argument("--table", help="the table for .parquet or .csv, such as layers (default: spans)")
+
+
+def run(args: argparse.Namespace) -> int:
+    from layerscope.output.export import choose_format, export, write
+    from layerscope.output.files import refuse_to_overwrite
+
+    format = choose_format(args.output, args.table, args.format)
+    refuse_to_overwrite(args.output, args.files)
+    if args.output == "-" and format in ("pftrace", "parquet") and sys.stdout.isatty():
+        raise LayerscopeError(f"{format} is binary: send it to a file or a pipe")
+    trace = inputs.load(args.files)
+    inputs.show_problems(trace)
+    if args.output == "-":
+        write(trace, sys.stdout.buffer, format, args.table)
+    else:
+        export(trace, args.output, table=args.table, format=format)
+    return 0
