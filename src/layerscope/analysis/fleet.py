@@ -1,0 +1,145 @@
+"""Compares groups of a fleet's files, such as devices or builds, one model at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import polars as pl
+
+from layerscope.analysis.diff.alignment import Layer
+from layerscope.analysis.diff.matching import match
+from layerscope.trace.model import Role, Timing
+
+# Alignment is quadratic in the number of structures. Rarer ones are compared only with exact copies.
+_MOST_STRUCTURES_ALIGNED = 100
+
+
+class Group(NamedTuple):
+    """Each file counts once, by its median latency: files differ more than the inferences within one do."""
+
+    tags: dict[str, str | None]
+    files: int
+    inferences: int
+    median_ns: float
+    fastest_file_ns: float
+    slowest_file_ns: float
+
+
+class LayerSpread(NamedTuple):
+    """A layer's median in the groups where it is fastest and slowest, which are indexes into `groups`."""
+
+    name: str
+    position: int
+    fastest_group: int
+    fastest_ns: float
+    slowest_group: int
+    slowest_ns: float
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    example: str  # the path of a file that ran it
+    structures: tuple[str, ...]  # its values in the `structure` column
+    groups: tuple[Group, ...]  # the fastest first
+    layers: tuple[LayerSpread, ...]  # the widest spread first
+
+
+def compare_groups(networks: pl.DataFrame, layers: pl.DataFrame, by: Sequence[str]) -> list[Model]:
+    """Takes a data set's tables. The model that most files ran comes first."""
+    group = pl.struct(by).rank("dense") if by else pl.lit(0)
+    networks = networks.filter(pl.col("median_ns").is_not_null()).with_columns(_group=group)
+    layers = layers.select("path", "network", "name", "operator", "role", "timing", "median_ns").join(
+        networks.select("path", "network", "structure", "_group"),
+        on=["path", "network"],
+        maintain_order="left",
+    )
+    layers = layers.with_columns(position=pl.int_range(pl.len()).over("path", "network"))
+    layers_of = layers.partition_by("structure", as_dict=True)
+    structures = sorted(networks.partition_by("structure"), key=len, reverse=True)
+
+    families: list[_Family] = []
+    for rank, runs in enumerate(structures):
+        timed = layers_of.get((runs["structure"][0],), layers.clear())
+        described = _described(timed)
+        # Unlike structures that ran side by side in a group are different models, however alike they look.
+        candidates = [
+            family
+            for family in (families if rank < _MOST_STRUCTURES_ALIGNED and described else ())
+            if family.layers and family.groups.isdisjoint(runs["_group"])
+        ]
+        if found := match([described], [family.layers for family in candidates]):
+            index, alignment = found[0]
+            candidates[index].add(runs, timed, {new: old for new, old in alignment.pairs if new is not None})
+        else:
+            families.append(_Family(described))
+            families[-1].add(runs, timed, {index: index for index in range(len(described))})
+    models = [family.model(by) for family in families]
+    return sorted(models, key=lambda model: -sum(group.files for group in model.groups))
+
+
+def _described(layers: pl.DataFrame) -> list[Layer]:
+    columns = pl.first("name", "operator", "role"), pl.median("median_ns").fill_null(0)
+    rows = layers.group_by("position").agg(*columns).sort("position").iter_rows()
+    return [Layer(name or "", operator, role, None, time_ns) for _, name, operator, role, time_ns in rows]
+
+
+class _Family:
+    """The structures that one model has under different releases, optimisers or formats."""
+
+    def __init__(self, layers: list[Layer]) -> None:
+        self.layers = layers
+        self.groups: set[int] = set()
+        self._runs: list[pl.DataFrame] = []
+        self._times: list[pl.DataFrame] = []
+
+    def add(self, runs: pl.DataFrame, times: pl.DataFrame, positions: dict[int, int | None]) -> None:
+        self.groups.update(runs["_group"])
+        self._runs.append(runs)
+        known = pl.Series([positions[index] for index in range(len(positions))], dtype=pl.Int64)
+        self._times.append(times.with_columns(position=known.gather(times["position"])))
+
+    def model(self, by: Sequence[str]) -> Model:
+        runs, time = pl.concat(self._runs), pl.col("median_ns")
+        files = runs.group_by("_group", "path").agg(
+            *map(pl.first, by), pl.sum("inferences").alias("_runs"), time.median()
+        )
+        groups = (
+            files.group_by("_group")
+            .agg(
+                *map(pl.first, by),
+                pl.len().alias("_files"),
+                pl.sum("_runs"),
+                time.median(),
+                _min=time.min(),
+                _max=time.max(),
+            )
+            .sort("median_ns", "_group")
+        )
+        return Model(
+            name=runs["name"][0],
+            example=runs["path"][0],
+            structures=tuple(runs["structure"].unique(maintain_order=True)),
+            groups=tuple(
+                Group(dict(zip(by, row[1:], strict=False)), *row[1 + len(by) :]) for row in groups.iter_rows()
+            ),
+            layers=self._spreads(groups["_group"]),
+        )
+
+    def _spreads(self, groups: pl.Series) -> tuple[LayerSpread, ...]:
+        time, place = pl.col("median_ns"), pl.col("place")
+        spreads = (
+            pl.concat(self._times)
+            .drop_nulls(["position", "median_ns"])
+            .filter(~pl.col("role").is_in([Role.WAIT.value, Role.CONSTANT.value]))
+            .filter(pl.col("timing").ne_missing(Timing.QUEUE.value))
+            .group_by("position", "_group")
+            .agg(time.median())
+            .join(groups.to_frame().with_row_index("place"), on="_group")
+            .sort("median_ns", "place")
+            .group_by("position")
+            .agg(fast=place.first(), fast_ns=time.first(), slow=place.last(), slow_ns=time.last())
+            .filter(pl.col("slow_ns") > pl.col("fast_ns"))
+            .sort(pl.col("fast_ns") - pl.col("slow_ns"), "position")
+        )
+        return tuple(LayerSpread(self.layers[row[0]].name, *row) for row in spreads.iter_rows())

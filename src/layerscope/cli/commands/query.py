@@ -1,0 +1,60 @@
+"""Run SQL on captures and logs, or on the data set that batch writes.
+
+Captures and logs have the tables spans, named_spans, layers, inferences, networks, connections, kernels,
+counters, instants, phases, threads, processes, fallbacks and problems. A data set has files, networks,
+layers, findings and problems. "DESCRIBE spans" lists a table's columns. The dialect is DuckDB's.
+
+examples:
+  layerscope query run.pipe "SELECT name, sum(cost_ns) AS ns FROM named_spans GROUP BY name ORDER BY ns DESC"
+  layerscope query a.pipe b.pipe "SELECT * FROM processes" --json
+  layerscope query summary/ "SELECT device, median(median_ns) FROM networks GROUP BY device" --csv
+"""
+
+import argparse
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from layerscope.cli import inputs
+from layerscope.errors import LayerscopeError
+
+if TYPE_CHECKING:
+    from layerscope.output.batch.dataset import DataSet
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="a capture, a log or a data set; - is standard input"
+    )
+    parser.add_argument("sql", metavar="SQL")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--csv", action="store_true", help="print CSV instead of a table")
+    form.add_argument("--json", action="store_true", help="print an array with an object for each row")
+
+
+def run(args: argparse.Namespace) -> int:
+    from layerscope.output.export.tables import write_csv
+    from layerscope.output.query import query, write_json, write_text
+
+    if os.path.exists(args.sql):
+        raise LayerscopeError(f"the last argument must be SQL, but {args.sql} is a file")
+    if any(map(os.path.isdir, args.files)):
+        rows = query([_data_set(folder) for folder in args.files], args.sql)
+    else:
+        trace = inputs.load(args.files)
+        inputs.show_problems(trace)
+        rows = query(trace, args.sql)
+    write = write_csv if args.csv else write_json if args.json else write_text
+    write(rows, sys.stdout.buffer)
+    return 0
+
+
+def _data_set(folder: str) -> "DataSet":
+    from layerscope.output.batch.dataset import DataSet
+    from layerscope.output.batch.overview import caveats
+    from layerscope.wire.text import printable
+
+    data_set = DataSet(folder)
+    for caveat in caveats(data_set):
+        print(printable(f"{folder}: {caveat}"), file=sys.stderr)
+    return data_set

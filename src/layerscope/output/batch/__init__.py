@@ -1,0 +1,1 @@
+"""Summarises a fleet's captures and logs into one Parquet data set."""

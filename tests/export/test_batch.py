@@ -1,0 +1,234 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+from layerscope.analysis.fleet import compare_groups
+from layerscope.cli.main import main
+from layerscope.errors import LayerscopeError
+from layerscope.output.batch import update
+from layerscope.output.batch.dataset import SCHEMAS, DataSet
+from layerscope.output.batch.journal import open_journal
+from layerscope.output.batch.sources import path_tags
+from layerscope.output.batch.update import batch
+from layerscope.output.batch.workers import run_locally
+from layerscope.output.query import query
+from tests.export.support import assert_same_data_set, make_farm
+from tests.support import CAPTURES, EVENT_LOGS, ROOT, layerscope
+
+VERSION_1 = ROOT / "tests/data/batch-v1"
+EXPECTED = json.loads((CAPTURES / "expected.json").read_text())
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """Starting workers is most of the time that a small batch takes."""
+    monkeypatch.setattr(update, "run_locally", lambda job, items, _: ((item, job(item)) for item in items))
+
+
+def put(path, source):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(source, path)
+    return path
+
+
+def counts(result):
+    return result.read, result.unchanged, result.removed
+
+
+def test_the_command_compares_groups_and_lists_a_bad_file(tmp_path):
+    put(tmp_path / "farm/device=a/build=old/run.pipe", CAPTURES / "20.08-kws-counters.pipe")
+    put(tmp_path / "farm/device=a/build=[red]\x1b/run.pipe", CAPTURES / "23.08-kws-counters.pipe")
+    put(tmp_path / "farm/device=a/build=old/lossy.pipe", CAPTURES / "23.08-no-timeline.pipe")
+    (tmp_path / "farm/notes.txt").write_text("not a capture")
+    run = layerscope("batch", "farm", "-o", "out [1]", cwd=tmp_path, env=os.environ | {"COLUMNS": "150"})
+    assert (run.returncode, run.stderr) == (0, "")
+    for text in (
+        "4 read now",
+        "1 file could not be read\n  farm/notes.txt",
+        "no whole inference",
+        "Conv2D:0:",
+    ):
+        assert text in run.stdout
+    assert "[red]\\x1b / old" in run.stdout
+    assert "\x1b" not in run.stdout
+
+    sql = "SELECT build FROM networks WHERE device = 'a' ORDER BY median_ns DESC LIMIT 1"
+    run = layerscope("query", "out [1]", sql, "--csv", cwd=tmp_path)
+    assert run.stdout == "build\nold\n"
+    assert "1 file could not be read" in run.stderr
+
+
+def test_the_numbers_are_those_of_the_independent_decoder(in_this_process, tmp_path):
+    data_set = batch([CAPTURES / name for name in EXPECTED], tmp_path, warmup=0).data_set
+    for name, expected in EXPECTED.items():
+        ours = pl.col("path") == str(CAPTURES / name)
+        latencies = [pl.Series(network["whole_inference_ns"]) for network in expected["networks"]]
+        rows = data_set["networks"].filter(ours).select("inferences", "min_ns", "max_ns", "median_ns").rows()
+        assert rows == [
+            (len(each), each.min(), each.max(), pytest.approx(each.median(), abs=1)) for each in latencies
+        ]
+        totals = [layer["total_ns"] for network in expected["networks"] for layer in network["layers"]]
+        assert sorted(data_set["layers"].filter(ours)["total_ns"]) == sorted(totals)
+
+
+def test_a_rerun_reads_only_what_changed(in_this_process, tmp_path):
+    farm, out = tmp_path / "farm", tmp_path / "farm/summary"
+    files = make_farm(farm, 5)
+    (farm / "bad.pipe").write_bytes(b"rubbish")
+    assert counts(batch([farm], out)) == (6, 0, 0)
+    assert counts(batch([farm, files[0]], out)) == (0, 6, 0)
+
+    files[0].unlink()
+    files[1].unlink()
+    put(files[1], CAPTURES / "20.05-branch.pipe")
+    put(farm / "site=lab/new.json", EVENT_LOGS / "23.08-resnet.json")
+    assert counts(batch([farm], out, keep_missing=True)) == (2, 4, 0)
+    assert counts(batch([farm], out)) == (0, 6, 1)
+    assert_same_data_set(DataSet(out), batch([farm], tmp_path / "fresh").data_set)
+    assert counts(batch([farm], out, warmup=2)) == (6, 0, 0)
+
+
+def test_other_folders_stay_and_a_moved_one_is_not_counted_twice(in_this_process, tmp_path):
+    for day in ("monday", "tuesday"):
+        put(tmp_path / day / f"{day}.pipe", CAPTURES / "20.05-branch.pipe")
+        batch([tmp_path / day], tmp_path / "out")
+    shutil.rmtree(tmp_path / "monday")
+    (tmp_path / "tuesday").rename(tmp_path / "archive")
+    paths = batch([tmp_path / "archive"], tmp_path / "out").data_set["networks"]["path"]
+    assert paths.to_list() == [f"{tmp_path}/archive/tuesday.pipe", f"{tmp_path}/monday/monday.pipe"]
+
+
+def test_a_rerun_goes_on_after_a_kill(in_this_process, tmp_path):
+    make_farm(tmp_path / "farm", 8)
+    script = """
+import os, signal
+from layerscope.output.batch.update import batch
+batch(["farm"], "out", jobs=1, progress=lambda done, _: done == 3 and os.kill(os.getpid(), signal.SIGKILL))
+"""
+    # A worker that outlived its parent would hold the pipes open, and this would time out.
+    run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, timeout=60)
+    assert run.returncode == -signal.SIGKILL
+    assert DataSet(tmp_path / "out").unfinished
+    result = batch([tmp_path / "farm"], tmp_path / "out")
+    assert counts(result) == (5, 3, 0)
+    assert_same_data_set(result.data_set, batch([tmp_path / "farm"], tmp_path / "fresh").data_set)
+
+
+@pytest.mark.parametrize("table", ["files", "layers"])
+def test_a_rerun_mends_a_crash_between_two_tables(table, in_this_process, tmp_path, monkeypatch):
+    farm, write = tmp_path / "farm", DataSet.write
+    files = make_farm(farm, 3)
+    batch([farm], tmp_path / "out")
+    files[0].unlink()
+    put(files[0], CAPTURES / "20.05-branch.pipe")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(
+            DataSet, "write", lambda self, name, *rest: 1 / 0 if name == table else write(self, name, *rest)
+        )
+        batch([farm], tmp_path / "out")
+    result = batch([farm], tmp_path / "out")
+    assert counts(result) == (0, 3, 0)
+    assert_same_data_set(result.data_set, batch([farm], tmp_path / "fresh").data_set)
+
+
+def test_a_file_that_kills_its_worker_takes_no_other_with_it():
+    # The first signal does nothing.
+    signals = [signal.SIGWINCH, signal.SIGKILL, signal.SIGWINCH]
+    jobs = [
+        f"__import__('os').kill(__import__('os').getpid(), {each:d}) or {at}"
+        for at, each in enumerate(signals)
+    ]
+    assert dict(run_locally(eval, jobs, 2)) == dict(zip(jobs, [0, None, 2], strict=True))
+
+
+def test_odd_files_are_listed_and_those_not_at_fault_are_tried_again(in_this_process, tmp_path):
+    farm = tmp_path / "farm"
+    put(farm / os.fsdecode(b"caf\xe9.pipe"), CAPTURES / "20.05-branch.pipe")
+    (farm / "empty.pipe").touch()
+    (farm / "link.pipe").symlink_to("nowhere")
+    os.mkfifo(farm / "queue.pipe")
+    files = batch([farm], tmp_path / "out").data_set["files"]
+    assert files["status"].to_list() == ["ok", "unreadable", "failed", "failed"]
+    assert files["error"].null_count() == 1
+    assert counts(batch([farm], tmp_path / "out")) == (2, 2, 0)
+
+
+def test_slips_are_refused(in_this_process, tmp_path, capsys):
+    capture = str(CAPTURES / "20.05-branch.pipe")
+
+    def error(*args):
+        assert main(["batch", *map(str, args)]) == 2
+        return capsys.readouterr().err
+
+    assert "found no files" in error(tmp_path, "-o", tmp_path / "out")
+    assert "No such file" in error(tmp_path / "typo", "-o", tmp_path / "out")
+    assert "no tag 'device'" in error(capture, "-o", tmp_path / "out", "--by", "device")
+    with open_journal(tmp_path / "out" / DataSet.JOURNAL):
+        assert "another batch" in error(capture, "-o", tmp_path / "out")
+    (tmp_path / "layers.parquet").write_text("the user's own")
+    assert "would be overwritten" in error(capture, "-o", tmp_path)
+    assert "none of the files" in error(tmp_path / "layers.parquet", "-o", tmp_path / "other")
+
+
+def test_tags_come_from_folders_and_from_the_name():
+    assert path_tags("/x/Device=a/device=pi 4/os-version=6.1/name=a=b/run=1.5.pipe") == {
+        "device": "pi 4",
+        "os_version": "6.1",
+        "tag_name": "a=b",
+        "run": "1.5",
+    }
+
+
+def test_models_are_never_mixed_but_releases_of_one_are_compared(in_this_process, tmp_path):
+    for release in ("20.08", "23.08"):
+        for model in ("kws-counters", "vww", "resnet"):
+            put(tmp_path / f"farm/release={release}/{model}.pipe", CAPTURES / f"{release}-{model}.pipe")
+    data_set = batch([tmp_path / "farm"], tmp_path / "out").data_set
+    networks, layers = data_set["networks"], data_set["layers"]
+    models = compare_groups(networks, layers, ["release"])
+    assert len(models) == 3
+    for model in models:
+        same_model = pl.col("path").str.ends_with(os.path.basename(model.example))
+        medians = networks.filter(same_model).sort("median_ns").select("release", "median_ns").rows()
+        assert [(group.tags["release"], group.median_ns) for group in model.groups] == medians
+        spreads = layers.filter(same_model).group_by("name").agg(by=pl.max("median_ns") - pl.min("median_ns"))
+        widest = model.layers[0]
+        assert (widest.name, widest.slowest_ns - widest.fastest_ns) == spreads.sort("by").row(-1)
+
+
+def test_the_data_set_has_only_types_that_spark_has():
+    assert {dtype for schema in SCHEMAS.values() for dtype in schema.values()} <= {
+        pl.String,
+        pl.Int64,
+        pl.Float64,
+    }
+
+
+def test_a_stored_data_set_of_version_1_can_be_queried_and_extended(in_this_process, tmp_path):
+    sql = "SELECT release, inferences, max_ns FROM networks ORDER BY release"
+    assert query(DataSet(VERSION_1), sql).rows() == [
+        (release, len(times), max(times))
+        for release in ("20.02", "20.05")
+        for times in [EXPECTED[f"{release}-branch.pipe"]["networks"][0]["whole_inference_ns"]]
+    ]
+    shutil.copytree(VERSION_1, tmp_path / "out")
+    extended = batch([CAPTURES / "20.08-vww.pipe"], tmp_path / "out").data_set
+    assert extended["networks"].height == 3
+    assert query([extended, DataSet(VERSION_1)], "SELECT count(*) FROM networks").item() == 5
+
+
+def test_a_later_version_is_refused(tmp_path):
+    (tmp_path / DataSet.MARKER).write_text('{"version": 2}')
+    with pytest.raises(LayerscopeError, match="version 2"):
+        DataSet.create(tmp_path)
+
+
+def test_the_manual_describes_every_column():
+    manual = (ROOT / "docs/fleets.md").read_text()
+    assert [column for schema in SCHEMAS.values() for column in schema if f"`{column}`" not in manual] == []
