@@ -83,8 +83,9 @@ def test_resnet18_gives_names_operators_nesting_and_connections(path):
     for _, producer, consumer in trace.connections.rows():
         feeds[names[consumer]].add(names[producer])
     assert feeds["fc"] == {"pool"}
-    assert feeds["blocks.0.relu"] == {"blocks.0.bn1", "blocks.0.bn2", "stem.3"}
-    assert feeds["blocks.2.relu"] == {"blocks.2.bn1", "blocks.2.bn2", "blocks.2.down.1"}
+    assert feeds["blocks.0.relu"] == {"blocks.0.bn1", "stem.3"}
+    assert feeds["blocks.3.conv1"] == {"blocks.2.relu", "blocks.2.bn2", "blocks.2.down.1"}
+    assert (trace.connections["producer"] < trace.connections["consumer"]).all()
     assert "blocks.7.conv2" in layerscope("report", "--json", path).stdout
 
 

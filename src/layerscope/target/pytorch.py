@@ -137,6 +137,7 @@ class _DataFlow(TorchFunctionMode):  # type: ignore[misc]
         super().__init__()
         self._stack, self._connect = stack, connect
         self._producers = WeakIdKeyDictionary()
+        self._ranks: dict[str, int] = {}
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
@@ -148,9 +149,12 @@ class _DataFlow(TorchFunctionMode):  # type: ignore[misc]
         producers = {name for tensor in _tensors((args, kwargs)) for name in self._producers.get(tensor, ())}
         layer = self._stack[-1].layer
         if layer.is_leaf or (layer.has_weights and len(self._stack) > 1):
-            for producer in sorted(producers - {layer.name}):
+            # A module that is called again would close a cycle, so later layers pass through it instead.
+            rank = self._ranks.setdefault(layer.name, len(self._ranks))
+            earlier = {name for name in producers if self._ranks[name] < rank}
+            for producer in sorted(earlier):
                 self._connect(producer, layer.name)
-            producers = {layer.name}
+            producers = producers - earlier | {layer.name}
         for tensor in outputs:
             self._producers[tensor] = producers
         return result
