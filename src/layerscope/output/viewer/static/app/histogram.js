@@ -17,9 +17,9 @@ export const Sparkline = ({ histogram }) => histogram && html`
     <path class="axis" d="M0 17.5H96" /><path class="mass" d=${bars(histogram, 96, 18)} />
   </svg>`;
 
-export function Histogram({ histogram, median, height }) {
+export function Histogram({ histogram, height }) {
   const [ref, { width }] = useSize();
-  const { low, high, beyond } = histogram;
+  const { low, high, median, beyond } = histogram;
   const [top, side] = [18, 12];
   const [across, tall] = [width - 2 * side, height - top - 24];
   const x = (ns) => ((ns - low) / (high - low)) * across;

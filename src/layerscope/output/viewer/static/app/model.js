@@ -24,7 +24,10 @@ export const networkDiff = (model, side, network) =>
 
 export const isConstant = (layer) => layer.role === "constant";
 
-/** A GPU layer without kernel times shows only how long it took to queue, which must not be ranked. */
-export const rankedCost = (layer) => (layer.timing === "queue" ? null : layer.total_ns);
+/** Time spent queueing for a GPU, or waiting for it, has no share and must not be ranked. */
+export const rankedCost = (layer) => (layer.share == null ? null : layer.self_ns);
+
+/** The statistics of such a layer include the layers inside it. Its share does not. */
+export const encloses = (layer) => layer.self_ns !== layer.total_ns;
 
 export const byCost = (a, b) => (rankedCost(b) ?? -1) - (rankedCost(a) ?? -1);

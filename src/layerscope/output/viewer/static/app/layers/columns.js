@@ -1,7 +1,7 @@
 // The columns of the layers table. `value` sorts, and `cell` shows.
 import { compact, count, duration, percent, printable, signed } from "app/format.js";
 import { Sparkline } from "app/histogram.js";
-import { rankedCost } from "app/model.js";
+import { encloses, rankedCost } from "app/model.js";
 import { VERDICTS } from "app/palette.js";
 import { Bar, Name, Swatch, html } from "app/ui.js";
 
@@ -14,7 +14,7 @@ const text = (title, field, kind, colour) => ({
 const number = (title, value, format, kind = "") =>
   ({ title, kind: `number ${kind}`, value, cell: (row) => format(value(row)) });
 
-const timed = (field) => ({ layer }) => (layer.timing === "queue" ? null : layer[field]);
+const timed = (field) => ({ layer }) => (layer.timing === "queue" || !layer.count ? null : layer[field]);
 
 const naming = (colours) => [
   { title: "#", kind: "order", ascending: true, value: ({ order }) => order, cell: ({ order }) => order + 1 },
@@ -49,6 +49,7 @@ export function costColumns({ model, network }, details) {
     number("Median", timed("median_ns"), duration),
     number("p90", timed("p90_ns"), duration, "optional"),
     number("Total", timed("total_ns"), duration, "optional"),
+    ...(network.layers.some(encloses) ? [number("Self", timed("self_ns"), duration, "optional")] : []),
     number("Runs", ({ layer }) => layer.count, count, "optional"),
     ...(hasRates ? [number("MAC/s", timed("macs_per_second"), compact, "optional")] : []),
     distribution(details),

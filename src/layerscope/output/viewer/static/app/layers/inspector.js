@@ -3,6 +3,7 @@ import { compact, count, duration, percent, printable, signed } from "app/format
 import { Histogram } from "app/histogram.js";
 import { shownInference } from "app/landmarks.js";
 import { Verdict, backendChange, interval } from "app/layers/columns.js";
+import { encloses } from "app/model.js";
 import { Facts, Name, html, useAnswer } from "app/ui.js";
 
 const MOST_NEIGHBOURS = 12;
@@ -52,9 +53,11 @@ export function Inspector({ app, view }) {
         ["Median", unlessMissing(duration, layer.median_ns)],
         ["p90", unlessMissing(duration, layer.p90_ns)],
         ["Total", layer.count > 0 && `${count(layer.total_ns)} ns`],
+        ["Without nested layers", encloses(layer) && `${count(layer.self_ns)} ns`],
         ["Runs", count(layer.count)],
       ]} />
-      ${details?.histogram && html`<${Histogram} histogram=${details.histogram} median=${layer.median_ns} height=${120} />`}
+      ${encloses(layer) && html`<small>The share and the histogram leave out nested layers</small>`}
+      ${details?.histogram && html`<${Histogram} histogram=${details.histogram} height=${120} />`}
       ${details?.kernels.length > 0 && html`
         <h3>Kernels, mean time</h3>
         ${details.kernels.map(({ name, mean_ns: ns }) => html`

@@ -20,7 +20,7 @@ function place(network, width, height) {
   const least = Math.max(Math.min(...durations), steady.length ? Math.min(...steady) / 1.5 : 0);
   const padding = Math.max((most - least) * 0.08, most * 0.005, 1);
   const [low, high] = [Math.max(least - padding, 0), most + padding];
-  const x = (at) => MARGIN.left + ((at - 0.5) / network.recorded) * (width - MARGIN.left - MARGIN.right);
+  const x = (at) => MARGIN.left + ((at - 0.5) / network.inferences.seen) * (width - MARGIN.left - MARGIN.right);
   const y = (ns) =>
     MARGIN.top + Math.min(Math.max((high - ns) / (high - low), 0), 1) * (height - MARGIN.top - MARGIN.bottom);
   const points = durations.map((ns, index) => ({
@@ -77,7 +77,7 @@ export function LatencyChart({ app, height }) {
           ${ticks(low, high, 6).map((ns) => html`
             <path class="grid" d="M${MARGIN.left} ${y(ns)}H${right}" />
             <text x=${MARGIN.left - 8} y=${y(ns) + 4} text-anchor="end">${exactDuration(ns, high)}</text>`)}
-          ${ticks(1, network.recorded, width / 90).map((at) => html`
+          ${ticks(1, network.inferences.seen, width / 90).map((at) => html`
             <text x=${x(at)} y=${height - 7} text-anchor="middle">${count(at)}</text>`)}
           <path class="axis" d="M${MARGIN.left} ${height - MARGIN.bottom}H${right}" />
           ${marks}

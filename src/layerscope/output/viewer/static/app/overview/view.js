@@ -14,10 +14,10 @@ export function Overview({ app }) {
   const { run, network, model } = app;
   return html`
     <div class="overview">
-      <${Messages} title="Problems" kind="problems" messages=${run.problems} />
+      <${Messages} app=${app} title="Problems" kind="problems" messages=${run.problems} />
       ${model.diff && html`<${DiffSummary} app=${app} />`}
       ${network?.inferences.count > 0 && html`<${Statistics} network=${network} />`}
-      <${Messages} title="Findings" kind="findings" messages=${run.findings} />
+      <${Messages} app=${app} title="Findings" kind="findings" messages=${run.findings} />
       ${network?.latency.id.length > 0
         ? html`<${Latency} key=${network.id} app=${app} />`
         : html`
@@ -31,28 +31,40 @@ export function Overview({ app }) {
     </div>`;
 }
 
-function Messages({ title, kind, messages }) {
+/** Leads to the inference or the layer that a finding is about. */
+function Evidence({ app, finding }) {
+  const layer = app.run.layers.get(finding.layer);
+  const open = () => (app.select({ network: finding.network, layer: layer?.id }), app.openInference(finding.inference));
+  if (finding.inference != null) return html`<button class="link" onClick=${open}>Open the inference</button>`;
+  return layer && html`<button class="link" onClick=${() => app.selectLayer(layer)}>Show the layer</button>`;
+}
+
+function Messages({ app, title, kind, messages }) {
   const [shown, more] = useFirst(messages, 5);
   return messages.length > 0 && html`
     <${Card} title=${title} kind=${kind}>
       <ul>
         ${shown.map((each) => html`
-          <li><span class="tag">${each.kind.replace(/[-_]/g, " ")}</span><p>${printable(each.message)}</p></li>`)}
+          <li>
+            <span class="tag">${each.kind.replace(/[-_]/g, " ")}</span>
+            <p>${printable(each.message)}</p>
+            <${Evidence} app=${app} finding=${each} />
+          </li>`)}
       </ul>
       ${more}
     <//>`;
 }
 
 function Statistics({ network }) {
-  const { inferences, recorded, warmup } = network;
-  const damaged = recorded - inferences.count - warmup;
+  const { inferences } = network;
+  const [warmup, damaged] = [inferences.warmup, inferences.seen - inferences.whole];
   const apart = [warmup && `${count(warmup)} warm-up`, damaged && `${count(damaged)} incomplete`].filter(Boolean);
   const tiles = [
     ["Median", duration(inferences.median_ns), `mean ${duration(inferences.mean_ns)}`],
     ["p90", duration(inferences.p90_ns), `fastest ${duration(inferences.min_ns)}`],
     ["p99", duration(inferences.p99_ns), `slowest ${duration(inferences.max_ns)}`],
-    ["Throughput", `${rounded(network.per_second)} /s`, "inferences a second"],
-    ["First inference", duration(network.first_ns), warmup ? "not in the statistics" : "in the statistics"],
+    ["Throughput", `${rounded(inferences.per_second)} /s`, "inferences a second"],
+    ["First inference", duration(inferences.first_ns), warmup ? "not in the statistics" : "in the statistics"],
     ["Inferences", count(inferences.count), apart.length ? `and ${apart.join(", ")}` : "all whole"],
   ];
   return html`
@@ -63,7 +75,7 @@ function Statistics({ network }) {
 }
 
 function Latency({ app }) {
-  const { latency, histogram, inferences } = app.network;
+  const { latency, histogram } = app.network;
   const legend = Object.keys(STATES).filter((state) => latency.state.includes(state)).map((state) => STATES[state]);
   return html`
     <div class="split">
@@ -74,7 +86,7 @@ function Latency({ app }) {
       <//>
       ${histogram && html`
         <${Card} title="Distribution">
-          <${Histogram} histogram=${histogram} median=${inferences.median_ns} height=${CHART_HEIGHT} />
+          <${Histogram} histogram=${histogram} height=${CHART_HEIGHT} />
         <//>`}
     </div>`;
 }
@@ -95,7 +107,7 @@ function Costs({ app }) {
         ${layers.slice(0, LISTED).map((layer) => html`
           <button class="cost wide" aria-pressed=${layer === app.layer} onClick=${() => app.selectLayer(layer)}>
             <${Name} text=${layer.name} />
-            <${Bar} share=${layer.total_ns / layers[0].total_ns} colour=${model.colours.operator.of(layer)} />
+            <${Bar} share=${layer.self_ns / layers[0].self_ns} colour=${model.colours.operator.of(layer)} />
             <span class="number">${duration(layer.median_ns)}</span>
             <span class="number">${percent(layer.share)}</span>
           </button>`)}

@@ -1,7 +1,7 @@
 // The layers of one inference in the order that they ran, each against its usual time.
 import { count, duration, matches, percent, printable, signed } from "app/format.js";
 import { shownInference } from "app/landmarks.js";
-import { isConstant } from "app/model.js";
+import { encloses, isConstant } from "app/model.js";
 import { STATES } from "app/overview/latency.js";
 import { Empty, Name, html, useAnswer, useFirst } from "app/ui.js";
 
@@ -22,10 +22,11 @@ function Spans({ app, inference, colourBy, search }) {
   const spans = inference.layers
     .map((span) => ({ ...span, layer: app.run.layers.get(span.layer) }))
     .filter(({ layer }) => layer && (search ? matches(layer.name, search) : !isConstant(layer)))
-    .map((span) => ({ ...span, excess: span.layer.median_ns == null ? null : span.cost_ns - span.layer.median_ns }));
+    .map((span) => ({ ...span, ns: encloses(span.layer) ? span.duration_ns : span.cost_ns }))
+    .map((span) => ({ ...span, excess: span.layer.median_ns == null ? null : span.ns - span.layer.median_ns }));
   const [shown, more] = useFirst(spans, 200);
   const isOver = ({ excess, layer }) => excess > Math.max(OVER_ITSELF * layer.median_ns, OVER_INFERENCE * inference.length);
-  const [worst] = spans.filter(isOver).sort((a, b) => b.excess - a.excess);
+  const [worst] = spans.filter(isOver).sort((a, b) => encloses(a.layer) - encloses(b.layer) || b.excess - a.excess);
   const median = app.network.inferences.median_ns;
   const part = (ns) => `${(100 * ns) / (inference.length || 1)}%`;
   return html`
@@ -59,7 +60,7 @@ function Spans({ app, inference, colourBy, search }) {
                   width: part(span.length),
                   background: app.model.colours[colourBy].of(span.layer),
                 }} /></span></td>
-                <td class="number">${duration(span.cost_ns)}</td>
+                <td class="number">${duration(span.ns)}</td>
                 <td class="number muted">${duration(span.layer.median_ns)}</td>
                 <td class="number ${isOver(span) ? "slower" : "muted"}">
                   ${isOver(span) && "▲ "}${signed(duration, span.excess)}

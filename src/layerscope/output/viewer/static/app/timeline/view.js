@@ -17,7 +17,7 @@ export function Timeline({ app }) {
   }
   const key = `timeline ${app.side}`;
   if (!app.memory.has(key)) {
-    const long = app.network?.recorded > READABLE_INFERENCES;
+    const long = app.network?.inferences.seen > READABLE_INFERENCES;
     const start = long ? { inference: shownInference(app) } : undefined;
     app.memory.set(key, { view: new Viewport(BigInt(layout.length)), start });
   }

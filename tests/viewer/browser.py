@@ -1,0 +1,49 @@
+"""Starts the system's Chromium and the viewer's server, for tests, benchmarks and screenshots."""
+
+import shutil
+import signal
+import subprocess
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+from tests.support import LAYERSCOPE
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+LAPTOP = {"width": 1366, "height": 768}
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"]
+        )
+        yield browser
+        browser.close()
+
+
+@contextmanager
+def view_command(*args, **options):
+    """Runs `layerscope view`, and yields the address that it prints."""
+    command = [*LAYERSCOPE, "view", *map(str, args)]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, **options
+    ) as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.send_signal(signal.SIGINT)
+    assert server.returncode == 0
+
+
+def open_view(page, name):
+    page.get_by_role("tab", name=name).click()
+    page.get_by_role("tabpanel", name=name).wait_for()
+
+
+def sharp_timeline(page):
+    """Waits until the timeline shows its window at full resolution."""
+    canvas = page.locator("canvas[aria-busy=false]")
+    canvas.wait_for()
+    return canvas

@@ -1,0 +1,65 @@
+import threading
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from layerscope.output.viewer.server import ViewerServer
+from layerscope.output.viewer.single_file import single_file
+from layerscope.output.viewer.subject import Subject
+from tests.support import require
+from tests.viewer.browser import CHROMIUM, LAPTOP, chromium
+
+
+@contextmanager
+def _serving(traces):
+    with ViewerServer(Subject.of(traces)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def serve():
+    with ExitStack() as stack:
+        yield lambda *traces: stack.enter_context(_serving(traces))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    require(CHROMIUM, "Chromium is not installed")
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens an address. The test fails on any console error, dialog or request to somewhere else."""
+    faults = []
+
+    def visit(url):
+        page = context.new_page()
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda sent: sent.url.startswith((url, "data:")) or faults.append(sent.url))
+        page.goto(url)
+        return page
+
+    with browser.new_context(viewport=LAPTOP) as context:
+        yield visit
+    assert faults == []
+
+
+@pytest.fixture
+def show_file(visit, tmp_path):
+    def show_file(*traces):
+        (tmp_path / "page.html").write_text(single_file(Subject.of(traces)), "utf-8")
+        return visit((tmp_path / "page.html").as_uri())
+
+    return show_file
+
+
+@pytest.fixture(params=["served", "file"])
+def show(request, visit, serve, show_file):
+    """Opens traces in each of the two ways."""
+    return show_file if request.param == "file" else lambda *traces: visit(serve(*traces).url)
