@@ -7,6 +7,7 @@ import subprocess
 import time
 
 from layerscope import Profiler
+from layerscope.target import service
 from layerscope.target.session import State
 from layerscope.trace.pipe.tables import read_records
 from layerscope.wire.packets import Header
@@ -26,10 +27,12 @@ def test_arms_decoder_counts_the_same_records(path):
     assert theirs["events"] == 2 * (profiler.stats.spans_written + 2 * 50)
 
 
-SCRIPT = "LIST\nSET 20000 0 1 9\nWAIT 400000\nDISABLE\nWAIT 400000\nENABLE\nWAIT 30000000\n"
+SCRIPT = "LIST\nSET 20000 0 1 9\nWAIT 1000000\nDISABLE\nWAIT 1000000\nENABLE\nWAIT 30000000\n"
 
 
-def test_gatord_mock_drives_the_target(tmp_path):
+def test_gatord_mock_drives_the_target(tmp_path, monkeypatch):
+    monkeypatch.setattr(service, "LINGER", 30)
+
     class Samples:
         headers = (Header.PERIODIC_COUNTER_CAPTURE,)
         count = 0
@@ -54,10 +57,7 @@ def test_gatord_mock_drives_the_target(tmp_path):
                     time.sleep(0.002)
                 with profiler.inference("net"), profiler.span(layer):
                     pass
-            # GatordMock can stop at a hang-up before it has read everything.
-            wait_until(lambda: profiler.stats.spans_written == 2)
-            enough = samples.count + 10
-            wait_until(lambda: samples.count > enough)
+            wait_until(lambda: samples.count > 1)
         mock.send_signal(signal.SIGINT)
         assert mock.wait(60) == 0
     finally:

@@ -21,6 +21,8 @@ from tests.target.scripted import Host, kinds, named_spans, socket_name, wait_un
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr(service, "RETRY_PERIOD", 0.05)
+    # The scripted host reads only after the close.
+    monkeypatch.setattr(service, "LINGER", 0)
 
 
 def infer(profiler, *names):

@@ -38,6 +38,10 @@ class Connection:
     def stop_waiting(self) -> None:
         """The host has had its time: makes room for the last packets."""
 
+    def has_unread(self) -> bool:
+        """Whether bytes that were sent still wait for the host."""
+        return False
+
     def close(self) -> None:
         """Also releases a forked child's copy, without disturbing the parent's."""
 
@@ -79,6 +83,12 @@ class SocketConnection(Connection):
         with suppress(OSError):
             size = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * size)
+
+    def has_unread(self) -> bool:
+        import fcntl
+        import termios
+
+        return any(fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4)))
 
     def close(self) -> None:
         self._socket.close()
@@ -134,6 +144,9 @@ class CopyingConnection(Connection):
         else:
             self._host.close()
             self._host, self.has_host = Connection(), False
+
+    def has_unread(self) -> bool:
+        return self._host.has_unread()
 
     def close(self) -> None:
         self._host.close()

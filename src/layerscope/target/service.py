@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from typing import NamedTuple
 
 from layerscope.errors import DecodeError
@@ -27,6 +27,7 @@ from layerscope.wire.packets import Header, Packet
 RETRY_PERIOD = 0.5  # of connecting, of the metadata, and of the totals
 PATIENCE = 2.0  # at the close, with a host that takes nothing
 LONGEST_CLOSE = 30.0  # with a host that takes little
+LINGER = 1.0
 FILE_PATIENCE = 30.0
 _NO_COLLECTOR = "no collector was listening (run the program under `layerscope record`, or give file=)"
 _TOTALS = (Attribute.SPANS_DROPPED, Attribute.INFERENCES_DROPPED, Attribute.MESSAGES_DROPPED)
@@ -263,6 +264,10 @@ class TargetService:
                 if self._outbox:
                     self._connection.stop_waiting()
                     self._write_what_fits()
+                # GatordMock reads twice a second, and gives up what it has not read when we hang up.
+                deadline = monotonic() + LINGER
+                while self._closing and self._connection.has_unread() and monotonic() < deadline:
+                    sleep(0.002)
         self._disconnect()
 
     def _write_what_fits(self) -> None:
