@@ -4,26 +4,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from layerscope.analysis.diff import Comparison as Comparison
+    from layerscope.analysis.diff import compare as compare
+    from layerscope.analysis.summary import Summary as Summary
+    from layerscope.analysis.summary import summarise as summarise
+    from layerscope.errors import DecodeError as DecodeError
     from layerscope.errors import InputError as InputError
     from layerscope.errors import LayerscopeError as LayerscopeError
-    from layerscope.errors import DecodeError as DecodeError
-    from layerscope.trace.load import load as load
-    from layerscope.trace.pipe.tables import read_records as read_records
-    from layerscope.trace.pipe.tables import Records as Records
-    from layerscope.trace.model import Trace as Trace
-    from layerscope.trace.model import Problem as Problem
-    from layerscope.analysis.summary import summarise as summarise
-    from layerscope.analysis.summary import Summary as Summary
-    from layerscope.analysis.diff import compare as compare
-    from layerscope.analysis.diff import Comparison as Comparison
+    from layerscope.host.replay import replay as replay
     from layerscope.output.notebook import view as view
     from layerscope.target.profiler import Profiler as Profiler
-    from layerscope.wire.decoder import TimelineDecoder as TimelineDecoder
+    from layerscope.trace.load import load as load
+    from layerscope.trace.model import Problem as Problem
+    from layerscope.trace.model import Trace as Trace
+    from layerscope.trace.pipe.tables import Records as Records
+    from layerscope.trace.pipe.tables import read_records as read_records
     from layerscope.wire.decoder import StopPacket as StopPacket
-    from layerscope.wire.model import TimelineListener as TimelineListener
-    from layerscope.wire.handlers import PacketHandler as PacketHandler
+    from layerscope.wire.decoder import TimelineDecoder as TimelineDecoder
     from layerscope.wire.handlers import CommandRegistry as CommandRegistry
-    from layerscope.host.replay import replay as replay
+    from layerscope.wire.handlers import PacketHandler as PacketHandler
+    from layerscope.wire.model import TimelineListener as TimelineListener
     from layerscope.wire.records import Entity as Entity
     from layerscope.wire.records import Event as Event
     from layerscope.wire.records import EventClass as EventClass

@@ -31,27 +31,35 @@ class NetworkSamples(NamedTuple):
     presence: Ints  # the inferences after the warm-up in which each layer ran
 
 
+# Columns of the kernel's facts about each inference, and about each layer. It fills in the last two.
+_NETWORK, _COLUMN, _IS_STEADY, _COVERED, _UNATTRIBUTED = range(5)
+_NETWORK, _FIRST_CELL, _IS_OUTERMOST, _EXECUTIONS, _PRESENCE = range(5)
+
+
 @kernel
 def _spread(
-    inferences: Any, layers: Any, durations: Any, costs: Any, inference_facts: Any, layer_facts: Any, cells: Any
-) -> None:  # fmt: skip
-    """Adds each span to its cell, to its inference's last two facts and to its layer's last two."""
-    no_inference, no_layer = inference_facts.shape[0] - 1, layer_facts.shape[0] - 1
+    inferences: Any, layers: Any, durations: Any, costs: Any, of_run: Any, of_layer: Any, cells: Any
+) -> None:
+    """Adds each span to its cell. The facts' last rows stand for an unknown inference and layer."""
+    no_inference, no_layer = of_run.shape[0] - 1, of_layer.shape[0] - 1
     for span in range(len(inferences)):
         inference, layer = min(inferences[span], no_inference), min(layers[span], no_layer)
-        column, is_steady = inference_facts[inference, 0], inference_facts[inference, 1]
+        column, is_steady = of_run[inference, _COLUMN], of_run[inference, _IS_STEADY]
         if column == _ABSENT:
             continue
-        inference_facts[inference, 3] += durations[span] * layer_facts[layer, 2]
+        of_run[inference, _COVERED] += durations[span] * of_layer[layer, _IS_OUTERMOST]
         if layer == no_layer:
-            inference_facts[inference, 4] += durations[span]
-        if layer_facts[layer, 0] == _ABSENT or layer_facts[layer, 1] != inference_facts[inference, 2]:
+            of_run[inference, _UNATTRIBUTED] += durations[span]
+        if (
+            of_layer[layer, _FIRST_CELL] == _ABSENT
+            or of_layer[layer, _NETWORK] != of_run[inference, _NETWORK]
+        ):
             continue
-        cell = layer_facts[layer, 0] + column
-        layer_facts[layer, 3] += is_steady
+        cell = of_layer[layer, _FIRST_CELL] + column
+        of_layer[layer, _EXECUTIONS] += is_steady
         if cells[cell] == _ABSENT:
             cells[cell] = costs[span]
-            layer_facts[layer, 4] += is_steady
+            of_layer[layer, _PRESENCE] += is_steady
         else:
             cells[cell] += costs[span]
 
@@ -72,26 +80,32 @@ def network_samples(trace: Trace, warmup: int | None = None) -> list[NetworkSamp
         spans = np.bincount(trace.spans["layer"].drop_nulls().to_numpy(), minlength=trace.layers.height)
         groups = [(runs, layers[_CELLS_PER_SPAN * spans[layers] >= len(runs)]) for runs, layers in groups]
 
-    # Column, is steady, network, covered, unattributed; and first cell, network, is outermost, executions, presence.
-    inference_facts = np.zeros((trace.inferences.height + 1, 5), np.int64)
-    layer_facts = np.zeros((trace.layers.height + 1, 5), np.int64)
-    inference_facts[:, 0] = layer_facts[:, 0] = _ABSENT
-    inference_facts[ids, 2], layer_facts[:-1, 1] = networks, layer_networks
-    layer_facts[:, 2] = np.append(trace.layers["parent"].is_null().to_numpy(), True)
+    of_run = np.zeros((trace.inferences.height + 1, 5), np.int64)
+    of_layer = np.zeros((trace.layers.height + 1, 5), np.int64)
+    of_run[:, _COLUMN] = of_layer[:, _FIRST_CELL] = _ABSENT
+    of_run[ids, _NETWORK], of_layer[:-1, _NETWORK] = networks, layer_networks
+    of_layer[:, _IS_OUTERMOST] = np.append(trace.layers["parent"].is_null().to_numpy(), True)
     firsts, warmups = [0], []
     for runs, layers in groups:
         warmups.append(min(int(len(runs) > 1) if warmup is None else warmup, len(runs)))
-        inference_facts[ids[runs], 0], inference_facts[ids[runs[warmups[-1] :]], 1] = np.arange(len(runs)), 1
-        layer_facts[layers, 0] = firsts[-1] + len(runs) * np.arange(len(layers))
+        of_run[ids[runs], _COLUMN] = np.arange(len(runs))
+        of_run[ids[runs[warmups[-1] :]], _IS_STEADY] = 1
+        of_layer[layers, _FIRST_CELL] = firsts[-1] + len(runs) * np.arange(len(layers))
         firsts.append(firsts[-1] + len(runs) * len(layers))
 
     cells = np.full(firsts[-1], _ABSENT, np.int64)
     spread = _spread.sized(trace.spans.height)
-    for spans in trace.spans.select("inference", "layer", "duration_ns", "cost_ns").iter_slices(1 << 20):
-        columns = (
-            _frozen(column.fill_null(0 if column.dtype == pl.Int64 else (1 << 32) - 1)) for column in spans
+    for part in trace.spans.iter_slices(1 << 20):
+        inference, layer = (_frozen(part[name], (1 << 32) - 1) for name in ("inference", "layer"))
+        spread(
+            inference,
+            layer,
+            _frozen(part["duration_ns"], 0),
+            _frozen(part["cost_ns"], 0),
+            of_run,
+            of_layer,
+            cells,
         )
-        spread(*columns, inference_facts, layer_facts, cells)
     np.maximum(cells, 0, out=cells)
     return [
         NetworkSamples(
@@ -100,12 +114,12 @@ def network_samples(trace: Trace, warmup: int | None = None) -> list[NetworkSamp
             ids[runs],
             starts[runs],
             durations[runs],
-            inference_facts[ids[runs], 3],
-            inference_facts[ids[runs], 4],
+            of_run[ids[runs], _COVERED],
+            of_run[ids[runs], _UNATTRIBUTED],
             layers,
             cells[firsts[network] : firsts[network + 1]].reshape(len(layers), len(runs)),
-            layer_facts[layers, 3],
-            layer_facts[layers, 4],
+            of_layer[layers, _EXECUTIONS],
+            of_layer[layers, _PRESENCE],
         )
         for network, (runs, layers) in enumerate(groups)
     ]
@@ -116,8 +130,8 @@ def _groups(networks: NDArray[Any], count: int) -> list[Ints]:
     return np.split(order, np.searchsorted(networks[order], np.arange(1, count + 1)))[:count]
 
 
-def _frozen(column: pl.Series) -> NDArray[Any]:
+def _frozen(column: pl.Series, for_null: int) -> NDArray[Any]:
     """Numba compiles once more for an array that can be written."""
-    array = column.to_numpy()
+    array = (column.fill_null(for_null) if column.has_nulls() else column).to_numpy()
     array.flags.writeable = False
     return array

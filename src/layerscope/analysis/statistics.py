@@ -61,7 +61,7 @@ def stats_by_layer(spans: pl.DataFrame, column: str) -> dict[int, Stats]:
     lists = (
         values.agg(pl.col(column).sum(), spans=pl.len()).group_by("layer").agg(column, pl.col("spans").sum())
     )
-    found = {}
+    found: dict[int, Stats] = {}
     for (size,), alike in lists.group_by(pl.col(column).list.len().alias("size")):
         rows = alike[column].explode().to_numpy().reshape(-1, size)
         stats = stats_of_rows(rows, np.full(len(rows), size))

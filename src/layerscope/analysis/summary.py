@@ -65,6 +65,11 @@ class Summary:
     def __repr__(self) -> str:
         return f"<Summary networks={len(self.networks)}, findings={len(self.findings)}>"
 
+    def _repr_html_(self) -> str:
+        from layerscope.output.notebook import summary_html
+
+        return summary_html(self)
+
 
 def summarise(trace: Trace, warmup: int | None = None) -> Summary:
     """`warmup` inferences of each network stand apart from its statistics: by default one, if it has more."""
@@ -77,8 +82,8 @@ def summarise(trace: Trace, warmup: int | None = None) -> Summary:
     for network, producer, consumer in trace.connections.rows():
         edges[network].append((producer, consumer))
     networks = [
-        _network(each, *trace.networks.row(index)[1:], seen[index], layers.get(index, []), edges[index])
-        for index, each in enumerate(samples)
+        _network(samples[index], process, guid, name, seen[index], layers.get(index, []), edges[index])
+        for index, process, guid, name in trace.networks.rows()
     ]
     return Summary(trace, networks, layers.get(None, []), _counters(trace.counters), find(trace, networks))
 

@@ -1,6 +1,8 @@
 """Picks the command, and turns errors into one line and an exit status."""
 
 import argparse
+import codecs
+import io
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -12,6 +14,8 @@ from layerscope.errors import LayerscopeError
 from layerscope.wire.text import printable
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
+
+_PLAIN = dict(zip("µ»…→±×−█▉▊▋▌▍▎▏", "u>~>~x-#####   ", strict=True))
 
 EXAMPLES = """examples:
   layerscope demo                            see a report, with no set-up
@@ -51,6 +55,9 @@ def build_parser(names: Iterable[str]) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     names = command_names()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        codecs.register_error("layerscope", _plain_text)
+        sys.stdout.reconfigure(errors="layerscope")
     parser = build_parser(argv[:1] if argv and argv[0] in names else names)
     args = parser.parse_args(argv)
     if "run" not in args:
@@ -70,6 +77,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error))
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _plain_text(error: UnicodeError) -> tuple[str, int]:
+    """Stands in for what the terminal's encoding lacks."""
+    assert isinstance(error, UnicodeEncodeError)
+    return "".join(_PLAIN.get(char, "?") for char in error.object[error.start : error.end]), error.end
 
 
 def _fail(message: str) -> int:

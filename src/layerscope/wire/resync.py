@@ -32,7 +32,7 @@ _LANDMARKS = (
 
 
 class Gap(NamedTuple):
-    """Bytes that are no whole packet. If they are a `cut` one with a header, `frame` is what is left of it."""
+    """Bytes that are no whole packet. If they are a `cut` one with a header, `frame` is its remains."""
 
     start: int
     end: int
@@ -116,7 +116,7 @@ def _is_known(data: Bytes, at: int, order: ByteOrder) -> bool:
 
 
 def _leads_on(data: Bytes, at: int, order: ByteOrder) -> bool:
-    """Tells whether packets go on at `at`: it is the end, or a known header, or unknown packets before one."""
+    """Tells whether packets go on at `at`: the end, a known header, or unknown packets before one."""
     well_formed = True
     for _ in range(_UNKNOWN_RUN):
         if len(data) - at < HEADER_SIZE:

@@ -107,7 +107,7 @@ def _frame(data: Any, at: int, big: bool) -> tuple[int, int, int]:
 
 @kernel
 def hurry(data: Any, at: int, stop: int, big: bool, actions: Any) -> tuple[int, int]:
-    """Passes each packet that another one to pass follows. Returns where it stopped, and how many it counted."""
+    """Passes a run of packets, but for its last. Returns where it stopped, and how many it counted."""
     last, counted, pending = at, 0, 0
     while at + HEADER_SIZE <= len(data):
         header, body, end = _frame(data, at, big)
@@ -229,7 +229,7 @@ def decode(
 def _rare_record(
     data: Any, at: int, end: int, big: bool, plan: Any, label_guids: Any, text: Any, classes: Any, counts: Any
 ) -> int:
-    """Decodes a label or an event class, or skips a record. Returns where it ends, as `_after_strings` does."""
+    """Decodes a label or an event class, or skips a record. Returns what `_after_strings` does."""
     record_id, row = number_at(data, at, 4, big), 0
     while row < plan.shape[0] and plan[row, _ID] != record_id:
         row += 1

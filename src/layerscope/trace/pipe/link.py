@@ -170,9 +170,10 @@ class Nodes:
         self.fields = np.empty((room, FIELDS), np.int64)
         self.owners = np.empty(len(types), np.int32)
         self.event_owners = np.empty(len(events[d.TIME]), np.int32)
+        times, threads, event_guids = events
         self.count = link.sized(len(types))(
-            types, links[d.HEAD], links[d.TAIL], links[d.ATTRIBUTE], *events, words,
-            self.slots, slots_for(len(self.event_owners)), self.guids, self.fields, self.owners, self.event_owners,
+            types, links[d.HEAD], links[d.TAIL], links[d.ATTRIBUTE], times, threads, event_guids, words,
+            self.slots, slots_for(len(times)), self.guids, self.fields, self.owners, self.event_owners,
         )  # fmt: skip
 
     def rows(self, guids: d.Ints) -> NDArray[np.int32]:

@@ -19,8 +19,8 @@ from layerscope.trace.source import Data
 
 NO_TIMELINE = Problem(
     "no-timeline",
-    "The capture has no timeline, so it holds no layers or inferences. Switch on m_TimelineEnabled in C++ and "
-    "PyArmNN, --timeline-profiling in ExecuteNetwork or timeline-profiling in the TFLite delegate, or use "
+    "The capture has no timeline, so it holds no layers or inferences. Switch on m_TimelineEnabled in C++ "
+    "and PyArmNN, --timeline-profiling in ExecuteNetwork or timeline-profiling in the TFLite delegate, or use "
     "layerscope record, which activates it.",
 )
 

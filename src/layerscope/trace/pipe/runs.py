@@ -20,7 +20,7 @@ _NEVER = np.iinfo(np.int64).max
 
 @kernel
 def _count_runs(parents: Any, workloads: Any, rows: Any, parent_seen: Any, run_counts: Any) -> None:
-    """Turns the spans' places in `rows` into rows, and notes each workload's runs and one of their parents."""
+    """Turns the spans' places in `rows` into rows, and notes each workload's runs and a parent."""
     for span in range(len(parents)):
         parent, workload = rows[parents[span]], rows[workloads[span]]
         parents[span], workloads[span] = parent, workload
@@ -33,7 +33,7 @@ def _assign(
     parents: Any, workloads: Any, threads: Any, starts: Any, inference_of: Any, layer_of: Any, thread_of: Any,
     tallies: Any,
 ) -> None:  # fmt: skip
-    """Turns the spans' rows into ids, and notes each inference's spans, those with a layer, and first start."""
+    """Turns the spans' rows into ids, and fills the first three of `Tallies`."""
     for span in range(len(parents)):
         inference, layer = inference_of[parents[span]], layer_of[workloads[span]]
         parents[span], workloads[span], threads[span] = inference, layer, thread_of[threads[span]]
@@ -52,7 +52,7 @@ class Tallies(NamedTuple):
 
 
 class Runs:
-    """Works in two steps, since the structure needs to know which workloads ran, and spans need their layers."""
+    """Works in two steps, since the structure needs to know what ran, and spans need their layers."""
 
     def __init__(self, gathered: Gathered, graph: Graph) -> None:
         self._graph = graph
@@ -127,7 +127,8 @@ class Runs:
                 durations.alias("cost_ns"),
             ]
         )
-        return table("inferences", inferences), table("spans", spans), Tallies(*tallies.T, unfinished)
+        found = Tallies._make((*tallies.T, unfinished))
+        return table("inferences", inferences), table("spans", spans), found
 
 
 def null_where(series: pl.Series, mask: Mask) -> pl.Series:

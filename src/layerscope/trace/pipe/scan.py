@@ -88,8 +88,8 @@ class Scan(Generic[T]):
             return
         if chunk.directory and is_old_dialect(chunk.directory) and best in _NEW_DIRECTORIES:
             raise InputError(
-                f"{self._source}: the records from byte {chunk.start:,} are longer than their directory declares, "
-                "as in Arm NN's development snapshots of May and June 2020. Record with a release."
+                f"{self._source}: the records from byte {chunk.start:,} are longer than their directory "
+                "declares, as in Arm NN's development snapshots of May and June 2020. Record with a release."
             )
         chunk.stream.guessed_directory = best
         cause = "does not fit the records" if chunk.directory else "is missing"
@@ -101,7 +101,8 @@ class Scan(Generic[T]):
         chunk.stream.skipped_records += counts[d.SKIPPED_RECORDS]
         if damaged := _damaged(chunk, counts):
             at = counts[d.FIRST_DAMAGED]
-            message = f"The packet at byte {at:,} is damaged and the rest of it was skipped{self._cause(chunk, at)}."
+            cause = self._cause(chunk, at)
+            message = f"The packet at byte {at:,} is damaged and the rest of it was skipped{cause}."
             more = f" So were {damaged - 1:,} more before byte {chunk.end:,}." if damaged > 1 else ""
             chunk.stream.note("damaged", message + more, at)
         return chunk, result

@@ -136,7 +136,7 @@ def _undo_replay(
         chosen = stated.unique("workload", keep="first", maintain_order=True)
         parents = stated.group_by("layer", maintain_order=True).agg("workload")
         if not chosen["layer"].is_unique().all() and stated.height > chosen.height:
-            # The first description is itself a replay. Any layer that lost no link shows the workloads' order.
+            # The first description is itself a replay. A layer that lost no link shows the workloads' order.
             complete = parents.filter(pl.col("workload").list.len() == chosen.height)
             if parents.height != chosen.height or complete.is_empty():
                 layer_of[chosen["workload"].to_numpy()] = NONE

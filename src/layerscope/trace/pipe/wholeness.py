@@ -103,16 +103,16 @@ def _unknown_attribution(network: int, layers: int, workloads: int) -> Problem:
     return Problem(
         "incomplete-structure",
         f"The structure of network {network} is incomplete: the late activation described {layers:,} of the "
-        f"layers for its {workloads:,} workloads, so their attribution is unknown. The inference times stand. "
-        "Switch the timeline on before the network loads.",
+        f"layers for its {workloads:,} workloads, so their attribution is unknown. The inference times "
+        "stand. Switch the timeline on before the network loads.",
     )
 
 
 def _undescribed(network: int, count: int, total: int) -> Problem:
     return Problem(
         "incomplete-structure",
-        f"The structure of network {network} is incomplete: {count:,} of the {total:,} workloads that it runs "
-        "belong to no described layer. The inference times stand.",
+        f"The structure of network {network} is incomplete: {count:,} of the {total:,} workloads that it "
+        "runs belong to no described layer. The inference times stand.",
     )
 
 
@@ -121,13 +121,14 @@ def _missing_by_counter(inferences: pl.DataFrame, counters: pl.DataFrame, struct
     starts = inferences["start_ns"].drop_nulls()
     if starts.is_empty() or counters.is_empty() or structure.described_again:
         return 0
+    starts = starts.sort()
     samples = counters.lazy().filter(pl.col("name") == INFERENCES_RUN).select("time_ns", "value").collect()
     times = samples["time_ns"]
     if not times.is_sorted() or times.n_unique() < len(times):
         return 0  # some backends write the period in place of the time
     # After a late activation, the first sample also counts inferences from before it.
-    first = times.search_sorted(starts.min(), "right") + 2 if structure.replayed else 0
-    last = times.search_sorted(starts.max(), "right")
+    first = times.search_sorted(starts[0], "right") + 2 if structure.replayed else 0
+    last = times.search_sorted(starts[-1], "right")
     if last <= first:
         return 0
     arrived = (starts <= times[last - 1]).sum() + inferences["start_ns"].null_count()
