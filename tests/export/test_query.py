@@ -90,3 +90,10 @@ def test_a_missing_extra_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "duckdb", None)
     assert main(["query", RESNET, "SELECT 1"]) == 2
     assert "'query' extra" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("place", range(4))
+def test_the_form_can_stand_anywhere(place, capfd):
+    words = [RESNET, str(CAPTURES / "20.08-vww.pipe"), "SELECT count(*) AS n FROM processes"]
+    assert main(["query", *words[:place], "--csv", *words[place:]]) == 0
+    assert capfd.readouterr().out == "n\n2\n"

@@ -13,7 +13,7 @@ examples:
 import argparse
 import os
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from layerscope.cli import inputs
 from layerscope.errors import LayerscopeError
@@ -22,28 +22,41 @@ if TYPE_CHECKING:
     from layerscope.output.batch.dataset import DataSet
 
 
+class _Form(argparse.Action):
+    """A flag that passes on the words after it, which argparse would refuse in `FILE FILE --csv SQL`."""
+
+    def __call__(self, parser: Any, args: argparse.Namespace, words: Any, flag: str | None = None) -> None:
+        setattr(args, self.dest, True)
+        args.words = [*(args.words or ()), *words]
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "files", nargs="+", metavar="FILE", help="a capture, a log or a data set; - is standard input"
-    )
-    parser.add_argument("sql", metavar="SQL")
+    parser.usage = "%(prog)s [-h] [--csv | --json] FILE [FILE ...] SQL"
+    inputs_help = "captures, logs or data sets (- is standard input), then the SQL"
+    parser.add_argument("words", nargs="*", action="extend", metavar="FILE... SQL", help=inputs_help)
     form = parser.add_mutually_exclusive_group()
-    form.add_argument("--csv", action="store_true", help="print CSV instead of a table")
-    form.add_argument("--json", action="store_true", help="print an array with an object for each row")
+    for flag, text in (
+        ("--csv", "CSV instead of a table"),
+        ("--json", "an array with an object for each row"),
+    ):
+        form.add_argument(flag, action=_Form, nargs="*", metavar="", help=f"print {text}")
 
 
 def run(args: argparse.Namespace) -> int:
     from layerscope.output.export.tables import write_csv
     from layerscope.output.query import query, write_json, write_text
 
-    if os.path.exists(args.sql):
-        raise LayerscopeError(f"the last argument must be SQL, but {args.sql} is a file")
-    if any(map(os.path.isdir, args.files)):
-        rows = query([_data_set(folder) for folder in args.files], args.sql)
+    *files, sql = args.words or [""]
+    if not files or os.path.exists(sql):
+        raise LayerscopeError(
+            'give the files, then the SQL: layerscope query run.pipe "SELECT * FROM layers"'
+        )
+    if any(map(os.path.isdir, files)):
+        rows = query([_data_set(folder) for folder in files], sql)
     else:
-        trace = inputs.load(args.files)
+        trace = inputs.load(files)
         inputs.show_problems(trace)
-        rows = query(trace, args.sql)
+        rows = query(trace, sql)
     write = write_csv if args.csv else write_json if args.json else write_text
     write(rows, sys.stdout.buffer)
     return 0
