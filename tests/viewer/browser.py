@@ -27,6 +27,8 @@ def chromium():
 def view_command(*args, **options):
     """Runs `layerscope view`, and yields the address that it prints."""
     command = [*LAYERSCOPE, "view", *map(str, args)]
+    # A job in a shell's background ignores Ctrl-C, and so would its children.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, **options
     ) as server:

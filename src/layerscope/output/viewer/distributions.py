@@ -14,7 +14,7 @@ _MOST_KERNELS = 20
 
 def histogram(times_ns: NDArray[np.int64], most_bins: int) -> dict[str, Any] | None:
     """A few far outliers would squeeze the rest into one bin, so they are only counted, as `beyond`."""
-    if not len(times_ns):
+    if len(times_ns) < 2:
         return None
     times_ns = np.sort(times_ns)
     low, p99, longest = times_ns[[0, len(times_ns) * 99 // 100, -1]].tolist()

@@ -40,19 +40,26 @@ def places(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
 
 def breakdowns(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
     """Each inference's layers in the order of their start, which counts from its place."""
+    keys, extent = (
+        ("inference", "layer"),
+        (pl.min("start_ns"), (_END.max() - pl.min("start_ns")).alias("length")),
+    )
+    # A GPU layer's span is only the time to queue it, so it is shown where its kernels run.
+    on_gpu = side.gpu_kernels.filter(pl.col("inference").is_in(ids)).group_by(keys).agg(extent)
     layers = (
         _spans_of(side, ids)
         .drop_nulls("layer")
-        .group_by("inference", "layer")
-        .agg(pl.min("start_ns"), pl.sum("cost_ns", "duration_ns"), length=_END.max() - pl.min("start_ns"))
+        .group_by(keys)
+        .agg(*extent, pl.sum("cost_ns", "duration_ns"))
         .sort("start_ns", "layer")
+        .update(on_gpu, on=keys, maintain_order="left")
     )
     found = {}
     for inference, place in places(side, ids).items():
         row = side.inferences.row(inference, named=True)
         about = {key: row[key] for key in ("number", "state", "duration_ns")}
         found[inference] = {"id": inference, **about, **place, "layers": []}
-    for inference, layer, start_ns, cost_ns, duration_ns, length in layers.iter_rows():
+    for inference, layer, start_ns, length, cost_ns, duration_ns in layers.iter_rows():
         start = start_ns - int(found[inference]["clock"])
         found[inference]["layers"].append(
             {"layer": layer, "start": start, "length": length, "cost_ns": cost_ns, "duration_ns": duration_ns}

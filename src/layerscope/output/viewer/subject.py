@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import polars as pl
 
+from layerscope.analysis.lanes import placed_kernels
 from layerscope.analysis.samples import NetworkSamples
 from layerscope.analysis.summary import summarise
 from layerscope.output.viewer.tracks import Timeline, build_timeline, numbered
@@ -52,6 +53,10 @@ class Side:
     def timeline(self) -> Timeline:
         """Built on first use, since the first picture does not need it."""
         return build_timeline(self.trace)
+
+    @cached_property
+    def gpu_kernels(self) -> pl.DataFrame:
+        return placed_kernels(self.trace).filter("on_gpu")
 
     @property
     def title(self) -> str:

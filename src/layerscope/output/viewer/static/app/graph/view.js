@@ -1,6 +1,6 @@
 // The network's layers and connections.
-import { useLayoutEffect, useMemo, useState } from "preact-hooks";
-import { clipped, count, duration, percent, printable, signed } from "app/format.js";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact-hooks";
+import { clipped, count, duration, percent, printable } from "app/format.js";
 import { useGestures } from "app/gestures.js";
 import { colouring } from "app/graph/colouring.js";
 import { NODE, neighbourhood, placeGraph } from "app/graph/layout.js";
@@ -66,11 +66,13 @@ function Drawing({ app, graph, colourBy, fill }) {
     placed.height / 2,
     Math.min((width - 2 * MARGIN) / placed.width, (height - 2 * MARGIN) / placed.height, 1.1),
   );
+  const fits = placed && whole().scale >= READABLE_SCALE;
+  const moved = useRef(); // once the user has moved this layout, a new width leaves it where it is
   useLayoutEffect(() => {
-    if (!placed) return;
+    if (!placed || moved.current === placed) return;
     const node = placed.nodes.find(({ layer }) => layer === centre);
-    setCamera(whole().scale >= READABLE_SCALE ? whole() : centred(node.x, node.y, 0.8));
-  }, [placed]);
+    setCamera(fits ? whole() : centred(node.x, node.y, 0.8));
+  }, [placed, fits && width]);
   // The selected layer stays on screen, also when the panel that describes it takes part of the room.
   useLayoutEffect(() => {
     const node = placed && placed.nodes.find(({ layer }) => layer === app.layer);
@@ -82,12 +84,13 @@ function Drawing({ app, graph, colourBy, fill }) {
     }));
   }, [placed, app.layer, width]);
 
-  const zoom = (factor, x = width / 2, y = height / 2) => setCamera((old) => {
+  const move = (change) => ((moved.current = placed), setCamera(change));
+  const zoom = (factor, x = width / 2, y = height / 2) => move((old) => {
     const scale = Math.min(Math.max(old.scale / factor, Math.min(whole().scale, 0.3)), 2.5);
     return { x: x - ((x - old.x) * scale) / old.scale, y: y - ((y - old.y) * scale) / old.scale, scale };
   });
   const reset = () => setCamera(whole());
-  const gestures = useGestures({ zoom, reset, pan: (dx, dy) => setCamera((old) => ({ ...old, x: old.x - dx, y: old.y - dy })) });
+  const gestures = useGestures({ zoom, reset, pan: (dx, dy) => move((old) => ({ ...old, x: old.x - dx, y: old.y - dy })) });
   const picture = useMemo(
     () => placed && html`<${Picture} ...${{ app, placed, colourBy, fill }} constants=${graph.constants} />`,
     [placed, colourBy, app.layer],
@@ -110,8 +113,9 @@ function Drawing({ app, graph, colourBy, fill }) {
 function caption(layer, colourBy) {
   const { change } = layer;
   if (colourBy === "change" && change) {
-    const size = ["slower", "faster"].includes(change.verdict) ? signed(duration, change.change_ns) : change.verdict;
-    return `${duration(layer.median_ns)} · ${VERDICTS[change.verdict].mark} ${size}`;
+    const moved = ["slower", "faster"].includes(change.verdict);
+    const times = moved ? [change.before_ns, change.after_ns].map(duration).join(" → ") : change.verdict;
+    return `${VERDICTS[change.verdict].mark} ${times}`;
   }
   if (!layer.count) return "not timed";
   if (layer.timing === "queue") return "GPU time not measured";

@@ -94,6 +94,10 @@ function Latency({ app }) {
 function Costs({ app }) {
   const { network, model } = app;
   const layers = network.layers.filter((layer) => rankedCost(layer) && !isConstant(layer)).sort(byCost);
+  // Event logs repeat names, so those get their number in the table.
+  const label = (layer) => network.layers.some((other) => other !== layer && other.name === layer.name)
+    ? `${layer.name} #${network.layers.indexOf(layer) + 1}`
+    : layer.name;
   const groups = (field, totals) => totals.slice(0, field === "backend" ? 3 : 5).map((group) => html`
     <div class="cost">
       <${Name} text=${group.name ?? "Unknown"} />
@@ -106,7 +110,7 @@ function Costs({ app }) {
       <${Card} title="Costliest layers" aside=${all}>
         ${layers.slice(0, LISTED).map((layer) => html`
           <button class="cost wide" aria-pressed=${layer === app.layer} onClick=${() => app.selectLayer(layer)}>
-            <${Name} text=${layer.name} />
+            <${Name} text=${label(layer)} />
             <${Bar} share=${layer.self_ns / layers[0].self_ns} colour=${model.colours.operator.of(layer)} />
             <span class="number">${duration(layer.median_ns)}</span>
             <span class="number">${percent(layer.share)}</span>

@@ -6,8 +6,8 @@ import { TimelineCanvas } from "app/timeline/canvas.js";
 import { Viewport } from "app/timeline/viewport.js";
 import { Choice, Empty, Legend, html, useAnswer } from "app/ui.js";
 
-// With more inferences than this, the whole run is a blur and a poor place to start.
-const READABLE_INFERENCES = 200;
+// The whole run is a poor place to start if an inference is a smaller part of it than this.
+const READABLE_PART = 1 / 100;
 
 export function Timeline({ app }) {
   const layout = useAnswer(app, "tracks");
@@ -17,7 +17,7 @@ export function Timeline({ app }) {
   }
   const key = `timeline ${app.side}`;
   if (!app.memory.has(key)) {
-    const long = app.network?.inferences.seen > READABLE_INFERENCES;
+    const long = app.network?.inferences.median_ns > 0 && app.network.inferences.median_ns < READABLE_PART * layout.length;
     const start = long ? { inference: shownInference(app) } : undefined;
     app.memory.set(key, { view: new Viewport(BigInt(layout.length)), start });
   }
