@@ -169,3 +169,8 @@ class Trace:
     def __repr__(self) -> str:
         sizes = "".join(f", {name}={frame.height}" for name, frame in self.tables.items() if frame.height)
         return f"<Trace processes={len(self.processes)}{sizes}, problems={len(self.problems)}>"
+
+    def _repr_html_(self) -> str:
+        from layerscope.output.notebook import trace_html
+
+        return trace_html(self)
