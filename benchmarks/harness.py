@@ -53,6 +53,26 @@ def command_time(command: Sequence[str | Path], repeats: int = 5) -> float:
     return best_time(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL), repeats)
 
 
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+    output: str
+
+
+def command_cost(command: Sequence[str | Path], keep_output: bool = False) -> Cost:
+    """The memory is the peak resident set, from GNU time: a child of ours would inherit our own peak."""
+    timed, stdout = (
+        ["/usr/bin/time", "-f", "%M", *command],
+        subprocess.PIPE if keep_output else subprocess.DEVNULL,
+    )
+    start = time.perf_counter()
+    done = subprocess.run(timed, stdout=stdout, stderr=subprocess.PIPE, text=True)
+    seconds = time.perf_counter() - start
+    if done.returncode:
+        raise RuntimeError(f"{command} failed: {done.stderr}")
+    return Cost(seconds, int(done.stderr.split()[-1]) * 1024 / 1e6, done.stdout)
+
+
 def arm_decode_time(capture: Path, repeats: int = 3) -> float:
     """The time that Arm's decoder gives for itself, which leaves out its start and its clean-up."""
     runs = (subprocess.check_output([PEERS / "arm-decode", capture]) for _ in range(repeats))

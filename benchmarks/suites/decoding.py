@@ -1,20 +1,13 @@
 """`dump` beside a plain hex dump, and `top` late in a long capture beside early in it."""
 
 import statistics
-import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import LAYERSCOPE, Result, command_time, stretched
+from benchmarks.harness import LAYERSCOPE, Result, command_cost, command_time, stretched
 from layerscope.analysis.live.monitor import Monitor
 from layerscope.host.replay import read_capture
-
-
-def _peak_megabytes(*command: str | Path) -> float:
-    timed = ["/usr/bin/time", "-f", "%M", *command]
-    done = subprocess.run(timed, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-    return int(done.stderr.split()[-1]) / 1000
 
 
 def _refresh_times(capture: Path) -> list[float]:
@@ -34,7 +27,7 @@ def run(scratch: Path, quick: bool) -> Iterator[Result]:
     for name, options in (("text", []), ("JSON Lines", ["--json"])):
         ours = command_time([LAYERSCOPE, "dump", small, *options], 3)
         yield Result(f"dump of 10 MB as {name}, beside od", ours, hex_dump)
-    peaks = (_peak_megabytes(LAYERSCOPE, "dump", path) for path in (large, small))
+    peaks = (command_cost([LAYERSCOPE, "dump", path]).megabytes for path in (large, small))
     yield Result("dump: peak memory for 100 MB, beside 10 MB", *peaks, unit="MB", at_most=1.2)
 
     times = _refresh_times(large if quick else stretched(scratch, "20.08-vww", 400))
@@ -42,5 +35,5 @@ def run(scratch: Path, quick: bool) -> Iterator[Result]:
     yield Result(f"top: a refresh after {len(times)} MiB, beside one after 25", late, early, at_most=1.5)
     if not quick:
         longer = stretched(scratch, "20.08-vww", 400)
-        peaks = (_peak_megabytes(LAYERSCOPE, "top", "--once", path) for path in (longer, large))
+        peaks = (command_cost([LAYERSCOPE, "top", "--once", path]).megabytes for path in (longer, large))
         yield Result("top: peak memory for 400 MB, beside 100 MB", *peaks, unit="MB", at_most=1.2)

@@ -11,9 +11,17 @@ if TYPE_CHECKING:
     from layerscope.errors import DecodeError as DecodeError
     from layerscope.errors import InputError as InputError
     from layerscope.errors import LayerscopeError as LayerscopeError
+    from layerscope.host.collector import Collector as Collector
+    from layerscope.host.plan import Plan as Plan
     from layerscope.host.replay import replay as replay
+    from layerscope.output.batch.dataset import DataSet as DataSet
+    from layerscope.output.batch.update import batch as batch
+    from layerscope.output.export import export as export
     from layerscope.output.notebook import view as view
+    from layerscope.output.query import query as query
     from layerscope.target.profiler import Profiler as Profiler
+    from layerscope.target.registry import CounterRegistry as CounterRegistry
+    from layerscope.target.writer import PacketWriter as PacketWriter
     from layerscope.trace.load import load as load
     from layerscope.trace.model import Problem as Problem
     from layerscope.trace.model import Trace as Trace
@@ -61,6 +69,14 @@ _HOMES = {
     "Label": "wire.records",
     "Relationship": "wire.records",
     "RelationshipType": "wire.records",
+    "export": "output.export",
+    "query": "output.query",
+    "batch": "output.batch.update",
+    "DataSet": "output.batch.dataset",
+    "Collector": "host.collector",
+    "Plan": "host.plan",
+    "CounterRegistry": "target.registry",
+    "PacketWriter": "target.writer",
 }
 __all__ = list(_HOMES)
 

@@ -1,4 +1,4 @@
-from layerscope.cli.main import main
+from layerscope.cli.main import console_main
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(console_main())

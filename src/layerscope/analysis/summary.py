@@ -12,7 +12,7 @@ from layerscope.analysis.layer_summary import LayerSummary, Total, summarise_lay
 from layerscope.analysis.samples import NetworkSamples, network_samples
 from layerscope.analysis.statistics import Stats, stats_of
 from layerscope.errors import InputError
-from layerscope.trace.model import Trace
+from layerscope.trace.model import Timing, Trace
 
 
 class NetworkSummary(NamedTuple):
@@ -99,8 +99,12 @@ def _network(
 ) -> NetworkSummary:
     steady = slice(samples.warmup, None)
     durations = samples.duration_ns[steady]
-    times = [0 if layer.share is None else layer.self_ns // max(len(durations), 1) for layer in layers]
-    has_path = len(durations) and any(times)
+    # A connected layer stands for the spans inside it too, unless those have connections of their own.
+    connected = {layer for connection in connections for layer in connection}
+    opened = {layer.parent for layer in layers if layer.layer in connected}
+    totals = (layer.self_ns if layer.layer in opened else layer.stats.total_ns for layer in layers)
+    times = [total // max(len(durations), 1) for total in totals]
+    has_path = len(durations) and any(times) and all(layer.timing != Timing.QUEUE for layer in layers)
     return NetworkSummary(
         network=samples.network,
         process=process,

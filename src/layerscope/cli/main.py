@@ -2,6 +2,7 @@
 
 import argparse
 import codecs
+import gc
 import io
 import os
 import sys
@@ -77,6 +78,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error))
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def console_main() -> int:
+    """The installed command."""
+    status = main()
+    # Python would otherwise search all of Numba and Polars for cycles before it exits.
+    gc.freeze()
+    return status
 
 
 def _plain_text(error: UnicodeError) -> tuple[str, int]:

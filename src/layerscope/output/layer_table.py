@@ -79,7 +79,7 @@ def layer_lines(
         )
         if not selection.show_all or cell_len(name) <= name_width:
             name = set_cell_size(shortened(name, name_width), name_width)
-        return f"  {name}{figures}{share:>8}"
+        return f"  {name}{figures}{share:>8}".rstrip()
 
     def with_bar(text: str, share: float | None, style: str = "") -> Text:
         whole, part = divmod(round(min((share or 0) / largest, 1) * _BAR_WIDTH * 8), 8)

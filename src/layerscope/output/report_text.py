@@ -59,7 +59,7 @@ class _Report:
             ran = any(layer.stats.count for layer in layers) or self._selection.show_all
             head += [*above, *layer_lines(layers if ran else [], self._selection, room, self._width), *below]
         if not summary.networks and not summary.other_spans and not self._trace.problems:
-            head.append(Text("No network was loaded while the timeline was on."))
+            head.append(Text("The capture holds no network: none was loaded, or the timeline was off."))
         return head + foot
 
     def _first(self, items: Sequence[T], count: int) -> Sequence[T]:
@@ -125,7 +125,8 @@ class _Report:
             yield Text("  The warm-up leaves no inference to measure.")
 
     def _totals(self, network: NetworkSummary) -> Iterator[Text]:
-        yield from self._listed("  backends   ", _shares(network.backends, "none"))
+        if any(total.name for total in network.backends):
+            yield from self._listed("  backends   ", _shares(network.backends, "none"))
         if any(total.name not in (None, "Input", "Output") for total in network.operators):
             yield from self._listed("  operators  ", _shares(network.operators, "unknown"))
         stats, parts = network.stats, []
@@ -194,5 +195,7 @@ def _describe_counter(counter: CounterSummary) -> str:
     number = (
         f"{value:,.0f}" if value.is_integer() else f"{value:,.4g}" if abs(value) < 1000 else f"{value:,.0f}"
     )
-    units = f" {counter.units}" if counter.units and counter.units not in counter.name.casefold() else ""
+    # "Network loads 1 networks" says the unit twice.
+    is_named = (counter.units or "").removesuffix("s") in counter.name.casefold()
+    units = "" if is_named else f" {counter.units}"
     return f"{shortened(counter.name)} {'' if counter.delta else 'mean '}{number}{units}"

@@ -1,6 +1,8 @@
 """The Numba side of `jit`."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numba
@@ -50,6 +52,18 @@ def compile_kernel(function: Callable[..., Any], new_helpers: Iterable[Callable[
     for helper in new_helpers:
         register_jitable(forceinline=True, **_OPTIONS)(helper)
     try:
-        return numba.njit(function, nogil=True, cache=True, **_OPTIONS)
+        compiled = numba.njit(function, nogil=True, cache=True, **_OPTIONS)
     except RuntimeError:  # neither the package's folder nor the user's cache is writable
         return numba.njit(function, nogil=True, **_OPTIONS)
+    # Before it reads its cache, Numba imports all that it would need to compile, which takes as long as
+    # scanning 400 MB. Kernels need none of it to run, and compiling imports it anyway.
+    with suppress(AttributeError):
+        compiled._cache.load_overload = partial(_load_cached, compiled._cache._load_overload)
+    return compiled
+
+
+def _load_cached(load: Callable[..., Any], *key: Any) -> Any:
+    try:
+        return load(*key)
+    except OSError:
+        return None

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from layerscope.trace.model import table
+from layerscope.trace.model import ID, table
 from layerscope.trace.pipe.gather import Gathered
 from layerscope.wire.counter_directory import ARMNN_CATEGORY, CounterClass, CounterDirectory
 
@@ -18,29 +18,35 @@ Meaning = tuple[str, str | None, bool, float, bool]
 
 
 def counter_table(gathered: Gathered) -> pl.DataFrame:
-    times, packed = gathered.samples.take()
+    times, uids, raw = gathered.samples.take()
     if not len(times):
         return table("counters")
-    uids, raw = (packed >> 32).astype(np.uint16), packed.astype(np.uint32)
-    del packed
-    sampled = np.zeros(1 << 16, np.bool_)
-    sampled[uids] = True
-    meanings = _meanings(np.flatnonzero(sampled), gathered.stream.counter_directories)
+    frame = pl.DataFrame({"uid": uids, "time_ns": times, "raw": raw})
+    if gathered.sample_jobs.length:
+        rows, jobs = gathered.sample_jobs.take()
+        no_jobs = pl.Series("job", dtype=pl.UInt64).clear(len(raw))
+        frame = frame.with_columns(no_jobs.scatter(rows, jobs.view(np.uint64)))
+
+    sampled = frame["uid"].unique().sort()
+    meanings = _meanings(sampled.to_numpy(), gathered.stream.counter_directories)
     known = pl.DataFrame(list(meanings.values()), schema=_MEANING, orient="row")
-    place_of = np.cumsum(sampled, dtype=np.uint32) - np.uint32(1)
-    frame = known[pl.Series(place_of[uids])].hstack(pl.DataFrame({"uid": uids, "time_ns": times, "raw": raw}))
+    place_of = np.zeros(1 << 16, np.uint32)
+    place_of[sampled.to_numpy()] = np.arange(len(sampled))
+    places = pl.Series(place_of).gather(frame["uid"])
+    # What all counters agree on stays a constant, which takes no memory.
+    frame = frame.with_columns(
+        pl.lit(column[0], column.dtype).alias(column.name)
+        if column.n_unique() == 1
+        else column.gather(places)
+        for column in known
+    )
 
     amount = pl.col("raw")
     if known["is_total"].any():
         frame = frame.sort("time_ns", maintain_order=True)
         change = (amount.cast(pl.Int64) - amount.shift(fill_value=0).over("uid")) % (1 << 32)
         amount = pl.when("is_total").then(change).otherwise(amount)
-    elif gathered.sample_jobs.length:
-        rows, jobs = gathered.sample_jobs.take()
-        frame = frame.with_columns(
-            pl.Series("job", dtype=pl.UInt64).clear(len(raw)).scatter(rows, jobs.view(np.uint64))
-        )
-    return table("counters", frame.with_columns(process=0, value=amount * pl.col("multiplier")))
+    return table("counters", frame.with_columns(process=pl.lit(0, ID), value=amount * pl.col("multiplier")))
 
 
 def _meanings(uids: np.ndarray, directories: list[CounterDirectory]) -> dict[int, Meaning]:

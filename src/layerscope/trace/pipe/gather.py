@@ -69,7 +69,7 @@ class Gathered:
     threads: Growing = field(default_factory=lambda: Growing(np.int64))
     links: Growing = field(default_factory=lambda: Growing(np.uint8, *[np.int64] * 4))
     events: Growing = field(default_factory=lambda: Growing(*[np.int64] * 3))
-    samples: Growing = field(default_factory=lambda: Growing(*[np.int64] * 2))
+    samples: Growing = field(default_factory=lambda: Growing(np.int64, np.uint16, np.uint32))
     sample_jobs: Growing = field(default_factory=lambda: Growing(*[np.int64] * 2))  # a sample's row, its job
     labels: dict[int, str] = field(default_factory=dict)
     class_names: dict[int, int] = field(default_factory=dict)
@@ -85,7 +85,8 @@ class Gathered:
         if digest.samples.size:
             of_jobs = np.flatnonzero(digest.samples[d.JOB] != d.NONE)
             self.sample_jobs.extend([of_jobs + self.samples.length, digest.samples[d.JOB, of_jobs]], growth)
-            self.samples.extend(digest.samples[: d.JOB], growth)
+            packed = digest.samples[d.UID_AND_VALUE]
+            self.samples.extend([digest.samples[d.TIME], packed >> 32, packed], growth)
         for guid, text in digest.labels.items():
             self.labels.setdefault(guid, text)
         for guid, name in digest.class_names.items():

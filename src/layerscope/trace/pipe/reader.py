@@ -20,8 +20,8 @@ from layerscope.trace.source import Data
 NO_TIMELINE = Problem(
     "no-timeline",
     "The capture has no timeline, so it holds no layers or inferences. Switch on m_TimelineEnabled in C++ "
-    "and PyArmNN, --timeline-profiling in ExecuteNetwork or timeline-profiling in the TFLite delegate, or use "
-    "layerscope record, which activates it.",
+    "and PyArmNN, --timeline-profiling in ExecuteNetwork or timeline-profiling in the TFLite delegate, or "
+    "use layerscope record, which activates it.",
 )
 
 
@@ -36,7 +36,7 @@ def _read_stream(gathered: Gathered, source: str) -> Trace:
     is_ours = conventions.are_used(process)
     if not stream.has_records:
         # A capture that is cut before its timeline says nothing about the options.
-        timeline_was_off = stream.directory is None and not problems
+        timeline_was_off = stream.directory is None and not problems and not is_ours
         trace = Trace((process,), counters=counters, problems=(*problems, *[NO_TIMELINE] * timeline_was_off))
         return conventions.with_names(trace) if is_ours else trace
 
