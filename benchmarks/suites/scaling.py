@@ -32,7 +32,7 @@ FUNCTIONS = {
     "query()": f"ls.query(trace, {SQL!r})",
     "view()": "ls.view(trace)",
     "batch()": "ls.batch([path], out + f'/set{run}')",
-    "replay": "ls.replay(path, [ls.TimelineDecoder(ls.TimelineListener())])",
+    "replay": "ls.replay(path, [ls.TimelineDecoder(type('Quiet', (ls.TimelineListener,), {})())])",
 }
 # These go through every record or packet in plain Python, so they get a hundredth of the size.
 _STREAMING = ("dump", "top", "replay")

@@ -95,15 +95,12 @@ def table(name: str, columns: pl.DataFrame | Mapping[str, Any] | None = None) ->
         return pl.DataFrame(schema=schema)
     if not isinstance(columns, pl.DataFrame):
         columns = pl.DataFrame(dict(columns), schema={column: schema[column] for column in columns})
-    # A constant column takes no memory.
-    missing = {
-        column: pl.int_range(pl.len(), dtype=dtype) if column == name[:-1] else pl.lit(None, dtype)
+    # Constant columns take no memory.
+    missing = {name[:-1]: pl.int_range(pl.len())}
+    return columns.select(
+        (pl.col(column) if column in columns else missing.get(column, pl.lit(None))).cast(dtype).alias(column)
         for column, dtype in schema.items()
-        if column not in columns
-    }
-    if missing:
-        columns = columns.with_columns(**missing)
-    return pl.DataFrame([columns[column].cast(dtype) for column, dtype in schema.items()])
+    )
 
 
 class Problem(NamedTuple):
