@@ -10,6 +10,7 @@ from layerscope.errors import InputError
 PathLike = str | os.PathLike[str]
 Data = bytes | mmap.mmap
 STANDARD_INPUT = "-"
+_HUGE_PAGE = 1 << 21
 
 
 def source_name(path: PathLike) -> str:
@@ -33,5 +34,6 @@ def read_source(path: PathLike) -> Data:
 def release(data: Data, start: int, end: int) -> None:
     """Lets the system reclaim pages that were read, so that a capture can be larger than memory."""
     if end > start and isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        start -= start % mmap.PAGESIZE
+        # Reading near `start` has mapped the whole of a huge page again.
+        start -= start % _HUGE_PAGE
         data.madvise(mmap.MADV_DONTNEED, start, end - start)

@@ -61,12 +61,12 @@ class _Digest(NamedTuple):
 
 @dataclass(eq=False)
 class Gathered:
-    """One stream. A span's parent and workload are places in `mentioned`, and its thread one in `threads`."""
+    """One stream. A span's parent and workload are places in `mentioned`."""
 
     stream: Stream
-    spans: Growing = field(default_factory=lambda: Growing(np.int32, np.int32, np.int32, np.int64, np.int64))
+    spans: Growing = field(default_factory=lambda: Growing(np.int32, np.int32, np.int64, np.int64))
     mentioned: Growing = field(default_factory=lambda: Growing(np.int64))
-    threads: Growing = field(default_factory=lambda: Growing(np.int64))
+    threads: Growing = field(default_factory=lambda: Growing(*[np.int64] * 2))  # a tid, its spans in a row
     links: Growing = field(default_factory=lambda: Growing(np.uint8, *[np.int64] * 4))
     events: Growing = field(default_factory=lambda: Growing(*[np.int64] * 3))
     samples: Growing = field(default_factory=lambda: Growing(np.int64, np.uint16, np.uint32))
@@ -75,11 +75,10 @@ class Gathered:
     class_names: dict[int, int] = field(default_factory=dict)
 
     def add(self, digest: _Digest, growth: float) -> None:
-        digest.span_ids[: link.SPAN_THREAD] += self.mentioned.length
-        digest.span_ids[link.SPAN_THREAD] += self.threads.length
+        digest.span_ids[:] += self.mentioned.length
         self.spans.extend([*digest.span_ids, *digest.span_times], growth)
         self.mentioned.extend([digest.mentioned], growth)
-        self.threads.extend([digest.threads], growth)
+        self.threads.extend(digest.threads, growth)
         self.links.extend(digest.links, growth)
         self.events.extend(digest.events, growth)
         if digest.samples.size:
@@ -137,9 +136,9 @@ def _digest(
 
     room = len(types) // 5 + 1  # a span takes five relationships
     marks, kept = np.empty(nodes.count, np.int32), np.empty(max(len(types), events.shape[1]), np.int64)
-    span_ids, span_times = np.empty((3, room), np.int32), np.empty((2, room), np.int64)
-    mentioned, threads = np.empty(2 * room, np.int64), np.empty(room, np.int64)
-    spans, mentions, thread_count = link.fold.sized(len(types))(
+    span_ids, span_times = np.empty((2, room), np.int32), np.empty((2, room), np.int64)
+    mentioned, threads = np.empty(2 * room, np.int64), np.empty((2, room), np.int64)
+    spans, mentions, streaks = link.fold.sized(len(types))(
         nodes.guids, nodes.fields, nodes.count, int(words[link.EXECUTION]), marks,
         span_ids, span_times, mentioned, threads,
     )  # fmt: skip
@@ -152,7 +151,7 @@ def _digest(
         span_ids[:, :spans],
         span_times[:, :spans],
         mentioned[:mentions],
-        threads[:thread_count],
+        threads[:, :streaks],
         other_links,
         other_events,
         columns.samples[:, : counts[d.SAMPLES]].copy(),

@@ -86,7 +86,8 @@ def build_graph(gathered: Gathered) -> Graph:
 
     # Relationships that fill no column take no row, which leaves room for the rows of their ends.
     nodes = link.Nodes(types, columns[1:], events, link_words(words), spare=len(mentioned) + 1)
-    counted = bool(len(guids)) and 0 <= np.median(guids[:: len(guids) // 1000 + 1]) < _COUNTED_GUIDS
+    some = guids[:: len(guids) // 1000 + 1].view(np.uint64)
+    counted = 2 * np.count_nonzero(some < _COUNTED_GUIDS) > len(some)
     mentioned_rows = nodes.rows(mentioned)
     others, repeats = np.flatnonzero(nodes.owners == link.OTHER), np.flatnonzero(nodes.owners == link.REPEAT)
     connections = stating(RelationshipType.RETENTION, WellKnown.CONNECTION, others)

@@ -18,8 +18,10 @@ EXECUTION = END + 1
 # In place of a row in `owners`: the relationship fills no column, or one that was already full.
 OTHER, REPEAT = -1, -2
 # Rows of the spans that `fold` writes.
-SPAN_PARENT, SPAN_RUNS, SPAN_THREAD = range(3)
+SPAN_PARENT, SPAN_RUNS = range(2)
 SPAN_START, SPAN_DURATION = range(2)
+# Rows of its `threads`: a thread id, and how many spans in a row have it.
+TID, STREAK = range(2)
 
 _RETENTION, _EXECUTION, _, _LABEL = (kind.value for kind in RelationshipType)
 _FOLDED = -2
@@ -117,8 +119,8 @@ def fold(
     guids: Any, nodes: Any, count: int, execution: int, marks: Any,
     span_ids: Any, span_times: Any, mentioned: Any, threads: Any,
 ) -> tuple[int, int, int]:  # fmt: skip
-    """Turns each finished execution into a span, whose ids are places in `mentioned` and `threads`."""
-    spans = mentions = thread_count = 0
+    """Turns each finished execution into a span, whose ids are places in `mentioned`."""
+    spans = mentions = streaks = 0
     for row in range(count):
         marks[row] = NONE
     for row in range(count):
@@ -137,14 +139,14 @@ def fold(
                 marks[other], mentioned[mentions] = mentions, guids[other]
                 mentions += 1
             span_ids[SPAN_PARENT + field, spans] = marks[other]
-        if thread_count == 0 or threads[thread_count - 1] != nodes[row, THREAD]:
-            threads[thread_count] = nodes[row, THREAD]
-            thread_count += 1
-        span_ids[SPAN_THREAD, spans] = thread_count - 1
+        if streaks == 0 or threads[TID, streaks - 1] != nodes[row, THREAD]:
+            threads[TID, streaks], threads[STREAK, streaks] = nodes[row, THREAD], 0
+            streaks += 1
+        threads[STREAK, streaks - 1] += 1
         span_times[SPAN_START, spans], span_times[SPAN_DURATION, spans] = start, end - start
         marks[row] = _FOLDED
         spans += 1
-    return spans, mentions, thread_count
+    return spans, mentions, streaks
 
 
 @kernel

@@ -30,13 +30,12 @@ def _count_runs(parents: Any, workloads: Any, rows: Any, parent_seen: Any, run_c
 
 @kernel
 def _assign(
-    parents: Any, workloads: Any, threads: Any, starts: Any, inference_of: Any, layer_of: Any, thread_of: Any,
-    tallies: Any,
-) -> None:  # fmt: skip
+    parents: Any, workloads: Any, starts: Any, inference_of: Any, layer_of: Any, tallies: Any
+) -> None:
     """Turns the spans' rows into ids, and fills the first three of `Tallies`."""
     for span in range(len(parents)):
         inference, layer = inference_of[parents[span]], layer_of[workloads[span]]
-        parents[span], workloads[span], threads[span] = inference, layer, thread_of[threads[span]]
+        parents[span], workloads[span] = inference, layer
         tallies[inference, 0] += 1
         tallies[inference, 1] += layer >= 0
         tallies[inference, 2] = min(tallies[inference, 2], starts[span])
@@ -72,15 +71,12 @@ class Runs:
         finished = (start >= 0) & (end >= start)
         self._unfinished, late = executions[~finished], executions[finished]
         places = len(graph.mentioned) + np.arange(len(late))
-        threads = gathered.threads.length + np.arange(len(late))
-        gathered.spans.extend(
-            [places, places + len(late), threads, start[finished], (end - start)[finished]], 1
-        )
-        gathered.threads.extend([graph[THREAD][late]], 1)
+        gathered.spans.extend([places, places + len(late), start[finished], (end - start)[finished]], 1)
+        gathered.threads.extend([graph[THREAD][late], np.ones_like(late)], 1)
         rows = np.concatenate([graph.mentioned, graph[PARENT][late], graph[RUNS][late]], dtype=np.int32)
 
-        self._parents, self._workloads, self._threads, self._starts, self._durations = gathered.spans.take()
-        (self.tids,) = gathered.threads.take()
+        self._parents, self._workloads, self._starts, self._durations = gathered.spans.take()
+        self.tids, self._streaks = gathered.threads.take()
         parent_seen, self.run_counts = np.full(len(graph), NONE, np.int32), np.zeros(len(graph), np.int64)
         _count_runs.sized(len(self._parents))(
             self._parents, self._workloads, rows, parent_seen, self.run_counts
@@ -102,9 +98,9 @@ class Runs:
 
         tallies = np.zeros((len(rows) + 1, 3), np.int64)
         tallies[:, 2] = _NEVER
-        thread_of = np.searchsorted(tids, self.tids).astype(np.int32)
-        ids = self._parents, self._workloads, self._threads
-        _assign.sized(len(self._parents))(*ids, self._starts, inference_of, layer_of, thread_of, tallies)
+        assign = _assign.sized(len(self._parents))
+        assign(self._parents, self._workloads, self._starts, inference_of, layer_of, tallies)
+        threads = np.repeat(np.searchsorted(tids, self.tids).astype(np.int32), self._streaks)
         unfinished = np.bincount(
             inference_of[graph[PARENT][self._unfinished]] % len(tallies), None, len(tallies)
         )
@@ -121,7 +117,9 @@ class Runs:
         durations = pl.Series("duration_ns", self._durations)
         spans = pl.DataFrame(
             [
-                *map(ids_or_null, ("inference", "layer", "thread"), ids),
+                *map(
+                    ids_or_null, ("inference", "layer", "thread"), (self._parents, self._workloads, threads)
+                ),
                 pl.Series("start_ns", self._starts),
                 durations,
                 durations.alias("cost_ns"),

@@ -65,7 +65,6 @@ class Scan(Generic[T]):
                 self._guess_directory(chunk, _damaged(chunk, columns.counts))
                 columns = self._decode(chunk, _directory(chunk))
             stream.has_records = any(columns.counts[: d.TEXT])
-        release(self._data, chunk.start, chunk.end)
         return columns.counts, self._digest(chunk, columns)
 
     def _decode(self, chunk: Chunk, directory: TimelineDirectory) -> d.Columns:
@@ -98,6 +97,7 @@ class Scan(Generic[T]):
         )
 
     def _finish(self, chunk: Chunk, counts: list[int], result: T) -> tuple[Chunk, T]:
+        release(self._data, chunk.start, chunk.end)
         chunk.stream.skipped_records += counts[d.SKIPPED_RECORDS]
         if damaged := _damaged(chunk, counts):
             at = counts[d.FIRST_DAMAGED]
