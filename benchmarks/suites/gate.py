@@ -103,6 +103,6 @@ def run(scratch: Path, quick: bool) -> Iterator[Result]:
         models = sorted(Path(folder).glob("*.tflite"))
         yield from errors("models", [recorded([PEERS / "armnn-23.08", model], count) for model in models])
     else:
-        # A hard case: its layers wait for memory, and differ by up to 20% between identical runs.
+        # A hard case, whose figures follow the machine's load: its largest layer outlasts a time slice.
         commands = [[PEERS / f"live-{release}", "--width", "512"] for release in ("20.08", "23.08")]
         yield from errors("dense network", [recorded(each, count) for each in commands], has_targets=False)
