@@ -1,4 +1,3 @@
-import json
 from itertools import chain
 
 import pytest
@@ -22,10 +21,9 @@ from layerscope.wire.records import (
 )
 from layerscope.wire.timeline import TimelineCodec
 from layerscope.wire.timeline_directory import TimelineDirectory
-from tests.support import CAPTURES, EVENT_LOGS
+from tests.support import CAPTURES, EVENT_LOGS, EXPECTED
 from tests.wire import strategies as wire
 
-EXPECTED = json.loads((CAPTURES / "expected.json").read_text())
 NEON = (CAPTURES / "20.08-resnet-neon.pipe").read_bytes()
 CALLBACKS = ("on_label", "on_entity", "on_event_class", "on_relationship", "on_event")
 

@@ -7,16 +7,9 @@ import shutil
 import pytest
 
 from layerscope.wire.packets import Header
-from tests.host.helpers import socket_name
-from tests.support import CAPTURES, ROOT
+from tests.support import CAPTURES, ROOT, examples, socket_name
 
-EXAMPLES = {
-    f"{page}-{number}": source
-    for page in ("decoding", "wire")
-    for number, source in enumerate(
-        re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
-    )
-}
+EXAMPLES = examples("decoding", "wire")
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

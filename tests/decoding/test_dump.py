@@ -17,10 +17,9 @@ from layerscope.wire.packets import Header, Packet
 from layerscope.wire.records import Label
 from layerscope.wire.timeline import TimelineCodec
 from layerscope.wire.timeline_directory import TimelineDirectory
-from tests.support import CAPTURES, EVENT_LOGS, LAYERSCOPE, ROOT
+from tests.support import CAPTURES, EVENT_LOGS, EXPECTED, LAYERSCOPE, ROOT
 from tests.wire import strategies as wire
 
-EXPECTED = json.loads((CAPTURES / "expected.json").read_text())
 KINDS = {
     "labels": "label",
     "entities": "entity",

@@ -12,7 +12,7 @@ from layerscope.wire.decoder import TimelineDecoder
 from layerscope.wire.handlers import CommandRegistry, PacketHandler, make_header
 from layerscope.wire.packets import Header, Packet
 from tests.host import helpers
-from tests.support import CAPTURES
+from tests.support import CAPTURES, socket_name, wait_for
 
 PING, PONG = make_header(40, 1), make_header(40, 2)
 
@@ -45,7 +45,7 @@ def run_application(**options):
 
 
 def test_the_same_handler_works_in_all_three_places(tmp_path):
-    copier, name = Copier(), helpers.socket_name()
+    copier, name = Copier(), socket_name()
     run_application(file=tmp_path / "own.pipe", handlers=[copier])
     with Collector(tmp_path / "collected.pipe", Plan(socket=name), handlers=[copier]):
         run_application(collector=name)
@@ -59,10 +59,10 @@ def test_the_same_handler_works_in_all_three_places(tmp_path):
 
 
 def test_a_decoder_on_a_live_connection_gives_the_model_of_the_file():
-    live, stored, name = TimelineDecoder(), TimelineDecoder(), helpers.socket_name()
+    live, stored, name = TimelineDecoder(), TimelineDecoder(), socket_name()
     with Collector(plan=Plan(socket=name), handlers=[live]) as collector:
         helpers.replay(name, helpers.packets_of("20.08-resnet"))
-        helpers.wait_for(lambda: collector.captures and collector.captures[0].closed)
+        wait_for(lambda: collector.captures and collector.captures[0].closed)
     replay(CAPTURES / "20.08-resnet.pipe", [stored])
     assert live.model.events
     assert live.model == stored.model

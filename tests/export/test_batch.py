@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import signal
@@ -19,10 +18,9 @@ from layerscope.output.batch.update import batch
 from layerscope.output.batch.workers import run_locally
 from layerscope.output.query import query
 from tests.export.support import assert_same_data_set, make_farm
-from tests.support import CAPTURES, EVENT_LOGS, ROOT, layerscope
+from tests.support import CAPTURES, EVENT_LOGS, EXPECTED, ROOT, layerscope
 
 VERSION_1 = ROOT / "tests/data/batch-v1"
-EXPECTED = json.loads((CAPTURES / "expected.json").read_text())
 
 
 @pytest.fixture

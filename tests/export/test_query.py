@@ -11,8 +11,7 @@ from layerscope.output.export.tables import write_csv
 from layerscope.output.query import query, write_json, write_text
 from layerscope.trace.load import load
 from layerscope.wire.text import printable
-from tests.export.support import HOSTILE_NAMES, chain
-from tests.support import CAPTURES, EVENT_LOGS
+from tests.support import CAPTURES, EVENT_LOGS, EXPECTED, HOSTILE_NAMES, chain
 
 RESNET = str(CAPTURES / "20.08-resnet.pipe")
 
@@ -24,7 +23,7 @@ def written(write, frame):
 
 
 def test_sums_agree_with_the_independent_decoder(capfd):
-    (network,) = json.loads((CAPTURES / "expected.json").read_text())["20.08-resnet.pipe"]["networks"]
+    (network,) = EXPECTED["20.08-resnet.pipe"]["networks"]
     sql = "SELECT sum(duration_ns) AS total_ns FROM named_spans GROUP BY layer ORDER BY 1"
     assert main(["query", RESNET, sql, "--json"]) == 0
     totals = [row["total_ns"] for row in json.loads(capfd.readouterr().out)]

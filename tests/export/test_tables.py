@@ -17,8 +17,7 @@ from layerscope.output.export import export
 from layerscope.output.export.tables import TABLE_NAMES, public_tables
 from layerscope.trace.load import load
 from layerscope.wire.text import printable
-from tests.export.support import HOSTILE_NAMES, chain
-from tests.support import CAPTURES, EVENT_LOGS, ROOT, layerscope, require
+from tests.support import CAPTURES, EVENT_LOGS, HOSTILE_NAMES, ROOT, chain, layerscope, require
 
 RESNET = CAPTURES / "23.08-resnet.pipe"
 

@@ -10,8 +10,8 @@ import pytest
 from layerscope.output.export import export, track_events
 from layerscope.trace.load import load
 from layerscope.trace.model import Process, Trace
-from tests.export.support import HOSTILE_NAMES, chain, perfetto_rows
-from tests.support import CAPTURES, EVENT_LOGS, shared_file
+from tests.export.support import perfetto_rows
+from tests.support import CAPTURES, EVENT_LOGS, HOSTILE_NAMES, chain, shared_file
 
 both_formats = pytest.mark.parametrize("extension", ["pftrace", "json"])
 

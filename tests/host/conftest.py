@@ -2,8 +2,7 @@ import subprocess
 
 import pytest
 
-from tests.host.helpers import works
-from tests.support import LAYERSCOPE, require
+from tests.support import LAYERSCOPE, require, works
 
 
 class Network:

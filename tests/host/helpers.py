@@ -2,9 +2,6 @@
 
 import os
 import socket
-import subprocess
-import time
-import uuid
 from functools import cache
 
 from layerscope.host.plan import socket_address
@@ -19,10 +16,6 @@ def packets_of(name):
 
 def bytes_of(packets):
     return b"".join(packet.encode() for packet in packets)
-
-
-def socket_name():
-    return f"layerscope-test-{uuid.uuid4().hex}"
 
 
 def connect(name):
@@ -43,29 +36,6 @@ def replay(name, packets):
     with shake_hands(name, packets) as connection:
         for packet in packets[1:]:
             connection.sendall(packet.encode())
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.01)
-
-
-def is_running(pid):
-    try:
-        with open(f"/proc/{pid}/stat") as file:
-            return file.read().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
-
-
-@cache
-def works(*command):
-    try:
-        return subprocess.run(command, capture_output=True).returncode == 0
-    except OSError:
-        return False
 
 
 def pyarmnn():

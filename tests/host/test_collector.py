@@ -14,8 +14,8 @@ from layerscope.host.plan import Plan, socket_address
 from layerscope.wire.handlers import CommandRegistry, make_header
 from layerscope.wire.metadata import StreamMetadata
 from layerscope.wire.packets import Header, Packet, PacketReader
-from tests.host.helpers import bytes_of, connect, packets_of, replay, shake_hands, socket_name, wait_for
-from tests.support import require
+from tests.host.helpers import bytes_of, connect, packets_of, replay, shake_hands
+from tests.support import require, socket_name, wait_for
 
 VWW = packets_of("20.08-vww")
 

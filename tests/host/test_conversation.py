@@ -1,7 +1,5 @@
 """The protocol's logic, in memory and on real captures."""
 
-import json
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,7 +18,7 @@ from layerscope.wire.counters import PeriodicSelection
 from layerscope.wire.metadata import StreamMetadata
 from layerscope.wire.packets import Header, Packet, PacketReader
 from tests.host.helpers import bytes_of, packets_of
-from tests.support import CAPTURES
+from tests.support import EXPECTED
 
 ACK, ON, OFF = Header.CONNECTION_ACKNOWLEDGED, Header.ACTIVATE_TIMELINE, Header.DEACTIVATE_TIMELINE
 SELECT = Header.PERIODIC_COUNTER_SELECTION
@@ -123,7 +121,7 @@ def test_what_does_not_start_with_metadata_is_no_target(data):
 
 @pytest.mark.parametrize("name", ["20.05-branch", "20.08-vww", "23.08-threads", "23.08-late"])
 def test_the_watch_counts_what_a_full_decoder_counts(name):
-    networks = json.loads((CAPTURES / "expected.json").read_text())[f"{name}.pipe"]["networks"]
+    networks = EXPECTED[f"{name}.pipe"]["networks"]
     watch = watch_of(name)
     assert watch.networks == len(networks)
     assert watch.inferences == sum(network["inferences_started"] for network in networks)

@@ -11,8 +11,8 @@ from layerscope.host.diagnosis import explain_death
 from layerscope.host.plan import DEFAULT_SOCKET, socket_address
 from layerscope.trace.load import load
 from layerscope.wire.metadata import StreamMetadata
-from tests.host.helpers import own_times, pyarmnn, wait_for
-from tests.support import CAPTURES, peer
+from tests.host.helpers import own_times, pyarmnn
+from tests.support import CAPTURES, peer, wait_for
 
 pytestmark = pytest.mark.usefixtures("real_time")
 

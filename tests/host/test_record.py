@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from tests.host.helpers import bytes_of, is_running, packets_of, replay, shake_hands, socket_name, wait_for
-from tests.support import LAYERSCOPE, layerscope
+from tests.host.helpers import bytes_of, packets_of, replay, shake_hands
+from tests.support import LAYERSCOPE, is_running, layerscope, socket_name, wait_for
 
 VWW = packets_of("20.08-vww")
 

@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,18 +10,9 @@ from pathlib import Path
 import pytest
 
 from layerscope.trace.load import load
-from tests.host.helpers import is_running, wait_for, works
-from tests.support import peer, require
+from tests.support import is_running, peer, python_38, require, wait_for
 
 SSHD = "/usr/sbin/sshd"
-
-
-def python_38():
-    found = [shutil.which("python3.8"), *Path.home().glob(".pyenv/versions/3.8*/bin/python3.8")]
-    found = [os.environ.get("PYTHON38"), *found]
-    usable = [str(path) for path in found if path and works(str(path), "-c", "")]
-    require(usable, "no Python 3.8: install one, or name it in PYTHON38")
-    return usable[0]
 
 
 @pytest.fixture

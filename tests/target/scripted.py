@@ -4,22 +4,10 @@ import socket
 import subprocess
 import sys
 import textwrap
-import time
-import uuid
 
 from layerscope.host.plan import socket_address
 from layerscope.wire.packets import Header, Packet, PacketReader
-
-
-def socket_name():
-    return f"layerscope-test-{uuid.uuid4().hex}"
-
-
-def wait_until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.005)
+from tests.support import socket_name
 
 
 def run_program(source, *args, **options):

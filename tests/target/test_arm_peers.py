@@ -11,9 +11,8 @@ from layerscope.target import service
 from layerscope.target.session import State
 from layerscope.trace.pipe.tables import read_records
 from layerscope.wire.packets import Header
-from tests.support import peer
+from tests.support import peer, socket_name, wait_for
 from tests.target.example import run_example
-from tests.target.scripted import socket_name, wait_until
 
 
 def test_arms_decoder_counts_the_same_records(path):
@@ -50,14 +49,14 @@ def test_gatord_mock_drives_the_target(tmp_path, monkeypatch):
         with Profiler(collector=name, handlers=[samples]) as profiler:
             profiler.counter("frames", delta=True, units="frames")
             profiler.counter("queue depth", poll=lambda: 3)
-            wait_until(lambda: profiler.state is State.ACTIVE)
+            wait_for(lambda: profiler.state is State.ACTIVE)
             for is_on, layer in [(True, "before"), (False, "while_off"), (True, "after")]:
                 while profiler.is_recording != is_on:
                     assert profiler.state is State.ACTIVE
                     time.sleep(0.002)
                 with profiler.inference("net"), profiler.span(layer):
                     pass
-            wait_until(lambda: samples.count > 1)
+            wait_for(lambda: samples.count > 1)
         mock.send_signal(signal.SIGINT)
         assert mock.wait(60) == 0
     finally:

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from layerscope import Profiler
 from layerscope.trace.load import load
-from tests.target.scripted import kinds, wait_until
+from tests.support import wait_for
+from tests.target.scripted import kinds
 
 
 def values(trace, name):
@@ -42,7 +43,7 @@ def test_polling_runs_off_the_application_thread(path):
     with Profiler(file=path) as profiler:
         profiler.counter("queue", poll=poll, cores=2)
         profiler.counter("packets", poll=total.__next__, delta=True)
-        wait_until(lambda: len(threads) > 4)
+        wait_for(lambda: len(threads) > 4)
     trace = load(path)
     assert threading.current_thread() not in threads
     assert set(values(trace, "queue (core 1)")) == {4}

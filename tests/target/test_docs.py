@@ -1,22 +1,15 @@
 """Runs the examples of the guides."""
 
 import importlib.util
-import re
 
 import pytest
 
 from layerscope.trace.load import load
 from layerscope.wire.conventions import MARKER, Attribute
-from tests.support import ROOT, require
+from tests.support import ROOT, examples, require
 from tests.target.scripted import run_program
 
-EXAMPLES = {
-    f"{page}-{number}": source
-    for page in ("python", "pytorch")
-    for number, source in enumerate(
-        re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
-    )
-}
+EXAMPLES = examples("python", "pytorch")
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from layerscope.trace.load import load
-from tests.support import LAYERSCOPE, ROOT, layerscope, require
-from tests.target.scripted import kinds, named_spans, run_program, socket_name
+from tests.support import LAYERSCOPE, ROOT, layerscope, require, socket_name
+from tests.target.scripted import kinds, named_spans, run_program
 
 
 def test_importing_the_profiler_loads_only_the_standard_library():

@@ -15,7 +15,8 @@ from layerscope.wire.counters import PeriodicCapture, PeriodicSelection, PerJobC
 from layerscope.wire.handlers import CommandRegistry, PacketHandler, make_header
 from layerscope.wire.metadata import StreamMetadata
 from layerscope.wire.packets import ARM_PACKET_LIMIT, Header, Packet, PacketReader
-from tests.target.scripted import Host, kinds, named_spans, socket_name, wait_until
+from tests.support import socket_name, wait_for
+from tests.target.scripted import Host, kinds, named_spans
 
 
 @pytest.fixture(autouse=True)
@@ -131,7 +132,7 @@ def test_late_activation_and_reactivation_keep_every_span_with_its_layer(host, p
             time.sleep(0.12)
             with profiler.span("b"):
                 pass
-        wait_until(lambda: profiler.stats.spans_written == 3)
+        wait_for(lambda: profiler.stats.spans_written == 3)
         infer(profiler, "unseen")
         switch(host, profiler, on=True)
         infer(profiler, "c", "b", "a")
@@ -153,8 +154,8 @@ def test_an_inference_that_runs_on_long_after_the_deactivation_is_cut(host, path
     with Profiler(collector=host.name) as profiler, profiler.inference():
         host.accept(Header.ACTIVATE_TIMELINE)
         with profiler.span("a"):
-            wait_until(lambda: profiler.state is State.ACTIVE)
-        wait_until(lambda: profiler.stats.spans_written)
+            wait_for(lambda: profiler.state is State.ACTIVE)
+        wait_for(lambda: profiler.stats.spans_written)
         switch(host, profiler, on=False)
 
         def is_off():
@@ -164,7 +165,7 @@ def test_an_inference_that_runs_on_long_after_the_deactivation_is_cut(host, path
             time.sleep(0.15)
             return profiler.stats.spans_made == made
 
-        wait_until(is_off)
+        wait_for(is_off)
     assert load(host.save(path)).inferences["whole"].to_list() == [False]
 
 
@@ -210,7 +211,7 @@ def test_bad_commands_are_passed_over_and_broken_framing_ends_the_stream(host, c
         host.send(b"\xff" * 8)
         list(host.packets())
         host.accept(Header.ACTIVATE_TIMELINE)
-        wait_until(lambda: profiler.state is State.ACTIVE)
+        wait_for(lambda: profiler.state is State.ACTIVE)
     assert "unknown packet 24090000: it has no handler" in caplog.text
 
 
@@ -279,7 +280,7 @@ def test_a_local_handler_can_command_and_close():
 
     handler = Keeper([Header.COUNTER_DIRECTORY, Header.PERIODIC_COUNTER_SELECTION], react)
     with Profiler(collector=False, handlers=[handler]) as profiler:
-        wait_until(lambda: b"closed" in handler.packets)
+        wait_for(lambda: b"closed" in handler.packets)
         assert profiler.state is State.NOT_CONNECTED
         infer(profiler, "a")
     assert handler.packets[1] == PeriodicSelection(30_000).to_packet().encode()

@@ -1,6 +1,5 @@
 """The live figures against those of the same capture read whole."""
 
-import json
 import subprocess
 import sys
 from statistics import median
@@ -13,9 +12,7 @@ from layerscope.analysis.live.tally import RECENT
 from layerscope.target.profiler import Profiler
 from layerscope.trace.load import load
 from layerscope.wire.packets import Header, PacketReader
-from tests.support import CAPTURES, ROOT
-
-EXPECTED = json.loads((CAPTURES / "expected.json").read_text())
+from tests.support import CAPTURES, EXPECTED, ROOT
 
 
 def watched(data, window=1 << 22, piece=1 << 30):

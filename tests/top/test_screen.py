@@ -1,6 +1,5 @@
 """The command, in a real terminal."""
 
-import json
 import os
 import re
 import shlex
@@ -16,10 +15,17 @@ from layerscope.cli.main import main
 from layerscope.output.top.screen import pages, render
 from layerscope.target.profiler import Profiler
 from layerscope.trace.load import load
-from tests.host.helpers import is_running, wait_for, works
-from tests.support import CAPTURES, EVENT_LOGS, LAYERSCOPE, peer, require
-
-EXPECTED = json.loads((CAPTURES / "expected.json").read_text())
+from tests.support import (
+    CAPTURES,
+    EVENT_LOGS,
+    EXPECTED,
+    LAYERSCOPE,
+    is_running,
+    peer,
+    require,
+    wait_for,
+    works,
+)
 
 
 class Terminal:

@@ -5,8 +5,7 @@ from playwright.sync_api import expect
 
 import layerscope
 from layerscope.units import duration
-from tests.export.support import HOSTILE_NAMES, chain
-from tests.support import CAPTURES, ROOT
+from tests.support import CAPTURES, HOSTILE_NAMES, ROOT, chain
 
 
 def test_a_trace_a_report_and_a_diff_show_their_numbers():

@@ -9,8 +9,7 @@ from playwright.sync_api import expect
 from layerscope.output.viewer.single_file import MOST_BYTES, single_file
 from layerscope.output.viewer.subject import Subject
 from layerscope.wire.text import printable
-from tests.export.support import HOSTILE_NAMES, chain
-from tests.support import CAPTURES, layerscope
+from tests.support import CAPTURES, HOSTILE_NAMES, chain, layerscope
 from tests.viewer.browser import open_view, sharp_timeline
 from tests.viewer.traces import run_of
 

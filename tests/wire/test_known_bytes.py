@@ -1,7 +1,5 @@
 """Bytes that our own encoder did not make: real captures, and packets spelled out from the protocol."""
 
-import json
-
 import pytest
 
 from layerscope.errors import DecodeError, EncodeError
@@ -20,7 +18,7 @@ from layerscope.wire.packets import Header, Packet, PacketReader
 from layerscope.wire.records import Entity, Event, EventClass, Label, SkippedRecord
 from layerscope.wire.timeline import TimelineCodec
 from layerscope.wire.timeline_directory import Declaration, TimelineDirectory
-from tests.support import CAPTURES
+from tests.support import CAPTURES, EXPECTED
 
 ALL = sorted(CAPTURES.rglob("*.pipe"))
 WITH_TIMELINE = [path for path in ALL if "devices" not in path.name and "no-timeline" not in path.name]
@@ -71,7 +69,7 @@ def test_a_real_directory_of_devices_and_sets(release):
 
 
 def test_real_counter_samples_add_up():
-    expected = json.loads((CAPTURES / "expected.json").read_text())["23.08-kws-counters.pipe"]
+    expected = EXPECTED["23.08-kws-counters.pipe"]
     packets = packets_of(CAPTURES / "23.08-kws-counters.pipe")
     sums = {str(counter.uid): 0 for counter in decode_message(packets[1]).counters}
     for packet in packets:

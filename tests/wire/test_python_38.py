@@ -1,11 +1,9 @@
 """A board's own Python runs the wire, with nothing installed."""
 
 import json
-import shutil
 import subprocess
-from pathlib import Path
 
-from tests.support import CAPTURES, ROOT, require
+from tests.support import CAPTURES, EXPECTED, ROOT, python_38
 
 SCRIPT = """
 import importlib, json, pkgutil, sys
@@ -22,9 +20,7 @@ print(json.dumps({kind: len(records) for kind, records in vars(decoder.model).it
 
 
 def test_the_wire_decodes_a_capture():
-    python = next(Path.home().glob(".pyenv/versions/3.8*/bin/python"), None) or shutil.which("python3.8")
-    require(python, "Python 3.8 is not installed")
     name = "20.08-kws-counters.pipe"
-    command = [python, "-S", "-B", "-c", SCRIPT, CAPTURES / name]
+    command = [python_38(), "-S", "-B", "-c", SCRIPT, CAPTURES / name]
     counts = json.loads(subprocess.check_output(command, cwd=ROOT / "src"))
-    assert counts == json.loads((CAPTURES / "expected.json").read_text())[name]["records"]
+    assert counts == EXPECTED[name]["records"]
