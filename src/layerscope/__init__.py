@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from layerscope.analysis.diff import Comparison as Comparison
     from layerscope.analysis.diff import compare as compare
+    from layerscope.analysis.diff import gate as gate
     from layerscope.analysis.summary import Summary as Summary
     from layerscope.analysis.summary import summarise as summarise
     from layerscope.errors import DecodeError as DecodeError
@@ -55,6 +56,7 @@ _HOMES = {
     "Summary": "analysis.summary",
     "compare": "analysis.diff",
     "Comparison": "analysis.diff",
+    "gate": "analysis.diff",
     "view": "output.notebook",
     "Profiler": "target.profiler",
     "TimelineDecoder": "wire.decoder",

@@ -4,12 +4,12 @@ from typing import Any
 
 from layerscope.analysis.diff import Change, Comparison, Decision, LayerChange, NetworkChange
 
-VERSION = 1
+SCHEMA = 1
 
 
 def diff_json(comparison: Comparison, decision: Decision | None = None) -> dict[str, Any]:
     return {
-        "version": VERSION,
+        "schema": SCHEMA,
         "before": list(comparison.before),
         "after": list(comparison.after),
         "gate": decision

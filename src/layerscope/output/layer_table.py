@@ -14,6 +14,7 @@ from layerscope.units import duration, significant
 from layerscope.wire.text import printable
 
 _BAR_WIDTH, _EIGHTHS = 10, " ▏▎▍▌▋▊▉"
+_FULL_BAR_SHARE = 0.1  # at least, so that small costs look small
 _SORT_KEYS: dict[str, Callable[[LayerSummary], Any]] = {
     "cost": lambda layer: -layer.self_ns if layer.share is not None else 1,
     "p90": lambda layer: -(layer.stats.p90_ns or 0) if layer.share is not None else 1,
@@ -88,7 +89,7 @@ def layer_lines(
 
     groups = [(tail, f"{len(tail):,} more (--all)"), (constants, counted(len(constants), "constant"))]
     folded = [(title, sum(layer.share or 0 for layer in group)) for group, title in groups if group]
-    largest = max([layer.share or 0 for layer in shown] + [share for _, share in folded]) or 1
+    largest = max(_FULL_BAR_SHARE, *(layer.share or 0 for layer in shown), *(share for _, share in folded))
     yield Text(line("layer", list(columns), "share"), "bold")
     for layer, name, *cells in zip(shown, names, *columns.values(), strict=True):
         yield with_bar(line(name, cells, _share(layer)), layer.share)

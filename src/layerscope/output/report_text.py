@@ -166,7 +166,10 @@ class _Report:
         )
         # Counters that moved most come first, since Arm NN's own mostly count to one.
         moving = counters if self._selection.show_all else sorted(counters, key=lambda each: each.total <= 1)
-        yield from self._listed("Counters: ", [_describe_counter(counter) for counter in moving])
+        pids = [f" (pid {process.pid})" * (len(trace.processes) > 1) for process in trace.processes]
+        yield from self._listed(
+            "Counters: ", [_describe_counter(each) + pids[each.process] for each in moving]
+        )
         skipped = {
             "unknown packet": sum(process.skipped_packets for process in trace.processes),
             "unknown record": sum(process.skipped_records for process in trace.processes),

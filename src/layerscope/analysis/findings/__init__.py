@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from layerscope.analysis.coverage import has_all_layers
 from layerscope.analysis.findings import backends, latency, layers
-from layerscope.analysis.findings.subject import Finding, Layer, Subject, middle
+from layerscope.analysis.findings.subject import Finding, Layer, Runtime, Subject, middle
 from layerscope.analysis.phrases import shortened
 from layerscope.trace.model import Trace
 
@@ -59,6 +59,6 @@ def _subjects(trace: Trace, networks: Sequence["NetworkSummary"]) -> Iterator[Su
             process=process,
             fallbacks=[fallback for fallback in trace.fallbacks if fallback.process == process],
             has_all_layers=has_all_layers(trace, process),
-            is_onnxruntime=trace.processes[process].format == "onnxruntime",
+            runtime=Runtime.of(trace.processes[process]),
             prefix=f"{shortened(network.name)}: " if len(networks) > 1 else "",
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from layerscope.analysis.findings.subject import Finding, Layer, Subject, total_ns
+from layerscope.analysis.findings.subject import Finding, Layer, Runtime, Subject, total_ns
 from layerscope.analysis.phrases import counted, shortened
 from layerscope.trace.model import Fallback, Role, Timing
 from layerscope.trace.operators import operator_family
@@ -13,6 +13,12 @@ _LAST_RESORTS = ("CpuRef", "CPUExecutionProvider")
 _MOST_FALLBACKS = 3
 _REASON_WIDTH = 120
 _COPY_SHARE, _INPUT_OUTPUT_SHARE, _WAIT_SHARE = 0.01, 0.1, 0.1
+_GPU_TIMING = {
+    Runtime.ARM_NN: "Get an event log with ExecuteNetwork -e, m_EnableGpuProfiling, or the delegate's "
+    "gpu-enable-profiling and gpu-kernel-profiling-enabled.",
+    Runtime.ONNX_RUNTIME: "Profile with the provider's own tools.",
+    Runtime.PYTHON: "Give instrument() a way to wait, such as synchronize=torch.cuda.synchronize.",
+}
 
 
 def _refusal(fallback: Fallback) -> str:
@@ -37,11 +43,9 @@ def all_on_reference(subjects: Sequence[Subject]) -> Iterator[Finding]:
     )
     cause = "on CpuRef, the unoptimised reference backend"
     if len(slow) == 1:
-        time_ns = total_ns(slow[0].working)
-        took = f": {duration(time_ns)} an inference" if time_ns else ""
-        layer = "layer"
-        if not slow[0].has_all_layers:
-            layer, took, time_ns = "known layer", "", slow[0].latency_ns
+        time_ns, has_all = slow[0].latency_ns, slow[0].has_all_layers
+        took = f": {duration(time_ns)} an inference" if time_ns and has_all else ""
+        layer = "layer" if has_all else "known layer"
         yield slow[0].finding("all-on-cpuref", f"Every {layer} runs {cause}{took}. {advice}", time_ns)
     else:
         time_ns = sum(total_ns(subject.working) * subject.inferences for subject in slow)
@@ -86,7 +90,7 @@ def _fallback(subject: Subject, layers: list[Layer], only_one: bool) -> Finding:
     if logged:
         # The last backend to refuse it was the nearest to running it.
         why = f"{_refusal(logged[-1])} Change the layer to avoid that, or try a newer Arm NN."
-    elif subject.is_onnxruntime:
+    elif subject.runtime is Runtime.ONNX_RUNTIME:
         why = "ONNX Runtime's verbose log shows the placement. Use an operator that the provider supports."
     else:
         why = (
@@ -142,12 +146,7 @@ def gpu(subject: Subject) -> Iterator[Finding]:
     waited_ns = total_ns(subject.with_role(*roles))
     if subject.is_queued:
         waiting = f" The {duration(waited_ns)} in copies is waiting, not copying." if waited_ns else ""
-        advice = (
-            "Profile with the provider's own tools."
-            if subject.is_onnxruntime
-            else "Get an event log with ExecuteNetwork -e, m_EnableGpuProfiling, or the delegate's "
-            "gpu-enable-profiling and gpu-kernel-profiling-enabled."
-        )
+        advice = _GPU_TIMING[subject.runtime]
         on_cpu = [layer for layer in subject.working if layer.timing != Timing.QUEUE]
         unknown_ns = max(subject.latency_ns - total_ns(on_cpu), waited_ns)
         yield subject.finding("gpu-not-timed", f"GPU times were not measured.{waiting} {advice}", unknown_ns)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,8 +11,9 @@ from numpy.typing import NDArray
 
 from layerscope.analysis.phrases import shortened
 from layerscope.analysis.samples import NetworkSamples
-from layerscope.trace.model import Fallback, Role, Timing
+from layerscope.trace.model import Fallback, Process, Role, Timing
 from layerscope.units import duration
+from layerscope.wire.conventions import version_of
 
 
 class Finding(NamedTuple):
@@ -23,6 +25,20 @@ class Finding(NamedTuple):
     network: int | None = None
     layer: int | None = None
     inference: int | None = None
+
+
+class Runtime(Enum):
+    """What ran the network, which decides the advice."""
+
+    ARM_NN = auto()
+    ONNX_RUNTIME = auto()
+    PYTHON = auto()
+
+    @classmethod
+    def of(cls, process: Process) -> "Runtime":
+        if process.format == "onnxruntime":
+            return cls.ONNX_RUNTIME
+        return cls.ARM_NN if version_of(process.info) is None else cls.PYTHON
 
 
 class Layer(NamedTuple):
@@ -48,7 +64,7 @@ class Subject:
     process: int
     fallbacks: list[Fallback]
     has_all_layers: bool
-    is_onnxruntime: bool
+    runtime: Runtime
     prefix: str  # names the network, where there are several
 
     @cached_property

@@ -60,8 +60,12 @@ def _by_link(
         "duration_ns": graph[END][rows] - graph[START][rows],
     }
     named = pl.DataFrame(columns).join(threads.select("thread", "tid"), on="tid")
-    named = named.join(layers.select("layer", layer_guid="guid"), on="layer_guid")
-    named = named.join(spans.select("span", *_IDENTITY), on=_IDENTITY).select("guid", "span").unique("guid")
+    # Keys that repeat on both sides would multiply the rows.
+    named = named.join(
+        layers.select("layer", layer_guid="guid").unique("layer_guid", keep="first"), on="layer_guid"
+    )
+    known = spans.select("span", *_IDENTITY).unique(_IDENTITY, keep="first")
+    named = named.join(known, on=_IDENTITY).select("guid", "span").unique("guid")
     found = links.join(named, left_on="tail", right_on="guid")
     return found.join(named.rename({"span": "parent"}), left_on="head", right_on="guid").select(
         "span", "parent"
