@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from layerscope.errors import InputError
 from layerscope.wire.text import printable
 
 if TYPE_CHECKING:
@@ -43,6 +44,21 @@ def load(paths: Sequence[str]) -> "Trace":
     with Progress(console=console(stderr=True), transient=True, redirect_stdout=False) as progress:
         task = progress.add_task("Reading", total=size)
         return load(*paths, progress=lambda step: progress.advance(task, step))
+
+
+def protect(output: str, paths: Sequence[str]) -> None:
+    """Refuses an output that would replace a measurement, as `export run.pipe -o run.json` can."""
+    from layerscope.output.files import refuse_to_overwrite
+    from layerscope.trace.load import load
+
+    refuse_to_overwrite(output, paths)
+    if output == "-" or not os.path.isfile(output):
+        return
+    try:
+        load(output)
+    except InputError:
+        return
+    raise InputError(f"{output} is a capture or a log: choose another name for the output")
 
 
 def show_problems(trace: "Trace") -> None:

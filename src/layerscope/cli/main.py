@@ -49,18 +49,19 @@ def build_parser(names: Iterable[str]) -> argparse.ArgumentParser:
             name, help=summary, description=summary, epilog=details, formatter_class=raw
         )
         module.configure(subparser)
-        subparser.set_defaults(run=module.run)
+        subparser.set_defaults(run=module.run, parser=subparser)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     names = command_names()
+    _replace_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         codecs.register_error("layerscope", _plain_text)
         sys.stdout.reconfigure(errors="layerscope")
     parser = build_parser(argv[:1] if argv and argv[0] in names else names)
-    args = parser.parse_args(argv)
+    args = _parse(parser, argv)
     if "run" not in args:
         parser.print_help()
         return BAD_INPUT
@@ -77,7 +78,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except LayerscopeError as error:
         return _fail(str(error))
     except OSError as error:
-        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return _fail(
+            f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+        )
 
 
 def console_main() -> int:
@@ -86,6 +89,25 @@ def console_main() -> int:
     # Python would otherwise search all of Numba and Polars for cycles before it exits.
     gc.freeze()
     return status
+
+
+def _parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
+    """Lets options stand between files, which argparse refuses in a subcommand."""
+    args, rest = parser.parse_known_args(argv)
+    if not rest:
+        return args
+    # A program's own arguments must keep their order.
+    if "parser" not in args or "command" in args:
+        getattr(args, "parser", parser).error(f"unrecognized arguments: {' '.join(rest)}")
+    command: argparse.ArgumentParser = args.parser
+    return command.parse_intermixed_args(argv[1:])
+
+
+def _replace_closed_streams() -> None:
+    """Python has None for a stream that was closed at the start, as by `>&-`."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
 
 
 def _plain_text(error: UnicodeError) -> tuple[str, int]:

@@ -23,6 +23,7 @@ from layerscope.errors import InputError
 from layerscope.wire.text import printable
 
 if TYPE_CHECKING:
+    from layerscope.host.captures import Capture
     from layerscope.host.collector import Collector, Recording
     from layerscope.host.launch import Remote
     from layerscope.host.plan import Plan
@@ -75,6 +76,8 @@ def say(message: str) -> None:
 
 def collector_for(args: argparse.Namespace, **options: Any) -> Collector:
     """`options` go to `Collector`: handlers, notify, log and so on. It is not started yet."""
+    if not hasattr(signal, "SIGHUP"):
+        raise InputError("recording needs Linux, which WSL provides; reading files does not")
     from layerscope.host.collector import Collector
 
     if str(args.output) == "-":
@@ -119,6 +122,8 @@ def conclude(args: argparse.Namespace, recording: Recording) -> int:
         if capture.path and capture.early_inferences:
             early = capture.early_inferences
             say(f"it has {early} from before the start among its inferences: report with --warmup {early}")
+    if others := _older_captures(args.output, captures):
+        say(f"not from this recording, though named like it: {', '.join(others)}")
     if status < 0:
         say(f"the command was ended by signal {-status} ({signal.strsignal(-status)})")
     for message in (recording.error, explain_death(status, captures)):
@@ -133,6 +138,17 @@ def conclude(args: argparse.Namespace, recording: Recording) -> int:
         print(HOW_TO_SWITCH_ON, file=sys.stderr)
     incomplete = recording.error or any(capture.error or capture.dropped_bytes for capture in captures)
     return 128 - status if status < 0 else status or (2 if incomplete else 0)
+
+
+def _older_captures(output: Path | None, captures: list[Capture]) -> list[str]:
+    """An earlier recording of more targets leaves files that `report run*.pipe` would mix in."""
+    if output is None or not captures:
+        return []
+    numbered = re.compile(rf"{re.escape(output.stem)}\.[0-9]{{1,3}}{re.escape(output.suffix)}")
+    ours = {capture.path for capture in captures}
+    return sorted(
+        str(path) for path in output.parent.glob("*") if numbered.fullmatch(path.name) and path not in ours
+    )
 
 
 def _plan(args: argparse.Namespace) -> Plan:

@@ -12,17 +12,16 @@ from collections import deque
 from collections.abc import Callable
 from importlib.util import find_spec
 
-from rich.console import Console
-
 from layerscope.analysis.live.monitor import Monitor
 from layerscope.cli import recording
 from layerscope.errors import InputError, LayerscopeError, MissingExtraError
 from layerscope.host.replay import read_capture
+from layerscope.output.terminal import console
 from layerscope.output.top.screen import pages, render
 
 _POLL_SECONDS = 0.1
 _ONCE_HEIGHT = 40
-_LEAVING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_LEAVING_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 def watch_file(path: str, args: argparse.Namespace) -> int:
@@ -127,6 +126,6 @@ def _show(monitor: Monitor, describe: Callable[[], str], notices: deque[str], in
 
 
 def _print(monitor: Monitor, status: str) -> None:
-    console, shown = Console(), pages(monitor.views())
+    terminal, shown = console(), pages(monitor.views())
     for page in range(len(shown)):
-        console.print(render(shown, page, status, [], console.width, _ONCE_HEIGHT), end="\n\n")
+        terminal.print(render(shown, page, status, [], terminal.width, _ONCE_HEIGHT), end="\n\n")

@@ -30,10 +30,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from layerscope.output.export import choose_format, export, write
-    from layerscope.output.files import refuse_to_overwrite
 
     format = choose_format(args.output, args.table, args.format)
-    refuse_to_overwrite(args.output, args.files)
+    inputs.protect(args.output, args.files)
     if args.output == "-" and format in ("pftrace", "parquet") and sys.stdout.isatty():
         raise LayerscopeError(f"{format} is binary: send it to a file or a pipe")
     trace = inputs.load(args.files)

@@ -13,7 +13,7 @@ examples:
 import argparse
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from layerscope.cli import inputs
 from layerscope.errors import LayerscopeError
@@ -22,24 +22,13 @@ if TYPE_CHECKING:
     from layerscope.output.batch.dataset import DataSet
 
 
-class _Form(argparse.Action):
-    """A flag that passes on the words after it, which argparse would refuse in `FILE FILE --csv SQL`."""
-
-    def __call__(self, parser: Any, args: argparse.Namespace, words: Any, flag: str | None = None) -> None:
-        setattr(args, self.dest, True)
-        args.words = [*(args.words or ()), *words]
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [-h] [--csv | --json] FILE [FILE ...] SQL"
     inputs_help = "captures, logs or data sets (- is standard input), then the SQL"
-    parser.add_argument("words", nargs="*", action="extend", metavar="FILE... SQL", help=inputs_help)
+    parser.add_argument("words", nargs="*", metavar="FILE... SQL", help=inputs_help)
     form = parser.add_mutually_exclusive_group()
-    for flag, text in (
-        ("--csv", "CSV instead of a table"),
-        ("--json", "an array with an object for each row"),
-    ):
-        form.add_argument(flag, action=_Form, nargs="*", metavar="", help=f"print {text}")
+    form.add_argument("--csv", action="store_true", help="print CSV instead of a table")
+    form.add_argument("--json", action="store_true", help="print an array with an object for each row")
 
 
 def run(args: argparse.Namespace) -> int:

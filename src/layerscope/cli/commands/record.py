@@ -11,6 +11,10 @@ examples:
 """
 
 import argparse
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 from layerscope.cli import inputs, recording, reporting
 from layerscope.errors import InputError, LayerscopeError
@@ -37,7 +41,8 @@ def run(args: argparse.Namespace) -> int:
     collector = recording.collector_for(args, handlers=handlers, echo=echo if args.echo else None)
     if only_lists and not collector.plan.command:
         lister.then = collector.stop
-    with recording.stopped_by_signals(collector), collector:
+    aside = _output_to_stderr() if args.json else nullcontext()
+    with aside, recording.stopped_by_signals(collector), collector:
         if not collector.plan.command:
             recording.say(f"listening on {collector.plan.socket}; start the program, and end with Ctrl-C")
         result = collector.wait()
@@ -54,3 +59,16 @@ def run(args: argparse.Namespace) -> int:
         recording.say(str(error))
         return status or 2
     return status
+
+
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """Keeps what the command prints out of the JSON."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

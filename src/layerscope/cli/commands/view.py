@@ -39,13 +39,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from layerscope.output.files import refuse_to_overwrite, whole_file
+    from layerscope.output.files import whole_file
     from layerscope.output.viewer.subject import Subject
 
     if len(args.files) > 2 and not args.together:
         raise LayerscopeError("view compares two files at most: add --together to see more as one trace")
     if args.output:
-        refuse_to_overwrite(args.output, args.files)
+        inputs.protect(args.output, args.files)
     groups = [args.files] if args.together else [[file] for file in args.files]
     subject = Subject.of([inputs.load(group) for group in groups], args.warmup)
     if args.output:
