@@ -4,7 +4,7 @@ import os
 import socket
 from functools import cache
 
-from layerscope.host.plan import socket_address
+from layerscope.wire.address import socket_address
 from layerscope.wire.packets import PacketReader
 from tests.support import CAPTURES, ROOT, require
 

@@ -10,7 +10,8 @@ import pytest
 
 from layerscope.errors import InputError, LayerscopeError
 from layerscope.host.collector import Collector
-from layerscope.host.plan import Plan, socket_address
+from layerscope.host.plan import Plan
+from layerscope.wire.address import socket_address
 from layerscope.wire.handlers import CommandRegistry, make_header
 from layerscope.wire.metadata import StreamMetadata
 from layerscope.wire.packets import Header, Packet, PacketReader
@@ -179,7 +180,10 @@ def test_a_stuck_or_failing_handler_holds_nothing_up_and_misses_nothing(tmp_path
     assert isinstance(collector.wait().handler_failures[0].error, ValueError)
 
 
-def test_users_packets_are_dispatched_answered_and_end_the_stream(plan):
+@pytest.mark.parametrize(
+    "body", [b"hello", bytes(range(256)) * 4096], ids=["short", "larger than the socket"]
+)
+def test_users_packets_are_dispatched_answered_and_end_the_stream(plan, body):
     ping, pong, dispatched, commands = make_header(20, 1), make_header(20, 2), [], CommandRegistry()
     commands.register(ping, dispatched.append)
 
@@ -192,7 +196,8 @@ def test_users_packets_are_dispatched_answered_and_end_the_stream(plan):
 
     collector = Collector(None, plan, handlers=[Answer()], commands=commands)
     with collector, shake_hands(plan.socket, [StreamMetadata(1).to_packet()]) as target:
-        target.sendall(Packet(ping, b"hello").encode())
-        answer, *_ = PacketReader().feed(b"".join(iter(lambda: target.recv(4096), b"")))
-    assert (answer.header, answer.body) == (pong, b"hello")
-    assert [packet.body for packet in dispatched] == [b"hello"]
+        target.sendall(Packet(ping, body).encode())
+        answer, *rest = PacketReader().feed(b"".join(iter(lambda: target.recv(4096), b"")))
+    assert (answer.header, answer.body) == (pong, body)
+    assert [packet.body for packet in dispatched] == [body]
+    assert Header.DEACTIVATE_TIMELINE in [packet.kind for packet in rest]

@@ -8,8 +8,8 @@ import pytest
 
 from layerscope.host.captures import Capture
 from layerscope.host.diagnosis import explain_death
-from layerscope.host.plan import DEFAULT_SOCKET, socket_address
 from layerscope.trace.load import load
+from layerscope.wire.address import DEFAULT_SOCKET, socket_address
 from layerscope.wire.metadata import StreamMetadata
 from tests.host.helpers import own_times, pyarmnn
 from tests.support import CAPTURES, peer, wait_for

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import textwrap
 
-from layerscope.host.plan import socket_address
+from layerscope.wire.address import socket_address
 from layerscope.wire.packets import Header, Packet, PacketReader
 from tests.support import socket_name
 

@@ -8,6 +8,7 @@ import pytest
 from layerscope import Profiler
 from layerscope.target import backlog, service
 from layerscope.target.session import State
+from layerscope.target.spans import Mode
 from layerscope.trace.load import load
 from layerscope.wire.binary import Version
 from layerscope.wire.counter_directory import CounterDirectory
@@ -157,15 +158,10 @@ def test_an_inference_that_runs_on_long_after_the_deactivation_is_cut(host, path
             wait_for(lambda: profiler.state is State.ACTIVE)
         wait_for(lambda: profiler.stats.spans_written)
         switch(host, profiler, on=False)
-
-        def is_off():
-            made = profiler.stats.spans_made
-            with profiler.span("b"):
-                pass
-            time.sleep(0.15)
-            return profiler.stats.spans_made == made
-
-        wait_for(is_off)
+        wait_for(lambda: profiler._service.backlog._mode is Mode.OFF)
+        with profiler.span("b"):
+            pass
+    assert profiler.stats.spans_made == 1
     assert load(host.save(path)).inferences["whole"].to_list() == [False]
 
 
@@ -313,3 +309,22 @@ def test_a_file_that_hangs_holds_up_neither_the_program_nor_its_close(path, monk
             infer(profiler, *"a" * 100_000)
         assert profiler.stats.spans_made == 100_000
         assert profiler.stats.spans_dropped > 99_000
+
+
+def test_a_socket_name_that_cannot_be_is_logged_and_raises_nothing(caplog):
+    with Profiler(collector=socket_name() * 3) as profiler:
+        infer(profiler, "a")
+    assert "dropped 1 of 1 spans: a socket name has 1 to 107 bytes" in caplog.text
+
+
+def test_the_count_of_drops_reaches_a_host_that_had_stopped_reading(host, path, monkeypatch):
+    monkeypatch.setattr(service, "PATIENCE", 0.1)
+    with Profiler(collector=host.name) as profiler:
+        host.accept(Header.ACTIVATE_TIMELINE)
+        host.expect(Header.TIMELINE_DIRECTORY)
+        # The count queues behind packets that never leave, and is dropped with them.
+        profiler.send(*[Packet(make_header(8, 1), bytes(4000))] * 500)
+        wait_for(lambda: len(profiler._service._outbox) > 100)
+        profiler._service.backlog.count(inferences_dropped=7)
+        wait_for(lambda: any(profiler._service._totals_sent.values()))
+    assert "7 inferences" in load(host.save(path)).problems[-1].message

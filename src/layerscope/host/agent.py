@@ -198,7 +198,7 @@ class Agent:
             elif kind == Kind.STDIN and self._relay:
                 self._relay.give_input(payload)
             elif kind == Kind.SEND:
-                self._listener.send(number, payload)
+                self._listener.send(number, payload, now)
             elif kind == Kind.DETACH:
                 self._listener.detach_target(number, now)
 

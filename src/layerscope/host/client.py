@@ -23,6 +23,7 @@ _DISCARD_LIMIT = 1 << 20
 _SEARCH_STEP, _SEARCH_SECONDS, _TIE_SECONDS = 0.001, 0.3, 1.5
 _QUIET_SECONDS, _LEAVING_SECONDS, _HANG_UP_SECONDS = 0.1, 3.0, 1.0
 _PACING_BYTES, _PACING_SECONDS = 4 << 20, 0.25
+_UNSENT_LIMIT, _RESEND_SECONDS = 32 << 20, 0.005
 _SWITCHES = (Header.ACTIVATE_TIMELINE, Header.DEACTIVATE_TIMELINE)
 _BULK = (Header.TIMELINE_MESSAGES, Header.PERIODIC_COUNTER_CAPTURE)
 
@@ -51,6 +52,7 @@ class Client:
         self._leaving_since: float | None = None
         self._give_up = inf
         self._hung_up = False
+        self._unsent = bytearray()
         self._advance: Callable[[float], float] = lambda now: inf
 
     @property
@@ -100,12 +102,16 @@ class Client:
             self.switched = self.switched or any(p.kind in _SWITCHES for p in self.conversation.commands)
             self.send([packet.encode() for packet in self.conversation.commands])
             self.conversation.commands.clear()
-        return min(deadline, self._give_up)
+        elif self._unsent:
+            self._write()
+        return min(deadline, self._give_up, now + _RESEND_SECONDS if self._unsent else inf)
 
     def send(self, packets: list[bytes]) -> None:
-        # A target that has gone, or does not read, is still recorded.
-        with suppress(OSError):
-            self.socket.send(b"".join(packets), socket.MSG_NOSIGNAL)
+        """Only whole packets are given up, since half of one would swallow the commands after it."""
+        if self._hung_up or len(self._unsent) > _UNSENT_LIMIT:
+            return
+        self._unsent += b"".join(packets)
+        if self._write():
             for packet in packets:
                 self._outbox.put(Kind.SENT, self.number, packet)
 
@@ -139,6 +145,17 @@ class Client:
                 "dropped_bytes": self._dropped,
             }
             self._outbox.put(Kind.CLOSED, self.number, facts)
+
+    def _write(self) -> bool:
+        """Writes what fits, and says whether the target is still there. One that is not is still recorded."""
+        try:
+            del self._unsent[: self.socket.send(self._unsent, socket.MSG_NOSIGNAL)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._unsent.clear()
+            return False
+        return True
 
     def _receive(self, data: bytes, now: float) -> None:
         conversation = self.conversation
@@ -205,7 +222,8 @@ class Client:
         """Lets the inference that is running arrive whole."""
         since = self._leaving_since or now
         due = max(since, self._last_read) + _QUIET_SECONDS
-        if now >= since + _LEAVING_SECONDS or (now >= due and self.conversation.is_between_inferences()):
+        is_quiet = now >= due and not self._unsent and self.conversation.is_between_inferences()
+        if is_quiet or now >= since + _LEAVING_SECONDS:
             self._hang_up()
             self.detach(now)
         return due if due > now else now + _QUIET_SECONDS

@@ -12,8 +12,9 @@ from math import inf
 from layerscope.errors import LayerscopeError
 from layerscope.host.client import Client
 from layerscope.host.link import Kind, Outbox
-from layerscope.host.plan import Plan, socket_address
+from layerscope.host.plan import Plan
 from layerscope.host.scheduling import Stirrer
+from layerscope.wire.address import socket_address
 
 TARGET_LIMIT = 512
 # Refused and silent clients. Past this the oldest are closed, so that they cannot use up our descriptors.
@@ -75,10 +76,11 @@ class Listener:
     def has_launched_targets(self) -> bool:
         return any(client.launched and client.number for client in self.clients.values())
 
-    def send(self, number: int, packet: bytes) -> None:
-        for client in self.clients.values():
+    def send(self, number: int, packet: bytes, now: float) -> None:
+        for fd, client in self.clients.items():
             if client.number == number:
                 client.send([packet])
+                self._deadlines[fd] = now
 
     def detach_target(self, number: int, now: float) -> None:
         self._detach([fd for fd, client in self.clients.items() if client.number == number], now)

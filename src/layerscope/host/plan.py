@@ -8,11 +8,10 @@ from typing import NamedTuple, Sequence
 
 from layerscope.errors import InputError
 from layerscope.host.script import Step
+from layerscope.wire.address import DEFAULT_SOCKET, socket_address
 from layerscope.wire.counters import SHORTEST_PERIOD_US
 
-DEFAULT_SOCKET = "gatord_namespace"
 ACCEPT = ("command", "user", "anyone")
-_SUN_PATH_SIZE = 108
 
 
 class Plan(NamedTuple):
@@ -58,11 +57,3 @@ class Plan(NamedTuple):
             command=[os.fsdecode(bytes.fromhex(argument)) for argument in plan.command],
             script=None if plan.script is None else [Step(*step) for step in plan.script],
         )
-
-
-def socket_address(name: str) -> bytes:
-    """Arm NN pads the abstract name to the whole of `sun_path`, and the unpadded name is another socket."""
-    raw = os.fsencode(name)
-    if not 0 < len(raw) < _SUN_PATH_SIZE or b"\0" in raw:
-        raise InputError(f"a socket name has 1 to {_SUN_PATH_SIZE - 1} bytes and no NUL")
-    return (b"\0" + raw).ljust(_SUN_PATH_SIZE, b"\0")

@@ -11,8 +11,8 @@ from io import FileIO
 from pathlib import Path
 
 from layerscope.target.threads import log
+from layerscope.wire.address import socket_address
 
-_SUN_PATH_SIZE = 108
 _SEND_TIMEOUT = struct.pack("ll", 0, 50_000)
 _READ_LIMIT = 1 << 16
 # Linux delivers a write of up to 32 KiB in one piece, and GatordMock cannot read a packet that comes in two.
@@ -50,11 +50,12 @@ class SocketConnection(Connection):
     has_host = True
 
     def __init__(self, name: str) -> None:
+        address = socket_address(name)
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
         try:
             # A listener whose queue is full would make a blocking connect wait.
             self._socket.setblocking(False)
-            self._socket.connect((b"\0" + os.fsencode(name)).ljust(_SUN_PATH_SIZE, b"\0"))
+            self._socket.connect(address)
             self._socket.setblocking(True)
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _SEND_TIMEOUT)
         except OSError:

@@ -20,6 +20,7 @@ from layerscope.target.session import State
 from layerscope.target.spans import Function, Mark, Recorder, Span
 from layerscope.target.threads import log
 from layerscope.target.writer import Sendable
+from layerscope.wire.address import DEFAULT_SOCKET
 from layerscope.wire.conventions import escape
 from layerscope.wire.counter_directory import Counter, CounterClass, Interpolation
 from layerscope.wire.counters import PerJobCapture
@@ -28,7 +29,6 @@ from layerscope.wire.handlers import CommandRegistry, PacketHandler
 if TYPE_CHECKING:
     from layerscope.target.pytorch import ModuleHooks
 
-DEFAULT_SOCKET = "gatord_namespace"
 _NAMES_CACHED = 1 << 14
 _FIRST_FREE_GUID = 1 << 62
 _open_profilers: dict["Profiler", None] = {}

@@ -7,7 +7,7 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import NamedTuple
 
-from layerscope.errors import DecodeError
+from layerscope.errors import DecodeError, InputError
 from layerscope.target.backlog import PERIOD, Backlog
 from layerscope.target.connections import Connection, CopyingConnection, FileConnection, SocketConnection
 from layerscope.target.counters import Sampler
@@ -30,7 +30,6 @@ LONGEST_CLOSE = 30.0  # with a host that takes little
 LINGER = 1.0
 FILE_PATIENCE = 30.0
 _NO_COLLECTOR = "no collector was listening (run the program under `layerscope record`, or give file=)"
-_TOTALS = (Attribute.SPANS_DROPPED, Attribute.INFERENCES_DROPPED, Attribute.MESSAGES_DROPPED)
 
 
 class Options(NamedTuple):
@@ -64,7 +63,7 @@ class TargetService:
         self._hosts_itself = False
         self._closing = False
         self._due = self._last_progress = 0.0
-        self._totals_sent = dict.fromkeys(_TOTALS, 0)
+        self._totals_sent: dict[Attribute, int] = {}
         self._cause = ""
 
     @property
@@ -157,6 +156,8 @@ class TargetService:
         if options.socket:
             try:
                 host = SocketConnection(options.socket)
+            except InputError as error:
+                self._cause = str(error)
             except (OSError, AttributeError):  # the second where there are no Unix sockets
                 if not options.file and not self.backlog.stats.spans_written:
                     self._cause = _NO_COLLECTOR
@@ -171,7 +172,7 @@ class TargetService:
         if connection is None and (options.socket or options.file):
             return
         self._connection, self._hosts_itself = connection or Connection(), False
-        self._totals_sent = dict.fromkeys(_TOTALS, 0)
+        self._totals_sent = {}
         self.session = Session(
             self._outbox, self.backlog.structure, self._sampler, options.timeline, options.commands
         )
@@ -219,10 +220,15 @@ class TargetService:
             self._send_totals(session)
 
     def _send_totals(self, session: Session, closed: bool = False) -> None:
-        totals = dict(zip(_TOTALS, self.backlog.stats[-len(_TOTALS) :], strict=True))
-        news = {
-            attribute: total for attribute, total in totals.items() if total != self._totals_sent[attribute]
+        stats = self.backlog.stats
+        totals = {
+            Attribute.SPANS_DROPPED: stats.spans_dropped,
+            Attribute.INFERENCES_DROPPED: stats.inferences_dropped,
+            Attribute.MESSAGES_DROPPED: stats.messages_dropped,
         }
+        # The close repeats them all, since the last news may have been dropped with the outbox.
+        told = {} if closed else self._totals_sent
+        news = {attribute: total for attribute, total in totals.items() if total != told.get(attribute, 0)}
         self._totals_sent = totals
         if session.encoder.has_begun:
             self._outbox.add(session.encoder.totals({**news, Attribute.CLOSED: 1} if closed else news))
