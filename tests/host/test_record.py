@@ -123,3 +123,32 @@ def test_a_file_that_cannot_grow_keeps_its_start_and_fails_the_run(tmp_path):
     process.communicate(timeout=30)
     assert process.returncode == 2
     assert (tmp_path / "run.pipe").read_bytes() == bytes_of(VWW)[:50_000]
+
+
+def test_a_command_that_will_not_end_gets_sigterm_and_then_sigkill_with_its_children(tmp_path):
+    program = """
+import os, signal
+signals = [signal.SIGINT, signal.SIGTERM]
+signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+if not (child := os.fork()):
+    os.setsid()
+    signal.pause()
+print(child, flush=True)
+while True:
+    print(signal.sigwait(signals).name, flush=True)
+"""
+    _, process = start(
+        tmp_path,
+        "--",
+        sys.executable,
+        "-c",
+        program,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    child = int(process.stdout.readline())
+    process.send_signal(signal.SIGINT)
+    stdout, stderr = process.communicate(timeout=60)
+    assert stdout.split() == ["SIGINT", "SIGTERM"]
+    assert process.returncode == 128 + signal.SIGKILL
+    assert "ended by signal 9" in stderr
+    wait_for(lambda: not is_running(child))

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from layerscope.trace.load import load
-from tests.support import is_running, peer, python_38, require, wait_for
+from tests.support import LAYERSCOPE, is_running, peer, python_38, require, wait_for
 
 SSHD = "/usr/sbin/sshd"
 
@@ -81,3 +82,12 @@ def test_a_board_without_python_is_named(network, ssh):
     result = network.record(*ssh, "--remote-python", "python-missing", "--", "true")
     assert result.returncode == 2
     assert "python-missing there, was not found" in result.stderr
+
+
+def test_top_watches_a_board(network, ssh, real_time):
+    program = [peer("live-23.08"), "--runs", 12, "--pause-ms", 5]
+    process = network.start(*LAYERSCOPE, "top", "--once", *ssh, "--", *program)
+    stdout, stderr = process.communicate(timeout=120)
+    assert process.returncode == 0, stderr
+    assert re.search(r"(?s)> network 0 +12 .*hidden\d +CpuRef.*no loss seen", stdout)
+    assert not [*network.folder.iterdir(), *network.board.iterdir()]
