@@ -12,7 +12,7 @@ from layerscope.analysis.live.tally import RECENT
 from layerscope.target.profiler import Profiler
 from layerscope.trace.load import load
 from layerscope.wire.packets import Header, PacketReader
-from tests.support import CAPTURES, EXPECTED, ROOT
+from tests.support import CAPTURES, EXPECTED, ROOT, wait_for
 
 
 def watched(data, window=1 << 22, piece=1 << 30):
@@ -136,3 +136,15 @@ def test_joined_captures_are_separate_targets():
     targets = watched(b"".join((CAPTURES / name).read_bytes() for name in names))[-1]
     counts = [len(EXPECTED[name]["networks"][0]["whole_inference_ns"]) for name in reversed(names)]
     assert [target.networks[0].whole for target in targets] == counts
+
+
+def test_a_program_that_has_not_closed_is_a_problem_only_once_its_stream_has_ended(tmp_path):
+    with Profiler(file=tmp_path / "run.pipe") as profiler:
+        with profiler.inference(), profiler.span("step"):
+            pass
+        wait_for(lambda: profiler.stats.spans_written and load(profiler.path).inferences["whole"].any())
+        as_if_killed = profiler.path.read_bytes()
+    (running,), (ended,) = watched(as_if_killed)
+    assert (running.networks[0].whole, running.problems) == (1, [])
+    (problem,) = ended.problems
+    assert "before the program closed its profiler" in problem

@@ -15,7 +15,7 @@ from layerscope.wire.streams import Placed, StreamTracker
 
 ENDED_KEPT = 32
 # A window is cut at both ends, so the reader's word on these is not about the stream.
-_OF_THE_CUT = ("loss", "not-closed", "truncated")
+_OF_THE_CUT = ("loss", "truncated")
 _PASSING = ("no-timeline", "incomplete-structure")
 
 
@@ -73,6 +73,8 @@ class _Target:
             if offset is not None:
                 # Its offset counts from the start of the window.
                 self._problems[kind] = "Some packets are damaged; layerscope dump shows where."
+            elif kind == "not-closed" and not ended:
+                continue  # as is every program that still runs
             elif kind not in _OF_THE_CUT and (kind not in _PASSING or ended or trace.inferences.height):
                 self._problems[kind] = message
 

@@ -102,7 +102,7 @@ class Window:
         return b"".join(self._heads.values())
 
     def _descriptions(self, data: bytes, trace: Trace) -> Iterator[Record]:
-        tables = decode_records(data, "the live stream")
+        tables = decode_records(data, _SOURCE)
         links = _lasting_links(tables.relationships, trace, self._kept)
         events = tables.events.filter(pl.col("guid").is_in(links["tail"].implode()))
         for kind, frame in ((Label, tables.labels), (EventClass, tables.event_classes)):

@@ -8,6 +8,8 @@ import numpy as np
 from rich.text import Text
 
 from layerscope.analysis.live.views import CounterView, LayerView, NetworkView, TargetView
+from layerscope.analysis.phrases import counted
+from layerscope.analysis.statistics import stats_of
 from layerscope.units import duration
 from layerscope.wire.text import printable
 
@@ -52,7 +54,7 @@ def render(
         bottom = _counters(target.counters, width, rows=max(1, height // 8))
         warnings = target.problems + warnings
         if others := sum(bool(p.target.problems) for p in shown if p.target is not target):
-            warnings.append(f"{others:,} other networks have problems.")
+            warnings.append(f"There are problems in {counted(others, 'other network')}.")
     wrapped = [line for warning in warnings for line in textwrap.wrap(printable(warning), max(width, 20))]
     bottom += [Text(), Text("no loss seen", "green")] if shown and not target.problems else [Text()]
     bottom += [Text(line, "yellow") for line in wrapped[: max(2, height // 5)]]
@@ -99,8 +101,8 @@ def _network_table(shown: list[Page], page: int, width: int, rows: int) -> list[
     has_many_targets = shown[0].target is not shown[-1].target
     for number, (target, network) in enumerate(shown[first : first + rows], first):
         name = f"{target.pid} {network.name}" if has_many_targets else network.name
-        times = np.percentile(network.recent_ns, [50, 99]).tolist() if network.recent_ns else []
-        median, p99 = map(duration, times) if times else "--"
+        stats = stats_of(np.array(network.recent_ns, np.int64))
+        median, p99 = ("-" if ns is None else duration(ns) for ns in (stats.median_ns, stats.p99_ns))
         rate = _rate(target, network)
         figures = f"{network.whole:>11,}{rate:>9}{median:>10}{p99:>10}{network.incomplete:>12,}"
         lines.append(Text(f"{'>' if number == page else ' '} {_cell(name, name_width)}{figures}"))
