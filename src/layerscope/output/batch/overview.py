@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from layerscope.analysis.fleet import Group, Model, compare_groups
+from layerscope.analysis.phrases import counted
 from layerscope.errors import LayerscopeError
 from layerscope.output.batch.dataset import METADATA, VERSION, DataSet, Status, tag_column
 from layerscope.output.batch.update import Update
@@ -93,7 +94,7 @@ def print_overview(fleet: Overview, top: int) -> None:
         _print_model(model, fleet.by, top)
     if len(fleet.models) > top:
         _line("")
-        _line(f"and {len(fleet.models) - top:,} more models: raise --top")
+        _line(f"and {counted(len(fleet.models) - top, 'more model')}: raise --top")
 
 
 def _print_model(model: Model, by: list[str], top: int) -> None:
@@ -147,7 +148,7 @@ def _group_name(group: Group) -> str:
 
 
 def _files(count: int) -> str:
-    return f"{count:,} file{'' if count == 1 else 's'}"
+    return counted(count, "file")
 
 
 def _short(path: str) -> str:

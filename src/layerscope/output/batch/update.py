@@ -32,7 +32,7 @@ class Update(NamedTuple):
 
 
 def batch(
-    paths: Iterable[str | os.PathLike[str]],
+    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     folder: str | os.PathLike[str],
     *,
     include: Sequence[str] = (),
@@ -48,7 +48,9 @@ def batch(
     The work runs on `jobs` new processes, so a script must call this under `if __name__ == "__main__"`,
     or on the Dask cluster at `scheduler`, whose workers must see the files at the same paths.
     """
-    roots = [os.path.abspath(path) for path in paths]
+    # A string is also a sequence, of letters such as / and *.
+    roots = [os.path.abspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    include = [include] if isinstance(include, str) else include
     sources = {storable(source.path): source for source in find_sources(roots, include)}
     if not sources:
         raise InputError(f"found no files in {', '.join(roots)}")
