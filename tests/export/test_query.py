@@ -69,6 +69,16 @@ def test_any_type_and_repeated_titles_can_be_printed():
     ]
 
 
+def test_any_type_can_be_printed_inside_a_list_or_a_struct():
+    rows = query(chain(["x"]), "SELECT [COLUMNS(*)], {'a \"b': COLUMNS(*)} FROM test_all_types()")
+    assert len(json.loads(written(write_json, rows))) == rows.height > 0
+    assert written(write_text, rows) and written(write_csv, rows)
+    sql = "SELECT [1.5] AS a, {'day': DATE '2020-01-02', 'n': 3} AS b, [MAP {1: 2}] AS c"
+    assert json.loads(written(write_json, query(chain(["x"]), sql))) == [
+        {"a": [1.5], "b": {"day": "2020-01-02", "n": 3}, "c": ["{1=2}"]}
+    ]
+
+
 def test_no_rows_still_gives_the_titles():
     rows = query(chain(["x"]), "SELECT name FROM kernels")
     assert [written(write, rows) for write in (write_text, write_csv)] == ["name\n----\n", "name\n"]

@@ -15,12 +15,14 @@ from layerscope.wire.text import printable
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
+    from duckdb.sqltypes import DuckDBPyType
 
 # DuckDB's types that Polars holds and prints as they are. Others come back as DuckDB's own text.
 _NATIVE = {
-    *("boolean", "varchar", "float", "double", "list", "array", "struct"),
+    *("boolean", "varchar", "float", "double"),
     *(f"{sign}{size}" for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")),
 }
+_SEQUENCES = ("list", "array")
 _NAMED_SPANS = """
     CREATE VIEW named_spans AS
     SELECT spans.*, network, name, operator, backend, role FROM spans LEFT JOIN layers USING (layer)
@@ -79,7 +81,7 @@ def _attach(database: "DuckDBPyConnection", source: Trace | DataSet | Sequence[D
 
 def _fetch(relation: "DuckDBPyRelation") -> pl.DataFrame:
     kinds = [kind.id for kind in relation.types]
-    casts = ("" if kind in _NATIVE else "::DOUBLE" if kind == "decimal" else "::VARCHAR" for kind in kinds)
+    casts = ("" if _is_native(kind) else f"::{_native(kind)}" for kind in relation.types)
     columns = ", ".join(f"#{index + 1}{cast} AS c{index}" for index, cast in enumerate(casts))
     frame = pl.DataFrame(relation.project(columns))
     series = []
@@ -93,6 +95,25 @@ def _fetch(relation: "DuckDBPyRelation") -> pl.DataFrame:
         names.add(name)
         series.append(column.alias(name))
     return pl.DataFrame(series)
+
+
+def _members(kind: "DuckDBPyType") -> list[tuple[str, Any]]:
+    return kind.children if kind.id == "struct" else kind.children[:1] if kind.id in _SEQUENCES else []
+
+
+def _is_native(kind: "DuckDBPyType") -> bool:
+    members = _members(kind)
+    return all(_is_native(member) for _, member in members) if members else kind.id in _NATIVE
+
+
+def _native(kind: "DuckDBPyType") -> str:
+    """The SQL name of the nearest type that Polars can print, whatever is nested in it."""
+    members = [(name.replace('"', '""'), _native(member)) for name, member in _members(kind)]
+    if kind.id in _SEQUENCES:
+        return f"{members[0][1]}[]"
+    if members and all(name for name, _ in members):
+        return "STRUCT({})".format(", ".join(f'"{name}" {member}' for name, member in members))
+    return kind.id if kind.id in _NATIVE else "DOUBLE" if kind.id == "decimal" else "VARCHAR"
 
 
 def write_json(frame: pl.DataFrame, file: BinaryIO) -> None:
