@@ -214,3 +214,9 @@ def test_an_empty_side_is_refused(tmp_path):
 
 def test_a_warm_up_that_leaves_no_inference_cannot_be_judged():
     assert gate(compare(KWS, KWS, warmup=30), 0.05).outcome == "cannot-judge"
+
+
+def test_a_capture_and_its_log_do_not_count_as_two_runs():
+    capture = CAPTURES / "23.08-resnet.pipe"
+    with pytest.raises(InputError, match="one kind"):
+        compare([capture, EVENT_LOGS / "23.08-resnet.json"], capture)

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import layerscope
+from benchmarks.shapes import SHAPES
 from layerscope.cli.main import command_names, main
 from layerscope.units import duration
 from layerscope.wire.labels import WellKnown
@@ -147,3 +148,8 @@ def test_import_is_light_and_every_public_name_exists():
 )
 def test_durations(ns, text):
     assert duration(ns) == text
+
+
+def test_counters_alone_get_a_line_each(report, tmp_path):
+    (path := tmp_path / "counters.pipe").write_bytes(b"".join(SHAPES["counters-only"](4600)))
+    assert report(path).count("\n  counter ") == 5

@@ -53,9 +53,12 @@ def layer_lines(
     limit -= len(others) > limit and not selection.top
     shown, tail = others[:limit], others[limit:]
 
+    # Old event logs name a layer after its workload, and this ending would crowd out what tells them apart.
+    suffix = "Workload_Execute" if folds else ""
     uses = Counter(layer.name for layer in layers)
     names = [
-        printable(layer.name) + f" #{layer.layer - layers[0].layer + 1}" * (uses[layer.name] > 1)
+        printable(layer.name.removesuffix(suffix))
+        + f" #{layer.layer - layers[0].layer + 1}" * (uses[layer.name] > 1)
         for layer in shown
     ]
     columns = {

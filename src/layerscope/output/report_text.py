@@ -18,7 +18,7 @@ from layerscope.wire.text import printable
 T = TypeVar("T")
 
 _SCREEN_LINES = 24
-_FEWEST_TABLE_LINES = 6
+_FEWEST_TABLE_LINES, _COUNTER_LINES = 6, 14
 _FINDINGS, _PROBLEMS, _PROCESSES, _NETWORKS, _BRIEF_NETWORKS = 2, 5, 3, 4, 8
 
 
@@ -167,9 +167,14 @@ class _Report:
         # Counters that moved most come first, since Arm NN's own mostly count to one.
         moving = counters if self._selection.show_all else sorted(counters, key=lambda each: each.total <= 1)
         pids = [f" (pid {process.pid})" * (len(trace.processes) > 1) for process in trace.processes]
-        yield from self._listed(
-            "Counters: ", [_describe_counter(each) + pids[each.process] for each in moving]
-        )
+        described = [_describe_counter(each) + pids[each.process] for each in moving]
+        if described and not self._summary.networks:
+            yield Text("Counters", "bold")
+            shown = self._first(described, _COUNTER_LINES)
+            yield from (Text(f"  {printable(line)}") for line in shown)
+            yield from self._more(len(described) - len(shown), "counter")
+        else:
+            yield from self._listed("Counters: ", described)
         skipped = {
             "unknown packet": sum(process.skipped_packets for process in trace.processes),
             "unknown record": sum(process.skipped_records for process in trace.processes),

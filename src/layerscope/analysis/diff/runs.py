@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from layerscope.analysis.coverage import has_all_layers
 from layerscope.analysis.diff.alignment import Layer
@@ -45,6 +46,7 @@ class Measured(NamedTuple):
 
 class Run(NamedTuple):
     source: str
+    format: str
     networks: list[Measured]
     fallbacks: list[Fallback]
     problems: list[Problem]
@@ -62,6 +64,12 @@ def read_runs(side: Input | Iterable[Input], warmup: int | None) -> list[Run]:
     ]
     if not runs:
         raise InputError("each side of a comparison needs at least one run")
+    by_format = {run.format: run.source for run in runs}
+    if "pipe" in by_format and "event-log" in by_format:
+        raise InputError(
+            f"{by_format['pipe']} is a capture and {by_format['event-log']} an event log, on the same side. "
+            "One run would count twice: give each side files of one kind"
+        )
     return runs
 
 
@@ -84,7 +92,7 @@ def _distinct(inputs: Iterable[Input]) -> Iterator[Input]:
 
 
 def _runs(trace: Trace, warmup: int | None) -> list[Run]:
-    runs = [Run(process.source, [], [], []) for process in trace.processes]
+    runs = [Run(process.source, process.format, [], [], []) for process in trace.processes]
     for fallback in trace.fallbacks:
         runs[fallback.process].fallbacks.append(fallback)
     for problem in trace.problems:
@@ -101,14 +109,15 @@ def _runs(trace: Trace, warmup: int | None) -> list[Run]:
 
 def _measured(name: str, samples: NetworkSamples, rows: list[dict[str, Any]], is_complete: bool) -> Measured:
     durations, costs = samples.duration_ns[samples.warmup :], samples.cost_ns[:, samples.warmup :]
-    inferences = len(durations)
+    inferences, presence = len(durations), samples.presence
     if not inferences:
         durations, costs = np.zeros(1, np.int64), np.zeros((len(rows), 1), np.int64)
     if any(row["timing"] == Timing.KERNELS for row in rows):
         # The wait for the GPU is the kernels' time over again.
         working = [row["role"] != Role.WAIT for row in rows]
         rows, costs = [row for row in rows if row["role"] != Role.WAIT], costs[working]
-    times, outside = level(costs), durations - costs.sum(axis=0)
+        presence = presence[working]
+    times, outside = _layer_times(costs, presence), durations - costs.sum(axis=0)
     sum_of_layers = None
     if all(row["timing"] == Timing.WALL for row in rows) and outside.min() >= 0:
         values, variances = np.hstack([times, level(outside[None])])
@@ -129,6 +138,18 @@ def _measured(name: str, samples: NetworkSamples, rows: list[dict[str, Any]], is
         median=level(durations[None], MEDIAN),
         sum_of_layers=sum_of_layers,
     )
+
+
+def _layer_times(costs: NDArray[np.int64], presence: NDArray[np.int64]) -> Level:
+    """A layer that only some inferences run costs its time in those, times their share."""
+    times, inferences = level(costs), costs.shape[1]
+    for row in np.flatnonzero((presence > 0) & (presence < inferences)):
+        ran = costs[row][costs[row] > 0]
+        if share := len(ran) / inferences:
+            (value,), (variance,) = level(ran[None])
+            times.value[row] = value * share
+            times.variance[row] = variance * share**2 + value**2 * share * (1 - share) / inferences
+    return times
 
 
 def _shapes(row: dict[str, Any]) -> str | None:

@@ -26,7 +26,7 @@ _LINE = re.compile(
     )""",
     re.VERBOSE,
 )
-_WRAPPED_KEY = re.compile(r'.*+\n(?:(?!\t|"\w).*+(?<!\{)(?<!\{\r)\n){0,64}+(?!\t|"\w).*\{\r?\n')
+_WRAPPED_KEY = re.compile(r'.*+\n(?:(?!\t|"\w).*+(?<!\{)(?<!\{\r)\n){0,64}(?!\t|"\w).*\{\r?\n')
 _END_OF_RAW = re.compile(r'\](?:(?<=\s\])[, \t\r]*$|[ \t]*,?\s*"unit")', re.MULTILINE)
 _NUMBER_LINE = re.compile(r"^[ \t]*(-?(?:\d+(?:\.\d*)?(?:[eE][-+]?\d+)?|nan|inf)),?[ \t\r]*$", re.MULTILINE)
 
