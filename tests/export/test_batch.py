@@ -157,16 +157,6 @@ def test_odd_files_are_listed_and_those_not_at_fault_are_tried_again(in_this_pro
     assert counts(batch([farm], tmp_path / "out")) == (2, 2, 0)
 
 
-def test_linked_folders_are_searched_and_none_twice(in_this_process, tmp_path):
-    farm = tmp_path / "farm"
-    for name in ("farm/device=b/run.pipe", "mounted/logs/run.pipe", "beside/run.pipe"):
-        put(tmp_path / name, CAPTURES / "20.05-branch.pipe")
-    for name, target in {"device=c": "../mounted", "a-latest": "device=b", "loop": ".", "up": ".."}.items():
-        (farm / name).symlink_to(target)
-    files = batch([farm], tmp_path / "out").data_set["files"]
-    assert files["path"].to_list() == [f"{farm}/device=b/run.pipe", f"{farm}/device=c/logs/run.pipe"]
-
-
 def test_one_path_and_one_pattern_need_no_list(in_this_process, tmp_path):
     put(tmp_path / "farm/run.pipe", CAPTURES / "20.05-branch.pipe")
     (tmp_path / "farm/notes.txt").write_text("not a capture")

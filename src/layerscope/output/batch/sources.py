@@ -3,10 +3,9 @@
 import os
 import re
 import stat
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import NamedTuple
 
 from layerscope.output.batch.dataset import DataSet, tag_column
@@ -22,44 +21,24 @@ class Source(NamedTuple):
     modified_ns: int
 
 
-def find_sources(paths: Sequence[str], include: Sequence[str] = ()) -> list[Source]:
+def find_sources(paths: Iterable[str], include: Sequence[str] = ()) -> list[Source]:
     """Takes absolute paths. What cannot be examined is kept, so that it is listed with its error."""
+    sources = {}
     for path in paths:
         os.lstat(path)  # a mistyped path is the user's slip, not a bad file
-    folders = [path for path in paths if os.path.isdir(path)]
-    found = set(paths).difference(folders).union(_search(folders, include))
-    return sorted(map(_source, found))
+        for found in _walk(path, include) if os.path.isdir(path) else [path]:
+            sources[found] = Source(found, 0, 0)
+            with suppress(OSError):
+                status = os.stat(found)
+                if stat.S_ISREG(status.st_mode):
+                    sources[found] = Source(found, status.st_size, status.st_mtime_ns)
+    return sorted(sources.values())
 
 
-def _source(path: str) -> Source:
-    with suppress(OSError):
-        status = os.stat(path)
-        if stat.S_ISREG(status.st_mode):
-            return Source(path, status.st_size, status.st_mtime_ns)
-    return Source(path, 0, 0)
-
-
-def _search(roots: Sequence[str], include: Sequence[str]) -> Iterator[str]:
-    """Links to folders come last, so that one such as `latest` gives no file a second time, or other tags."""
-    links: deque[str] = deque()
-    seen: set[str] = set()
-    for root in roots:
-        yield from _walk(root, include, links, seen)
-    # A link back up would bring in all that lies beside the fleet.
-    seen.update(str(parent) for root in roots for parent in Path(root).resolve().parents)
-    while links:
-        yield from _walk(links.popleft(), include, links, seen)
-
-
-def _walk(top: str, include: Sequence[str], links: deque[str], seen: set[str]) -> Iterator[str]:
+def _walk(top: str, include: Sequence[str]) -> Iterator[str]:
     unlisted: list[OSError] = []
     for folder, folders, names in os.walk(top, onerror=unlisted.append):
-        if (real := os.path.realpath(folder)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        links += filter(os.path.islink, (os.path.join(folder, name) for name in folders))
+        folders[:] = [name for name in folders if not name.startswith(".")]
         ours = DataSet.MARKER in names
         for name in names:
             if name.startswith(".") or (ours and DataSet.owns(name)):
