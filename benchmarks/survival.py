@@ -14,8 +14,8 @@ from pathlib import Path
 
 from benchmarks.harness import LAYERSCOPE, PEERS
 from layerscope.host.listener import listen
-from layerscope.host.plan import DEFAULT_SOCKET
 from layerscope.trace.load import load
+from layerscope.wire.address import DEFAULT_SOCKET
 from layerscope.wire.packets import Header, Packet
 
 INFERENCES = 500

@@ -13,7 +13,8 @@ from pathlib import Path
 from benchmarks.harness import LAYERSCOPE, PEERS, Result, stretched
 from layerscope.host.collector import Collector
 from layerscope.host.listener import listen
-from layerscope.host.plan import Plan, socket_address
+from layerscope.host.plan import Plan
+from layerscope.wire.address import socket_address
 from layerscope.wire.packets import PacketReader
 
 SOCKET = f"layerscope-benchmark-{os.getpid()}"

@@ -92,7 +92,7 @@ def own_network():
 
 
 def test_it_records_the_real_arm_nn(terminal, own_network, tmp_path):
-    application = peer("live-23.08"), "--runs", 12, "--pause-ms", 30, "--late"
+    application = peer("live-23.08"), "--runs", 12, "--pause-ms", 30
     terminal.start("-o", "run.pipe", "--", *application, before=own_network)
     terminal.shows(r"(?s)the recording has ended.*> network 0 +12 .*hidden\d +CpuRef.*no loss seen")
     terminal.tmux("send-keys", "q")

@@ -1,4 +1,3 @@
-import json
 import statistics
 
 import polars as pl
@@ -7,9 +6,8 @@ import pytest
 import layerscope
 from layerscope.output.report_json import report_json
 from layerscope.trace.pipe import gather
-from tests.support import CAPTURES
+from tests.support import CAPTURES, EXPECTED
 
-EXPECTED = json.loads((CAPTURES / "expected.json").read_text())
 PROBLEMS = {"20.08-dropped.pipe": ["loss"]} | {
     name: ["no-timeline"] for name, facts in EXPECTED.items() if not facts["records"]
 }

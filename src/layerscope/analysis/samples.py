@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from layerscope.errors import InputError
 from layerscope.trace.jit import kernel
 from layerscope.trace.model import Trace
 
@@ -66,6 +67,8 @@ def _spread(
 
 def network_samples(trace: Trace, warmup: int | None = None) -> list[NetworkSamples]:
     """The default warm-up is one inference, in networks that have more."""
+    if warmup is not None and warmup < 0:
+        raise InputError(f"the warm-up is a number of inferences, not {warmup}")
     count = trace.networks.height
     whole = trace.inferences.select("inference", "network", "start_ns", "duration_ns").filter(
         trace.inferences["whole"]

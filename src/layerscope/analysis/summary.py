@@ -11,7 +11,6 @@ from layerscope.analysis.findings import Finding, find
 from layerscope.analysis.layer_summary import LayerSummary, Total, summarise_layers, totals_by
 from layerscope.analysis.samples import NetworkSamples, network_samples
 from layerscope.analysis.statistics import Stats, stats_of
-from layerscope.errors import InputError
 from layerscope.trace.model import Timing, Trace
 
 
@@ -73,8 +72,6 @@ class Summary:
 
 def summarise(trace: Trace, warmup: int | None = None) -> Summary:
     """`warmup` inferences of each network stand apart from its statistics: by default one, if it has more."""
-    if warmup is not None and warmup < 0:
-        raise InputError(f"the warm-up is a number of inferences, not {warmup}")
     samples = network_samples(trace, warmup)
     layers = summarise_layers(trace, samples)
     seen = np.bincount(trace.inferences["network"].to_numpy(), minlength=len(samples)).tolist()

@@ -8,19 +8,14 @@ from itertools import chain
 from typing import Iterator, NamedTuple
 
 from layerscope.errors import DecodeError
-from layerscope.wire.messages import is_filler
+from layerscope.wire.messages import has_zeroed_header, is_filler
 from layerscope.wire.packets import HEADER_SIZE, Header, Packet
 from layerscope.wire.salvage import CutPacket, SalvagingReader
 from layerscope.wire.timeline import TimelineCodec
-from layerscope.wire.timeline_directory import OLD_DECLARATIONS, STANDARD_DECLARATIONS, TimelineDirectory
+from layerscope.wire.timeline_directory import RELEASED_DIRECTORIES, TimelineDirectory
 
 # Arm NN has 15 buffers of 4 KiB, so a directory that was overtaken comes well within this many bytes.
 WAIT_LIMIT = 256 << 10
-_RELEASED_DIRECTORIES = [
-    TimelineDirectory(size, declarations)
-    for declarations in (STANDARD_DECLARATIONS, OLD_DECLARATIONS)
-    for size in (4, 8)
-]
 
 
 class Placed(NamedTuple):
@@ -42,7 +37,7 @@ class StreamTracker:
         self._reader = SalvagingReader()
         self._metadata: bytes | None = None
         self._stream = 0
-        self._past_metadata = False
+        self._past_metadata = self._after_zero_header = False
         self._codec: TimelineCodec | None = None
         self._waiting: list[Packet | DecodeError] = []
         self._waited = 0
@@ -68,24 +63,30 @@ class StreamTracker:
         yield from self._drain()
 
     def _follow(self, packet: Packet) -> None:
-        kind = packet.kind
+        kind, follows_zeros = packet.kind, self._after_zero_header
+        self._after_zero_header = has_zeroed_header(packet) and self._past_metadata
+        if follows_zeros and kind == Header.COUNTER_DIRECTORY:
+            self._begin_stream()
         if kind != Header.STREAM_METADATA:
             self._past_metadata = True
-        elif not is_filler(packet):
+        elif not is_filler(packet) and not self._after_zero_header:
             # The same metadata repeats until it is acknowledged. Any other begins another stream.
             if self._past_metadata or self._metadata not in (None, packet.body):
-                self._release()
-                self._stream, self._past_metadata, self._codec = self._stream + 1, False, None
+                self._begin_stream()
             self._metadata = packet.body
         if kind == Header.TIMELINE_DIRECTORY:
             # A bad directory is for whoever decodes the packet to report.
             with suppress(DecodeError):
                 self._codec = TimelineCodec(TimelineDirectory.from_packet(packet), packet.order)
 
+    def _begin_stream(self) -> None:
+        self._release()
+        self._stream, self._past_metadata, self._codec = self._stream + 1, False, None
+
     def _release(self) -> None:
         packets = [item for item in self._waiting if isinstance(item, Packet) and _has_records(item)]
         if packets and self._codec is None:
-            codecs = (TimelineCodec(directory, packets[0].order) for directory in _RELEASED_DIRECTORIES)
+            codecs = (TimelineCodec(directory, packets[0].order) for directory in RELEASED_DIRECTORIES)
             self._codec = max(
                 codecs, key=lambda codec: sum(_readable(codec, p) == len(p.body) for p in packets)
             )

@@ -81,3 +81,10 @@ class TimelineDirectory(NamedTuple):
             if len(declarations[-1].types) > ARGUMENT_LIMIT:
                 raise body.error(f"a record has more than {ARGUMENT_LIMIT} arguments", at)
         return cls(thread_id_size, tuple(declarations), version, guid_size)
+
+
+# What stands in for a directory that is lost, the likeliest first.
+RELEASED_DIRECTORIES = (
+    *(TimelineDirectory(size) for size in (4, 8)),
+    *(TimelineDirectory(size, OLD_DECLARATIONS) for size in (8, 4)),
+)

@@ -54,8 +54,6 @@ class Run(NamedTuple):
 
 def read_runs(side: Input | Iterable[Input], warmup: int | None) -> list[Run]:
     """Each process is a run."""
-    if warmup is not None and warmup < 0:
-        raise InputError(f"the warm-up is a number of inferences, not {warmup}")
     inputs = [side] if isinstance(side, Trace | str | os.PathLike) else side
     runs = [
         run

@@ -42,7 +42,7 @@ class Difference(NamedTuple):
     def margin(self, error_rate: float) -> Floats:
         """Half the width of the interval that misses the true change at this rate."""
         degrees = np.clip(self.degrees_of_freedom, 1, _NORMAL_ENOUGH).astype(int).tolist()
-        return self.standard_error * np.array([student_t(error_rate, each) for each in degrees])
+        return np.asarray(self.standard_error * [student_t(error_rate, each) for each in degrees], np.float64)
 
 
 def level(times: NDArray[np.number], quantile: float = QUIET) -> Level:

@@ -18,6 +18,7 @@ from layerscope.output.batch.sources import Source, find_sources, path_tags
 from layerscope.output.batch.workers import run_locally, run_on_dask
 from layerscope.output.export.tables import storable
 from layerscope.output.files import PARTIAL_FILES
+from layerscope.trace.pipe.scan import USABLE_CORES
 
 _FILES_DECODED_AT_ONCE = 500
 
@@ -67,7 +68,7 @@ def batch(
         if scheduler and todo:
             results = run_on_dask(job, todo, scheduler, say)
         else:
-            results = run_locally(job, todo, min(jobs or _usable_cores(), len(todo)))
+            results = run_locally(job, todo, min(jobs or USABLE_CORES, len(todo)))
         with closing(results):
             for done, (source, rows) in enumerate(results, 1):
                 died = "the process that read it died, as when memory runs out"
@@ -80,10 +81,6 @@ def batch(
         for name, frame in _merged(tables, journal).items():
             data_set.write(name, frame, tags)
     return Update(data_set, len(todo), len(sources) - len(todo), len(gone))
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _earlier_tables(data_set: DataSet, say: Callable[[str], None]) -> dict[str, pl.DataFrame]:

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
+from layerscope.analysis.phrases import counted
 from layerscope.analysis.summary import summarise
 from layerscope.trace.model import Role, Timing, Trace
 from layerscope.units import duration
@@ -71,7 +72,7 @@ def _label(layer: Mapping[str, Any], time_ns: int | None, constants: int) -> Ite
     if details := ", ".join(filter(None, (layer["backend"], shapes, time))):
         yield from wrap(details, _NAME_WIDTH, max_lines=_NAME_LINES)
     if constants:
-        yield f"with {constants} constant{'s' * (constants > 1)}"
+        yield f"with {counted(constants, 'constant')}"
 
 
 def _quoted(*lines: str) -> str:

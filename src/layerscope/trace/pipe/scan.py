@@ -19,13 +19,12 @@ from layerscope.wire.messages import decode_message
 from layerscope.wire.packets import Header, frame_at
 from layerscope.wire.resync import capture_order
 from layerscope.wire.timeline import TimelineCodec
-from layerscope.wire.timeline_directory import OLD_DECLARATIONS, TimelineDirectory
+from layerscope.wire.timeline_directory import RELEASED_DIRECTORIES, TimelineDirectory
 
 T = TypeVar("T")
 
-WORKERS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
-_NEW_DIRECTORIES = (TimelineDirectory(4), TimelineDirectory(8))
-_USUAL_DIRECTORIES = (*_NEW_DIRECTORIES, *(TimelineDirectory(size, OLD_DECLARATIONS) for size in (8, 4)))
+USABLE_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+WORKERS = min(8, USABLE_CORES)
 
 
 class Scan(Generic[T]):
@@ -81,11 +80,11 @@ class Scan(Generic[T]):
 
     def _guess_directory(self, chunk: Chunk, damaged: int) -> None:
         """Looks for a usual layout that fits where the directory is lost, or does not fit its records."""
-        fits = {usual: self._decode(chunk, usual).counts for usual in _USUAL_DIRECTORIES}
+        fits = {usual: self._decode(chunk, usual).counts for usual in RELEASED_DIRECTORIES}
         best = min(fits, key=lambda usual: _damaged(chunk, fits[usual]))
         if not any(fits[best][: d.TEXT]) or (chunk.directory and 2 * _damaged(chunk, fits[best]) >= damaged):
             return
-        if chunk.directory and is_old_dialect(chunk.directory) and best in _NEW_DIRECTORIES:
+        if chunk.directory and is_old_dialect(chunk.directory) and not is_old_dialect(best):
             raise InputError(
                 f"{self._source}: the records from byte {chunk.start:,} are longer than their directory "
                 "declares, as in Arm NN's development snapshots of May and June 2020. Record with a release."
@@ -121,7 +120,7 @@ class Scan(Generic[T]):
 
 
 def _directory(chunk: Chunk) -> TimelineDirectory:
-    return chunk.stream.guessed_directory or chunk.directory or _NEW_DIRECTORIES[0]
+    return chunk.stream.guessed_directory or chunk.directory or RELEASED_DIRECTORIES[0]
 
 
 def _damaged(chunk: Chunk, counts: list[int]) -> int:
