@@ -57,7 +57,7 @@ class Packet(NamedTuple):
     @property
     def kind(self) -> int:
         """The header without a timeline packet's stream id: compare this with `Header`."""
-        return self.header & KIND_MASK
+        return self.header & KIND_MASK or self.header  # only a header of 0 is metadata
 
     @property
     def family(self) -> int:

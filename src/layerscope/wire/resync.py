@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Callable, Iterator, NamedTuple
+from typing import Callable, Iterator, NamedTuple, TypeVar
 
 from layerscope.errors import DecodeError
 from layerscope.wire.binary import ByteOrder
+from layerscope.wire.messages import decode_message
+from layerscope.wire.metadata import StreamMetadata
 from layerscope.wire.packets import (
+    ARM_PACKET_LIMIT,
     HEADER_NAMES,
     HEADER_SIZE,
     KIND_MASK,
@@ -14,9 +17,13 @@ from layerscope.wire.packets import (
     Bytes,
     Frame,
     Header,
+    Packet,
     frame_at,
     metadata_order,
 )
+from layerscope.wire.timeline_directory import STANDARD_DECLARATIONS, TimelineDirectory
+
+T = TypeVar("T")
 
 _RESERVED_BITS = 0xFF00
 _UNKNOWN_RUN = 8
@@ -54,9 +61,21 @@ def capture_order(data: Bytes) -> ByteOrder | None:
     for order in ByteOrder if start != 0 else ():
         frame = _frame(data, 0, order)
         following = frame and _frame(data, frame.end, order)
-        if following and following.header in _LANDMARKS and _leads_on(data, following.start, order):
-            return order
-    return None if start is None else metadata_order(data, start)
+        if frame and following and _leads_on(data, following.start, order):
+            is_first = frame.header in _LANDMARKS and _is_known(data, following.start, order)
+            if is_first or following.header in _LANDMARKS:
+                return order
+    if start is None:
+        return next((order for order in ByteOrder if _has_directory(data, order)), None)
+    return metadata_order(data, start)
+
+
+def _has_directory(data: Bytes, order: ByteOrder) -> bool:
+    for at in _occurrences(data, order.pack("I", Header.TIMELINE_DIRECTORY), 0, _PREAMBLE_LIMIT):
+        directory = _small_packet(data, at, order, TimelineDirectory.from_packet)
+        if directory and directory.declarations[:1] == STANDARD_DECLARATIONS[:1]:
+            return True
+    return False
 
 
 def is_incoming(data: Bytes) -> bool:
@@ -77,17 +96,51 @@ def walk(
         at = hurry(at, order) if hurry else at
         order = metadata_order(data, at) or order
         frame = _frame(data, at, order)
-        if frame is None or not _is_sound(data, frame):
+        is_whole = frame is not None and _is_sound(data, frame)
+        if frame and is_whole:
+            end = frame.end
+        else:
             known = _is_known(data, at, order)
             end = _next_packet(data, at + HEADER_SIZE if known else at + 1, order)
-            if not known or frame is None or frame.end > end:
-                body_start = frame.body_start if frame else at + HEADER_SIZE
-                remains = Frame(_header(data, at, order), order, at, body_start, end) if known else None
-                yield Gap(at, end, known or size - at < HEADER_SIZE + 4, remains)
-                at = end
-                continue
-        yield frame
-        at = frame.end
+            if known and frame and frame.end <= end:
+                is_whole, end = True, frame.end
+        # A cut packet can announce an end that happens to look right in the capture that follows it.
+        joint = hidden_stream(data, at + 1, end)
+        if frame and is_whole and joint is None:
+            yield frame
+        else:
+            end = joint or end
+            known = end - at >= HEADER_SIZE and _is_known(data, at, order)
+            body_start = frame.body_start if frame else at + HEADER_SIZE
+            remains = Frame(_header(data, at, order), order, at, body_start, end) if known else None
+            is_short = end - at < HEADER_SIZE + 4 and (end == size or metadata_order(data, end) is not None)
+            yield Gap(at, end, known or is_short, remains)
+        at = end
+
+
+def hidden_stream(data: Bytes, start: int, stop: int) -> int | None:
+    """Returns the first place in that range where whole stream metadata begins."""
+    found = None
+    for magic, order in MAGIC_ORDERS.items():
+        at = data.find(magic, start + HEADER_SIZE, stop + HEADER_SIZE + 3)
+        while at >= 0 and not _is_metadata(data, at - HEADER_SIZE, order):
+            at = data.find(magic, at + 1, stop + HEADER_SIZE + 3)
+        if at >= 0:
+            found = stop = at - HEADER_SIZE
+    return found
+
+
+def _is_metadata(data: Bytes, at: int, order: ByteOrder) -> bool:
+    """The magic number alone could be part of a time or a GUID."""
+    return bool(metadata_order(data, at) and _small_packet(data, at, order, StreamMetadata.from_packet))
+
+
+def _small_packet(data: Bytes, at: int, order: ByteOrder, decode: Callable[[Packet], T]) -> T | None:
+    frame = _frame(data, at, order)
+    try:
+        return decode(frame.packet(data)) if frame and frame.end - at <= ARM_PACKET_LIMIT else None
+    except DecodeError:
+        return None
 
 
 def _is_sound(data: Bytes, frame: Frame) -> bool:
@@ -149,9 +202,8 @@ def _next_packet(data: Bytes, start: int, order: ByteOrder) -> int:
     for window in range(start, len(data), _WINDOW):
         best = _first_metadata(data, window, window + _WINDOW)
         for header in _LANDMARKS:
-            for at in _occurrences(data, order.pack("I", header), window, best or window + _WINDOW):
-                frame = _frame(data, at, order)
-                if frame and frame.end > frame.body_start and _is_followed(data, frame):
+            for at in _headers(data, header, order, window, best or window + _WINDOW):
+                if _is_landmark(data, at, order):
                     best = at
                     break
         if best is not None:
@@ -159,5 +211,21 @@ def _next_packet(data: Bytes, start: int, order: ByteOrder) -> int:
     return len(data)
 
 
-def _is_followed(data: Bytes, frame: Frame) -> bool:
-    return frame.end == len(data) or _is_known(data, frame.end, frame.order)
+def _headers(data: Bytes, header: int, order: ByteOrder, start: int, stop: int) -> Iterator[int]:
+    pattern = order.pack("I", header)
+    if header != Header.TIMELINE_MESSAGES:
+        return _occurrences(data, pattern, start, stop)
+    # Its lowest byte is a stream id, which can be anything.
+    skip = int(order is ByteOrder.LITTLE)
+    return (at - skip for at in _occurrences(data, pattern[skip : skip + 3], start + skip, stop + skip))
+
+
+def _is_landmark(data: Bytes, at: int, order: ByteOrder) -> bool:
+    """Headers are small numbers, so the bodies of sound packets are full of bytes that look like one."""
+    frame = _frame(data, at, order)
+    if frame is None or frame.end == frame.body_start:
+        return False
+    if frame.end != len(data) and not _is_known(data, frame.end, frame.order):
+        return False
+    has_records = frame.header & KIND_MASK == Header.TIMELINE_MESSAGES
+    return has_records or _small_packet(data, at, order, decode_message) is not None
