@@ -25,15 +25,23 @@ def upgrade(
         return pairs.select(pl.col("head").alias(on), attribute="tail").unique(on, keep="first")
 
     # A property is a label link whose own label is the key, and an event's class is a data link.
-    properties = of_type(Type.LABEL).join(attributes(of_type(Type.LABEL), "guid"), on="guid")
-    ties = of_type(Type.EXECUTION).join(attributes(of_type(Type.DATA), "tail"), on="tail")
+    properties = of_type(Type.LABEL).join(
+        attributes(of_type(Type.LABEL), "guid"), on="guid", maintain_order="left"
+    )
+    ties = of_type(Type.EXECUTION).join(
+        attributes(of_type(Type.DATA), "tail"), on="tail", maintain_order="left"
+    )
     retentions = of_type(Type.RETENTION)
 
     words = dict(words)
     if WellKnown.TYPE.value not in labels.values():
         words |= _words_from_graph(properties, retentions, words)
-    timed = ties.join(events, left_on="tail", right_on="guid").sort("time_ns")
-    classes = classes or timed["attribute"].unique(maintain_order=True).to_list()
+    if not classes:
+        # Without `unique`, a GUID that is used n times would make n squared rows.
+        timed = ties.join(events.unique("guid", keep="first"), left_on="tail", right_on="guid")
+        classes = (
+            timed.sort("time_ns", "guid", "attribute")["attribute"].unique(maintain_order=True).to_list()
+        )
     words |= zip((WellKnown.START_OF_LIFE, WellKnown.END_OF_LIFE), classes, strict=False)
 
     types = properties.filter(pl.col("attribute") == words[WellKnown.TYPE])
@@ -50,8 +58,8 @@ def upgrade(
         .otherwise(words[WellKnown.CHILD])
         .cast(pl.Int64)
     )
-    properties = properties.join(retentions, left_on="head", right_on="guid", how="anti")
-    return pl.concat([properties, ties, retentions]).sort("guid"), words
+    properties = properties.filter(~pl.col("head").is_in(retentions["guid"].implode()))
+    return pl.concat([properties, ties, retentions]).sort("guid", maintain_order=True), words
 
 
 def _words_from_graph(properties: pl.DataFrame, retentions: pl.DataFrame, usual: Vocabulary) -> Vocabulary:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from layerscope.trace.model import Role, Timing, table
 from layerscope.trace.operators import infer_operator, role_of
@@ -11,6 +12,7 @@ from layerscope.trace.pipe.decode import NONE, Ints
 from layerscope.trace.pipe.graph import Graph, Links, Rows
 from layerscope.trace.pipe.link import BACKEND, NAME, PARENT, RUNS, START
 from layerscope.wire.labels import WellKnown
+from layerscope.wire.records import RelationshipType
 
 GPU_BACKENDS = ("GpuAcc", "GpuFsa")
 UNKNOWN_NAME = "<unknown>"
@@ -25,6 +27,9 @@ class Structure(NamedTuple):
     replayed: set[int]  # networks that a late activation described
     described_again: bool
     unknown: dict[int, tuple[int, int]]  # networks whose replay cannot be undone: their layers and workloads
+    runs: Ints  # for each layer, its executions
+    lost_runs: int  # workloads that were made for one inference, of which nothing else arrived
+    undeclared: int  # relationships whose attribute is no known label, if that leaves no network
 
 
 class _Layers:
@@ -106,7 +111,38 @@ def build_structure(graph: Graph, inference_rows: Ints, network_run: Rows, run_c
     )
     frame = _layer_table(graph, layers, layer_of, backend_of, connections, run_counts)
     again = layers.described_again
-    return Structure(networks, frame, connections, network_of, layer_of, late | again, bool(again), unknown)
+    workloads = np.flatnonzero(layer_of >= 0)
+    runs = np.bincount(layer_of[workloads], run_counts[workloads], len(layers.row)).astype(np.int64)
+    lost = _lost_runs(frame, layer_of[workloads], graph.guid[workloads], run_counts[workloads] > 0)
+    # The usual GUIDs stand in for lost well-known labels, but other platforms have others.
+    undeclared = 0
+    if not len(network_rows):
+        stated = graph.other_links.filter(pl.col("type") != RelationshipType.EXECUTION.value)["attribute"]
+        undeclared = int((~stated.is_in([0, *graph.words.values(), *graph.labels])).sum())
+    return Structure(
+        networks,
+        frame,
+        connections,
+        network_of,
+        layer_of,
+        late | again,
+        bool(again),
+        unknown,
+        runs,
+        lost,
+        undeclared,
+    )
+
+
+def _lost_runs(layers: pl.DataFrame, layer: Rows, guids: Ints, ran: NDArray[np.bool_]) -> int:
+    """An input's workload is made just before it runs, so an idle one before a later run shows a loss."""
+    if ran.all():
+        return 0
+    last_run = np.full(layers.height, NONE)
+    np.maximum.at(last_run, layer[ran], guids[ran])
+    lost = np.bincount(layer[~ran & (guids < last_run[layer])], minlength=layers.height)
+    inputs = layers.select("network", "role").with_columns(lost=lost).filter(role=Role.INPUT.value)
+    return int(inputs.group_by("network").agg(pl.col("lost").max())["lost"].sum())
 
 
 def _by_first_layer(graph: Graph, network_rows: Ints) -> Ints:
@@ -127,23 +163,35 @@ def _undo_replay(
     if not len(replayed.order):
         return {}
     layer = layers.being_described(replayed.order, replayed.head)
-    links = pl.DataFrame({"order": replayed.order, "layer": layer, "workload": replayed.tail})
-    links = links.with_columns(network=np.append(layers.network, NONE)[layer]).filter(pl.col("layer") >= 0)
+    links = pl.DataFrame(
+        {"order": replayed.order, "parent": replayed.head, "layer": layer, "workload": replayed.tail}
+    )
+    # A parent whose own description is lost still takes its turn, so that the others keep theirs.
+    network = pl.lit(pl.Series(np.append(layers.network, NONE)[layer]))
+    links = links.with_columns(network=network).with_columns(
+        network=pl.when(pl.col("layer") >= 0)
+        .then("network")
+        .otherwise(pl.col("network").max().over("workload"))
+    )
     backends = graph.replayed_backends.sort("order")
     links = links.join_asof(backends, on="order", by="workload", check_sortedness=False)
-    links = links.unique(["layer", "workload"], keep="first", maintain_order=True)
-    for (network,), stated in links.partition_by("network", as_dict=True).items():
+    links = links.unique(["network", "parent", "workload"], keep="first", maintain_order=True)
+    # The same parent twice is a packet that came twice, or the replay of a network of one layer.
+    links = links.filter(pl.col("network") >= 0, pl.len().over("workload") > 1)
+    for (number,), stated in links.partition_by("network", as_dict=True).items():
         chosen = stated.unique("workload", keep="first", maintain_order=True)
-        parents = stated.group_by("layer", maintain_order=True).agg("workload")
-        if not chosen["layer"].is_unique().all() and stated.height > chosen.height:
+        if not chosen["parent"].is_unique().all():
             # The first description is itself a replay. A layer that lost no link shows the workloads' order.
+            # Each of a layer's links comes with its backend, so a few lost ones cannot mislead.
+            parents = stated.group_by("parent", maintain_order=True).agg(
+                "workload", pl.col("layer").first(), pl.col("backend").drop_nulls().mode().min()
+            )
             complete = parents.filter(pl.col("workload").list.len() == chosen.height)
             if parents.height != chosen.height or complete.is_empty():
                 layer_of[chosen["workload"].to_numpy()] = NONE
-                unknown[network] = parents.height, chosen.height
+                unknown[number] = parents.height, chosen.height
                 continue
-            pairs = pl.DataFrame([parents["layer"], complete["workload"][0].alias("workload")])
-            chosen = pairs.join(stated, on=["layer", "workload"], how="left")
+            chosen = parents.with_columns(complete["workload"][0].alias("workload"))
         layer_of[chosen["workload"].to_numpy()] = chosen["layer"].to_numpy()
         backend_of[chosen["workload"].to_numpy()] = chosen["backend"].fill_null(NONE).to_numpy()
     return unknown
