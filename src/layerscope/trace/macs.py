@@ -5,6 +5,9 @@ from math import prod
 
 Shape = Sequence[int]
 
+# A longer shape is damage, and its product would take quadratic time.
+RANK_LIMIT = 64
+
 
 def convolution_macs(image: Shape, weights: Shape, channel_axis: int) -> int | None:
     """Each weight is used once at each position of `image`: the output, or a transposed convolution's input.

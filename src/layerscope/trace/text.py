@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from mmap import mmap
@@ -20,10 +21,15 @@ _HINTS = {
     "with enable-internal-profiling",
 }
 _FOREIGN = "not an Arm NN capture, an Arm NN event log or an ONNX Runtime profile"
+# A key that each log and each profile has, in any of JSON's encodings.
+_KEY = re.compile(b"|".join(rb"\0{0,3}".join(map(str.encode, key)) for key in ('"ArmNN"', '"cat"')))
+_SEARCHED_FOR_HINTS = 1 << 24
 
 
 def read_text(data: bytes | mmap, source: str) -> Trace:
     """Reads an Arm NN event log or an ONNX Runtime profile, with or without console output around it."""
+    if not _KEY.search(data):
+        data = data[:_SEARCHED_FOR_HINTS]  # as text, a large foreign file could fill the memory
     text = str(data, json.detect_encoding(data[:4]), "replace")
     text = text.replace("\xa0", " ")  # from a log that was copied off a web page
     with _collector_paused():

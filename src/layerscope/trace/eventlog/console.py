@@ -7,7 +7,7 @@ from layerscope.trace.operators import canonical_operator
 
 _VERSION = re.compile(r"ArmNN v\d[\d.]*")
 _REFUSAL = re.compile(r"Layer of type (\w+) is not supported on requested backend (\w+)")
-_REASON = re.compile(r"(?:\(reason: (.*)\))?, falling back to the next backend", re.DOTALL)
+_FALLING_BACK = ", falling back to the next backend"
 _LONGEST_WARNING = 8192
 _STEP_NAMES = {
     "Initialization": "initialise",
@@ -30,10 +30,10 @@ def fallbacks(console: str) -> list[Fallback]:
     _, *fields = _REFUSAL.split(console)
     found = []
     for layer_type, backend, rest in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
-        if match := _REASON.search(rest, 0, _LONGEST_WARNING):
-            found.append(
-                Fallback(canonical_operator(layer_type), backend, " ".join((match[1] or "").split()))
-            )
+        warning, is_fallback, _ = rest[:_LONGEST_WARNING].partition(_FALLING_BACK)
+        if is_fallback:
+            reason = warning.partition("(reason: ")[2].removesuffix(")")
+            found.append(Fallback(canonical_operator(layer_type), backend, " ".join(reason.split())))
     return found
 
 

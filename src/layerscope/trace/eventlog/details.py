@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from layerscope.trace.eventlog.keys import Node
-from layerscope.trace.macs import convolution_macs, dense_macs, matmul_macs
+from layerscope.trace.macs import RANK_LIMIT, convolution_macs, dense_macs, matmul_macs
 
 _DIMENSION = re.compile(r"\d{1,18}")
 
@@ -73,4 +73,5 @@ def _tensors(entry: Node, kind: str) -> list[Node]:
 
 
 def _shape(tensor: Node) -> list[int]:
-    return list(map(int, _DIMENSION.findall(str(tensor.get("Shape")))))
+    dimensions = _DIMENSION.findall(str(tensor.get("Shape")))
+    return list(map(int, dimensions)) if len(dimensions) <= RANK_LIMIT else []

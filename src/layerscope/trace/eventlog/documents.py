@@ -13,6 +13,8 @@ from layerscope.trace.eventlog.lines import parse_lines
 _ROOT = re.compile(r'"ArmNN"\s*:\s*\{')
 # A program's locale can put commas into numbers, and 12,500000 is valid JSON for two of them.
 _COMMA_IN_NUMBER = re.compile(r'"raw": \[\r?\n[ \t]*-?[\d.]+,\d')
+# The standard library would make a text of half a surrogate pair, which nothing else can hold.
+_SURROGATES = re.compile(r"\\u(?i:(d[89ab]\w\w\\ud[c-f]\w\w)|d[89a-f]\w\w)")
 _LONGEST_PREFIX = 200
 _WITH_REPEATS = json.JSONDecoder(object_pairs_hook=node_with_repeats, strict=False)
 
@@ -56,7 +58,7 @@ def _line_prefix(text: str, root: int) -> re.Pattern[str] | None:
     if not newline or not prefix or "{" in prefix:
         return None
     # Times and process ids change from line to line, and so does the padding before them.
-    return re.compile("\n" + r" *\d+".join(map(re.escape, re.split(r" *\d+", prefix))))
+    return re.compile("\n" + r" *+\d++".join(map(re.escape, re.split(r" *\d+", prefix))))
 
 
 def _parse(text: str, start: int, stop: int, line: int) -> Document:
@@ -72,7 +74,7 @@ def _parse(text: str, start: int, stop: int, line: int) -> Document:
             pass
     text = text[start:stop]
     try:
-        root, end = _WITH_REPEATS.raw_decode(text)
+        root, end = _WITH_REPEATS.raw_decode(_SURROGATES.sub(lambda found: f"\\u{found[1] or 'fffd'}", text))
         return Document(root, line, None, text[end:])
     except (ValueError, RecursionError):
         root, stopped = parse_lines(text)

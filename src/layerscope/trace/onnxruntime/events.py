@@ -10,7 +10,7 @@ from layerscope.trace.model import Problem
 
 _CATEGORY = re.compile(r'"cat"\s*:\s*"(?:Session|Node)"')
 _ARRAY = re.compile(r"\[\s*\{")
-_NAME = re.compile(r'(?<="name" :)"(.*)"(?=,"args" : )')
+_BEFORE_NAME, _AFTER_NAME = '"name" :"', '","args" : '
 
 Microseconds = Annotated[float, msgspec.Meta(ge=0, le=2**62 // 1000)]
 Identifier = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
@@ -92,7 +92,10 @@ def _read_line(line: str) -> Event | None:
         return _ONE.decode(line)
     except _UNREADABLE:
         # Some releases write names without escaping, and a comma after the last shape.
-        repaired = _NAME.sub(lambda name: json.dumps(name[1]), line, count=1).replace("},]", "}]")
+        head, _, rest = line.partition(_BEFORE_NAME)
+        name, found, tail = rest.rpartition(_AFTER_NAME)
+        escaped = head + _BEFORE_NAME + json.dumps(name)[1:-1] + found + tail
+        repaired = (escaped if found else line).replace("},]", "}]")
     try:
         return _ONE.decode(repaired)
     except _UNREADABLE:

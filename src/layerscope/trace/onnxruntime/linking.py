@@ -38,7 +38,8 @@ class Linker:
         self.phases: list[tuple[int, str, int, int, int]] = []  # process, name, depth, start, duration
         self._callers = {event.tid for event in events if event.name == "model_run"}
         # By thread: the spans that wait for their run to end, and those of them that have no parent yet.
-        self._unclaimed: dict[int, list[Span]] = defaultdict(list)
+        # In parallel mode, nodes also run on a pool's threads, which never start a run. Those are None.
+        self._unclaimed: dict[int | None, list[Span]] = defaultdict(list)
         self._outermost: dict[int, list[Span]] = defaultdict(list)
         self._ended_a_graph: set[int] = set()
         self._latest_span: dict[str | None, int] = {}
@@ -79,18 +80,16 @@ class Linker:
                 inner.parent = len(self.spans)
                 span.cost_ns = max(0, span.cost_ns - inner.duration_ns)
         outermost.append(span)
-        self._unclaimed[event.tid].append(span)
+        self._unclaimed[event.tid if event.tid in self._callers else None].append(span)
         self._latest_span[event.name] = len(self.spans)
         self.spans.append(span)
 
     def _add_run(self, tid: int, start_ns: int, duration_ns: int) -> None:
         self._ended_a_graph.discard(tid)
         self._outermost.pop(tid, None)
-        # In parallel mode, nodes also run on a pool's threads, which never start a run themselves.
-        for other in [other for other in self._unclaimed if other == tid or other not in self._callers]:
-            for span in self._unclaimed.pop(other):
-                if span.start_ns >= start_ns:
-                    span.inference = len(self.inferences)
+        for span in self._unclaimed.pop(tid, []) + self._unclaimed.pop(None, []):
+            if span.start_ns >= start_ns:
+                span.inference = len(self.inferences)
         self.inferences.append(
             (self.network, self.threads.setdefault(tid, len(self.threads)), start_ns, duration_ns)
         )

@@ -5,15 +5,16 @@ from typing import Annotated, Any
 
 import msgspec
 
-from layerscope.trace.macs import convolution_macs, dense_macs, matmul_macs
+from layerscope.trace.macs import RANK_LIMIT, convolution_macs, dense_macs, matmul_macs
 from layerscope.trace.model import Role, Timing
 from layerscope.trace.onnxruntime.events import Arguments
 from layerscope.trace.operators import operator_family, role_of
 
 Shapes = list[list[int]]
 
+_Dimension = Annotated[int, msgspec.Meta(ge=-1, le=2**62)]
 _TENSORS = msgspec.json.Decoder(
-    list[dict[str, list[Annotated[int, msgspec.Meta(ge=-1, le=2**62)]]]], strict=False
+    list[dict[str, Annotated[list[_Dimension], msgspec.Meta(max_length=RANK_LIMIT)]]], strict=False
 )
 # These hand their work to a GPU and return.
 _QUEUEING_PROVIDERS = {
