@@ -1,0 +1,31 @@
+"""The seeded short form of tools/fuzz, which needs no atheris."""
+
+from contextlib import suppress
+
+import pytest
+
+from layerscope.errors import LayerscopeError
+from tools.fuzz.checks import kernels
+from tools.fuzz.seeded import inputs
+from tools.fuzz.targets import TARGETS
+
+COUNTS = {
+    "packets": 150,
+    "directories": 3000,
+    "timeline": 120,
+    "kernels": 25,
+    "event-log": 200,
+    "commands": 2000,
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", TARGETS)
+def test_nothing_but_our_own_errors_comes_out(name):
+    target, accepted = TARGETS[name], 0
+    for data in inputs(target, COUNTS[name]):
+        with kernels(target.compiled), suppress(LayerscopeError):
+            target.check(data)
+            accepted += 1
+    # A fuzzer whose inputs are all refused at the door would test nothing.
+    assert accepted > COUNTS[name] / 4

@@ -1,0 +1,1 @@
+"""Fuzzers for every parser. docs/limits.md says how to run them."""

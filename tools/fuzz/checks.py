@@ -1,0 +1,51 @@
+"""What must hold for any input."""
+
+import io
+import json
+from contextlib import contextmanager, redirect_stdout
+from unittest.mock import patch
+
+from layerscope.analysis.summary import summarise
+from layerscope.errors import DecodeError
+from layerscope.output.report_json import report_json
+from layerscope.output.report_text import print_report
+from layerscope.trace.jit import Kernel
+from layerscope.wire.messages import decode_message
+from layerscope.wire.streams import StreamTracker
+
+
+@contextmanager
+def kernels(compiled):
+    """Runs every kernel in one form, whatever the size of its job."""
+    with patch.object(Kernel, "sized", lambda self, _: self.compiled if compiled else self.uncompiled):
+        yield
+
+
+def report(trace):
+    """Prints both forms of the report, and returns the JSON."""
+    summary = summarise(trace)
+    printed = json.dumps(report_json(summary), allow_nan=False)
+    with redirect_stdout(io.StringIO()) as text:
+        print_report(summary)
+    text.getvalue().encode()  # a lone surrogate would fail on a real terminal
+    for network in summary.networks:
+        for stats in (network.stats, network.outside, *(layer.stats for layer in network.layers)):
+            assert all(value is None or value >= 0 for value in stats), stats
+    return printed
+
+
+def decoded_one_by_one(pieces):
+    """Returns the records that the per-record decoder finds, and the offsets of the damage."""
+    tracker, records, damage = StreamTracker(), [], []
+    placed = [each for piece in pieces for each in tracker.feed(piece)]
+    for item, _, codec in [*placed, *tracker.finish()]:
+        try:
+            if isinstance(item, DecodeError):
+                raise item
+            if codec:
+                records.extend(record for _, record in codec.decode(item))
+            else:
+                decode_message(item)
+        except DecodeError as error:
+            damage.append(error.offset)
+    return records, damage
