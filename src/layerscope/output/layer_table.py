@@ -62,7 +62,7 @@ def layer_lines(
         for layer in shown
     ]
     columns = {
-        "backend": [printable(shortened(layer.backend or "-", 12)) for layer in shown],
+        "backend": [_backend(layer) for layer in shown],
         "median": [_time(layer, layer.stats.median_ns) for layer in shown],
         "p90": [_time(layer, layer.stats.p90_ns) for layer in shown],
     }
@@ -74,8 +74,8 @@ def layer_lines(
         ]
     sizes = [max(map(cell_len, [title, *cells])) for title, cells in columns.items()]
     longest = max(map(cell_len, names), default=0)
-    name_width = longest if selection.show_all else min(longest, width - sum(sizes) - 2 * len(sizes) - 21)
-    name_width = max(name_width if name_width <= 60 or not selection.show_all else 60, 24)
+    beside_names = sum(size + 2 for size in sizes) + len("    100.0% ") + _BAR_WIDTH
+    name_width = min(max(longest, 24), 60 if selection.show_all else max(width - beside_names, 16))
 
     def line(name: str, cells: Sequence[str], share: str) -> str:
         figures = "".join(
@@ -98,6 +98,10 @@ def layer_lines(
         yield with_bar(line(name, cells, _share(layer)), layer.share)
     for title, share in folded:
         yield with_bar(line(title, [""] * len(sizes), f"{share:.1%}" if share else ""), share, "dim")
+
+
+def _backend(layer: LayerSummary) -> str:
+    return printable(shortened((layer.backend or "-").removesuffix("ExecutionProvider"), 12))
 
 
 def _mean_self(layer: LayerSummary) -> float | None:

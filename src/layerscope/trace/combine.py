@@ -1,11 +1,12 @@
 """Puts several traces side by side in one."""
 
+import re
 from collections.abc import Sequence
 from itertools import accumulate
 
 import polars as pl
 
-from layerscope.trace.model import SCHEMAS, Trace
+from layerscope.trace.model import SCHEMAS, Problem, Trace
 
 _REFERS_TO = {
     "process": "processes",
@@ -43,6 +44,16 @@ def combine(traces: Sequence[Trace]) -> Trace:
     return Trace(
         processes=tuple(process for trace in traces for process in trace.processes),
         fallbacks=tuple(f._replace(process=f.process + by) for trace, by in shifted for f in trace.fallbacks),
-        problems=tuple(p._replace(process=p.process + by) for trace, by in shifted for p in trace.problems),
+        problems=tuple(
+            _moved(problem, first_row["processes"][index], first_row["networks"][index])
+            for index, trace in enumerate(traces)
+            for problem in trace.problems
+        ),
         **tables,
     )
+
+
+def _moved(problem: Problem, processes: int, networks: int) -> Problem:
+    """A message names a network by its row, as reports do."""
+    message = re.sub(r"(?<= of network )[0-9]+", lambda row: str(int(row[0]) + networks), problem.message)
+    return problem._replace(process=problem.process + processes, message=message)
