@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from layerscope.errors import InputError
 from layerscope.trace.pipe import streams
 from layerscope.wire.metadata import StreamMetadata
 from layerscope.wire.packets import Header, Packet
@@ -136,3 +137,15 @@ def test_half_a_surrogate_pair_in_a_name():
         "name"
     ]
     assert names.to_list() == ["\ufffd", "\U0001f600"]
+
+
+def test_a_log_without_start_times_whose_durations_would_overflow_them():
+    times = '{"raw": ' + str([2e11] * 50_000) + ', "unit": "us"'
+    layers = '"layer_measurements": {"RefAdditionWorkload_Execute": ' + times + "}}"
+    with pytest.raises(InputError, match="more than 146 years"):
+        logs.read('{"ArmNN": {"inference_measurements": ' + times + ", " + layers + "}}}")
+
+
+def test_a_logged_step_of_endless_digits_is_no_phase():
+    trace = logs.read(f"Info: Optimization time: {'9' * 400} ms\nInfo: Network loading time: 1.5 ms\n{LOG}")
+    assert trace.phases.select("name", "duration_ns").rows() == [("load", 1_500_000)]

@@ -49,7 +49,8 @@ _TEXTS = [
 _STRUCTURE = ["", "{", "}", "[", "]", "[" * 5000, '{"a_#1": ' * 900, '{\n"a_#1": ' * 100, "\r\n", "\0"]
 _CONSOLE = [
     "Info: ArmNN v33.0.0",
-    "Info: Optimization time: 999999999.9 ms",
+    "Info: Optimization time: 9999999.9 ms",
+    f"Info: Network loading time: {'9' * 400} ms",
     "Layer of type Pad is not supported on requested backend GpuAcc, falling back to the next backend",
     '{"cat":"Kernel","dur":5,"ts":9,"name":"k","args":{"parent_name":"conv1_kernel_time"}},',
     '{"cat":"Session","tid":11904,"dur":5,"ts":9,"name":"SequentialExecutor::Execute"},',

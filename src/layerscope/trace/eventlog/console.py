@@ -9,6 +9,7 @@ _VERSION = re.compile(r"ArmNN v\d[\d.]*")
 _REFUSAL = re.compile(r"Layer of type (\w+) is not supported on requested backend (\w+)")
 _FALLING_BACK = ", falling back to the next backend"
 _LONGEST_WARNING = 8192
+_MOST_STEPS = 100_000  # so that their sum cannot overflow
 _STEP_NAMES = {
     "Initialization": "initialise",
     "Network parsing": "parse",
@@ -18,7 +19,7 @@ _STEP_NAMES = {
     "Network loading": "load",
     "Load ArmnnSubgraph": "load",
 }
-_STEP = re.compile(rf"Info: ({'|'.join(_STEP_NAMES)}) time: (\d{{1,9}}\.?\d*) ms")
+_STEP = re.compile(rf"Info: ({'|'.join(_STEP_NAMES)}) time: (\d{{1,7}}(?:\.\d*)?) ms")
 
 
 def software_version(console: str) -> str:
@@ -39,4 +40,4 @@ def fallbacks(console: str) -> list[Fallback]:
 
 def start_up_steps(console: str) -> list[tuple[str, int]]:
     """The names and nanoseconds of the steps that ExecuteNetwork and the delegate time by themselves."""
-    return [(_STEP_NAMES[step], round(float(ms) * 1e6)) for step, ms in _STEP.findall(console)]
+    return [(_STEP_NAMES[step], round(float(ms) * 1e6)) for step, ms in _STEP.findall(console)[:_MOST_STEPS]]

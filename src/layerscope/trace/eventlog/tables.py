@@ -143,6 +143,8 @@ def _matrix(rows: list[Values], inferences: int) -> Times:
 
 def _laid_out(duration: Times, wall: Times, parent: dict[int, int]) -> tuple[Times, Times]:
     """Gives start times to a log that has none: each inference and each layer follows the one before."""
+    if duration.sum() + wall.sum() >= 2.0**62:
+        raise UnreadableError("has times that add up to more than 146 years")
     began = np.cumsum(duration) - duration
     start = began + np.cumsum(wall, axis=0) - wall
     start[list(parent)] = start[list(parent.values())]

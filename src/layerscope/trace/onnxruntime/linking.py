@@ -51,7 +51,7 @@ class Linker:
         if event.cat == "Kernel":
             if (index := self._latest_span.get(event.args.parent_name)) is not None:
                 self.kernels.append((index, event.name, duration_ns))
-                self.spans[index].kernels_ns = (self.spans[index].kernels_ns or 0) + duration_ns
+                self.spans[index].kernels_ns = min((self.spans[index].kernels_ns or 0) + duration_ns, 1 << 62)
         elif event.name.endswith(_NODE_SUFFIX):
             self._add_node(event, start_ns, duration_ns)
         elif event.name in _GRAPH_RUNS:
