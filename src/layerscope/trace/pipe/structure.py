@@ -141,6 +141,8 @@ def _lost_runs(layers: pl.DataFrame, layer: Rows, guids: Ints, ran: NDArray[np.b
     last_run = np.full(layers.height, NONE)
     np.maximum.at(last_run, layer[ran], guids[ran])
     lost = np.bincount(layer[~ran & (guids < last_run[layer])], minlength=layers.height)
+    if not lost.any():
+        return 0
     inputs = layers.select("network", "role").with_columns(lost=lost).filter(role=Role.INPUT.value)
     return int(inputs.group_by("network").agg(pl.col("lost").max())["lost"].sum())
 

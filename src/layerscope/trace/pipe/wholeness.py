@@ -1,6 +1,5 @@
 """Decides which inferences are whole, and names what happened to the others."""
 
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -38,22 +37,20 @@ def judge(
     spans, with_layer, first_start, unfinished = (column[:-1] for column in tallies)
     whole = timed & (unfinished == 0) & ~evidence.restated
     asynchronous, excused = np.zeros((2, len(network)), np.bool_)
-    described = set(structure.layers["network"].unique())
-    idle = structure.layers.filter(pl.col("role") == Role.OUTPUT.value, pl.col("workload_guid").is_null())
-    idle_outputs = Counter(idle["network"])
     problems = [_unknown_attribution(number, *counts) for number, counts in structure.unknown.items()]
 
     numbers, layers = np.arange(structure.networks.height + 1), structure.layers
     bounds = np.searchsorted(network, numbers).tolist()
     layer_bounds = np.searchsorted(layers["network"].to_numpy(), numbers).tolist()
     has_workload = layers["workload_guid"].is_not_null().to_numpy()
-    is_end = layers["role"].is_in([Role.INPUT.value, Role.OUTPUT.value]).to_numpy()
-    is_fixed, is_constant = has_workload & ~is_end, (layers["role"] == Role.CONSTANT.value).to_numpy()
+    roles = layers["role"].to_numpy()
+    is_fixed = has_workload & (roles != Role.INPUT.value) & (roles != Role.OUTPUT.value)
+    is_constant, is_idle_output = roles == Role.CONSTANT.value, (roles == Role.OUTPUT.value) & ~has_workload
     for number, runs in enumerate(map(slice, bounds, bounds[1:]) if fixed_graph else ()):
         own = slice(layer_bounds[number], layer_bounds[number + 1])
         # Such an inference ends before its layers start. A small one loses them all with its last packet.
         early = timed[runs] & (spans[runs] > 0) & (first_start[runs] > end[runs])
-        if early.any() or (number in described and timed[runs].any() and not spans[runs].any()):
+        if early.any() or (own.stop > own.start and timed[runs].any() and not spans[runs].any()):
             asynchronous[runs] = early | (timed[runs] & (spans[runs] == 0))
             whole[runs] &= ~asynchronous[runs]
             problems.append(_asynchronous(number, int(asynchronous[runs].sum()), bool(early.any())))
@@ -68,7 +65,7 @@ def judge(
         if number in structure.replayed and lacks_layers.sum() == 1:
             excused[runs] = lacks_layers & (structure.described_again or lacks_layers[0])
         # An imported output is synchronised by a workload that belongs to no layer.
-        if usual - usual_with_layer > idle_outputs[number] and number not in structure.unknown:
+        if usual - usual_with_layer > is_idle_output[own].sum() and number not in structure.unknown:
             problems.append(_undescribed(number, usual - usual_with_layer, usual))
 
     if fixed_graph:
@@ -118,7 +115,7 @@ def _expected(runs: Ints, is_fixed: Mask, is_constant: Mask, inferences: int) ->
 
 def _unlabelled(layers: pl.DataFrame, has_workload: Mask, kinds: set[str]) -> list[Problem]:
     """Arm NN gives every layer a name, and every workload a backend."""
-    no_name = (layers["name"] == UNKNOWN_NAME).to_numpy()
+    no_name = layers["name"].to_numpy() == UNKNOWN_NAME
     no_backend = layers["backend"].is_null().to_numpy() & has_workload
     lacking = (no_name & ~no_name.all()) | (no_backend & (has_workload & ~no_backend).any())
     if not lacking.any() or _INCOMPLETE in kinds:
