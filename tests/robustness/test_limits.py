@@ -132,6 +132,16 @@ def test_a_shape_of_too_many_dimensions_gives_no_macs(report):
     assert [layer["macs"] for layer in found["networks"][0]["layers"]] == [None]
 
 
+def test_a_duration_of_years_in_a_log_is_no_time():
+    layer = logs.event("RefAdditionWorkload_Execute", wall=[1.0, 4e15])
+    assert logs.read(logs.document(layer, wall=[5.0, 5.0])).inferences["whole"].to_list() == [True, False]
+
+
+def test_times_whose_sum_would_overflow_are_refused(report):
+    nodes = [("a_kernel_time", 1, 1, 2 * 10**11, {})] * 50_000
+    assert "more than 146 years" in report(profile(*nodes, ("model_run", 1, 0, 9, {})))
+
+
 def test_half_a_surrogate_pair_in_a_name():
     names = logs.network(r"\ud800_RefAdditionWorkload_Execute", r"\ud83d\ude00_RefAdditionWorkload_Execute")[
         "name"

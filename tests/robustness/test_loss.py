@@ -141,9 +141,10 @@ def test_losing_the_well_known_labels_of_another_platform_is_reported():
 
 
 @pytest.mark.parametrize("event", [-1, -2, -3], ids=["inference's end", "span's end", "span's start"])
-def test_an_inference_in_which_time_runs_backwards_is_left_out(event):
+@pytest.mark.parametrize("time_ns", [5, 1 << 62, 1 << 63])
+def test_an_inference_in_which_time_runs_backwards_or_leaps_by_years_is_left_out(event, time_ns):
     built, *_ = network_with_runs()
     index = [index for index, record in enumerate(built.records) if isinstance(record, Event)][event]
-    built.records[index] = built.records[index]._replace(time_ns=5)
+    built.records[index] = built.records[index]._replace(time_ns=time_ns)
     trace = read(joined(built.packets()))
     assert (trace.inferences["whole"].to_list(), kinds(trace)) == ([True, False], ["loss"])

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from layerscope.errors import InputError
 from layerscope.trace.jit import kernel
-from layerscope.trace.model import Trace
+from layerscope.trace.model import LONGEST_NS, Trace
 
 Ints = NDArray[np.int64]
 _ABSENT = -1
+_LARGEST_SUM = 1 << 62
 # A program that names a span anew in each inference would need layers x inferences cells.
 _CELLS_PER_SPAN, _SPARE_CELLS = 8, 1 << 22
 
@@ -69,6 +70,7 @@ def network_samples(trace: Trace, warmup: int | None = None) -> list[NetworkSamp
     """The default warm-up is one inference, in networks that have more."""
     if warmup is not None and warmup < 0:
         raise InputError(f"the warm-up is a number of inferences, not {warmup}")
+    _refuse_overflow(trace)
     count = trace.networks.height
     whole = trace.inferences.select("inference", "network", "start_ns", "duration_ns").filter(
         trace.inferences["whole"]
@@ -126,6 +128,12 @@ def network_samples(trace: Trace, warmup: int | None = None) -> list[NetworkSamp
         )
         for network, (runs, layers) in enumerate(groups)
     ]
+
+
+def _refuse_overflow(trace: Trace) -> None:
+    for column in (trace.inferences["duration_ns"], trace.spans["cost_ns"], trace.spans["duration_ns"]):
+        if len(column) * LONGEST_NS >= _LARGEST_SUM and (column.mean() or 0) * len(column) >= _LARGEST_SUM:  # type: ignore[operator]
+            raise InputError(f"{trace.metadata.source}: its times add up to more than 146 years")
 
 
 def _groups(networks: NDArray[Any], count: int) -> list[Ints]:

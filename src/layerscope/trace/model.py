@@ -10,6 +10,8 @@ import polars as pl
 from layerscope.wire.counter_directory import CounterDirectory
 
 ID = pl.UInt32
+# Three days. A longer duration is a damaged time, and a few of them would overflow a sum.
+LONGEST_NS = 1 << 48
 
 
 class Role(StrEnum):

@@ -13,7 +13,7 @@ from layerscope.trace.eventlog.details import Details
 from layerscope.trace.eventlog.events import Event, UnreadableError, Values, kernel_names, nanoseconds
 from layerscope.trace.eventlog.network import Workloads
 from layerscope.trace.eventlog.workloads import GPU_BACKENDS
-from layerscope.trace.model import ID, SCHEMAS, Role, Timing, table
+from layerscope.trace.model import ID, LONGEST_NS, SCHEMAS, Role, Timing, table
 
 Times = NDArray[np.float64]
 
@@ -37,10 +37,11 @@ class Tables:
         events = workloads.events
         wall = _matrix([event.wall for event in events], count)
         kernels = _matrix([times for event in events for times in event.kernel_times], count)
+        kernels[kernels >= LONGEST_NS] = nan
         began = nanoseconds(inference.start)
         start = _matrix([event.start for event in events], count) if len(began) else wall
-        ran = wall >= 0
-        timed = duration >= 0
+        ran = (wall >= 0) & (wall < LONGEST_NS)
+        timed = (duration >= 0) & (duration < LONGEST_NS)
         whole = timed & ran.all(axis=0)
         if len(began) != count or np.isnan(began).any() or (np.isnan(start) & ran).any():
             began, start = _laid_out(np.where(timed, duration, 0), np.where(ran, wall, 0), workloads.parent)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from layerscope.trace.model import Problem
+from layerscope.trace.model import LONGEST_NS, Problem
 
 _CATEGORY = re.compile(r'"cat"\s*:\s*"(?:Session|Node)"')
 _ARRAY = re.compile(r"\[\s*\{")
@@ -30,7 +30,7 @@ class Event(msgspec.Struct, gc=False):
     cat: str
     name: str
     ts: Microseconds
-    dur: Microseconds
+    dur: Annotated[float, msgspec.Meta(ge=0, le=LONGEST_NS // 1000)]
     pid: Identifier | None = None
     tid: Identifier = 0
     args: Arguments = Arguments()

@@ -92,7 +92,7 @@ class Gathered:
             self.class_names.setdefault(guid, name)
 
 
-def gather(data: Data, source: str, progress: Progress | None = None) -> Iterator[Gathered]:
+def gather(data: Data, source: str, progress: Progress | None, wary: bool) -> Iterator[Gathered]:
     """Yields each stream of the capture. `progress` is told how many bytes each step has read."""
     words: dict[Stream, d.Ints] = {}
 
@@ -105,7 +105,7 @@ def gather(data: Data, source: str, progress: Progress | None = None) -> Iterato
         return _digest(columns, words.get(chunk.stream, _NO_WORDS), labels, class_names)
 
     gathered: Gathered | None = None
-    for chunk, part in Scan(data, source, CHUNK_SIZE, digest, keeps=False):
+    for chunk, part in Scan(data, source, CHUNK_SIZE, digest, keeps=False, wary=wary):
         if gathered is None or gathered.stream is not chunk.stream:
             if gathered:
                 yield gathered

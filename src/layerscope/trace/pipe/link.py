@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerscope.trace.jit import inlined, kernel
+from layerscope.trace.model import LONGEST_NS
 from layerscope.trace.pipe import decode as d
 from layerscope.trace.pipe.decode import NONE
 from layerscope.wire.records import RelationshipType
@@ -30,6 +31,12 @@ _FOLDED = -2
 def slots_for(keys: int) -> NDArray[np.int32]:
     """Returns an empty hash table. It holds row + 1, so that untouched memory is empty."""
     return np.zeros(1 << (keys + keys // 4 + 64).bit_length(), np.int32)
+
+
+@inlined
+def is_finished(start: Any, end: Any) -> Any:
+    """Takes two times, or two arrays of them."""
+    return (start >= 0) & (end >= start) & (end - start < LONGEST_NS)
 
 
 @inlined
@@ -127,7 +134,7 @@ def fold(
         start, end = nodes[row, START], nodes[row, END]
         if nodes[row, TYPE] != execution or nodes[row, PARENT] < 0 or nodes[row, RUNS] < 0:
             continue
-        if not 0 <= start <= end or nodes[row, NAME] != NONE or marks[row] != NONE:
+        if not is_finished(start, end) or nodes[row, NAME] != NONE or marks[row] != NONE:
             continue
         if marks[nodes[row, PARENT]] == _FOLDED or marks[nodes[row, RUNS]] == _FOLDED:
             continue

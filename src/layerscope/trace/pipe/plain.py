@@ -6,7 +6,7 @@ import polars as pl
 from layerscope.trace.model import ID, Role, Timing, table
 from layerscope.trace.pipe.decode import NONE, Ints
 from layerscope.trace.pipe.graph import Graph
-from layerscope.trace.pipe.link import END, NAME, START, THREAD, TYPE
+from layerscope.trace.pipe.link import END, NAME, START, THREAD, TYPE, is_finished
 from layerscope.trace.pipe.runs import Mask
 from layerscope.wire.labels import WellKnown
 from layerscope.wire.records import RelationshipType
@@ -19,7 +19,7 @@ class Plain:
         self._graph, self._class_names = graph, class_names
         start, end = graph[START], graph[END]
         rows = np.flatnonzero(((start != NONE) | (end != NONE)) & ~is_run & ~graph.is_a(WellKnown.NETWORK))
-        finished = (start[rows] >= 0) & (end[rows] >= start[rows])
+        finished = is_finished(start[rows], end[rows])
         self._span_rows, halves = rows[finished], rows[~finished]
         self._instant_rows = halves[start[halves] != NONE]
         ties = graph.other_links.filter(pl.col("type") == RelationshipType.EXECUTION.value)

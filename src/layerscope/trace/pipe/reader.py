@@ -12,6 +12,7 @@ from layerscope.trace.pipe.graph import build_graph
 from layerscope.trace.pipe.link import START, THREAD
 from layerscope.trace.pipe.plain import Plain
 from layerscope.trace.pipe.runs import Runs
+from layerscope.trace.pipe.scan import warily_if_needed
 from layerscope.trace.pipe.streams import Stream
 from layerscope.trace.pipe.structure import build_structure
 from layerscope.trace.pipe.wholeness import Evidence, judge
@@ -27,7 +28,9 @@ NO_TIMELINE = Problem(
 
 def read_pipe(data: Data, source: str, progress: Progress | None = None) -> Trace:
     """Each stream in the data becomes a process."""
-    return combine([_read_stream(gathered, source) for gathered in gather(data, source, progress)])
+    return warily_if_needed(
+        lambda wary: combine([_read_stream(each, source) for each in gather(data, source, progress, wary)])
+    )
 
 
 def _read_stream(gathered: Gathered, source: str) -> Trace:

@@ -11,7 +11,7 @@ from layerscope.trace.model import ID, table
 from layerscope.trace.pipe.decode import NONE, Ints
 from layerscope.trace.pipe.gather import Gathered
 from layerscope.trace.pipe.graph import Graph, Rows
-from layerscope.trace.pipe.link import END, PARENT, RUNS, START, THREAD, TYPE
+from layerscope.trace.pipe.link import END, PARENT, RUNS, START, THREAD, TYPE, is_finished
 from layerscope.wire.labels import WellKnown
 
 Mask = NDArray[np.bool_]
@@ -68,7 +68,7 @@ class Runs:
         # Executions that were split between chunks join the spans that were folded.
         executions = np.flatnonzero(is_execution)
         start, end = graph[START][executions], graph[END][executions]
-        finished = (start >= 0) & (end >= start)
+        finished = is_finished(start, end)
         self._unfinished, late = executions[~finished], executions[finished]
         places = len(graph.mentioned) + np.arange(len(late))
         gathered.spans.extend([places, places + len(late), start[finished], (end - start)[finished]], 1)
@@ -111,7 +111,7 @@ class Runs:
                 pl.Series("guid", graph.guid[rows].view(np.uint64)),
                 null_where(pl.Series("thread", np.searchsorted(tids, graph[THREAD][rows])), start == NONE),
                 null_where(pl.Series("start_ns", start), start == NONE),
-                null_where(pl.Series("duration_ns", end - start), (start < 0) | (end < start)),
+                null_where(pl.Series("duration_ns", end - start), ~is_finished(start, end)),
             ]
         )
         durations = pl.Series("duration_ns", self._durations)

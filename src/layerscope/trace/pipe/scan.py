@@ -11,13 +11,13 @@ import numpy as np
 
 from layerscope.errors import DecodeError, InputError
 from layerscope.trace.pipe import decode as d
-from layerscope.trace.pipe.streams import Chunk, chunks
+from layerscope.trace.pipe.streams import Chunk, HiddenStreamError, chunks
 from layerscope.trace.source import Data, release
 from layerscope.wire.binary import ByteOrder
 from layerscope.wire.layouts import is_old_dialect
 from layerscope.wire.messages import decode_message
 from layerscope.wire.packets import Header, frame_at
-from layerscope.wire.resync import capture_order
+from layerscope.wire.resync import capture_order, hidden_stream
 from layerscope.wire.timeline import TimelineCodec
 from layerscope.wire.timeline_directory import RELEASED_DIRECTORIES, TimelineDirectory
 
@@ -31,10 +31,16 @@ class Scan(Generic[T]):
     """Calls `digest` with each chunk's columns. Unless it `keeps` them, the next chunk overwrites them."""
 
     def __init__(
-        self, data: Data, source: str, chunk_size: int, digest: Callable[[Chunk, d.Columns], T], keeps: bool
+        self,
+        data: Data,
+        source: str,
+        chunk_size: int,
+        digest: Callable[[Chunk, d.Columns], T],
+        keeps: bool,
+        wary: bool,
     ) -> None:
         self._data, self._bytes, self._source = data, np.frombuffer(data, np.uint8), source
-        self._chunk_size, self._digest, self._keeps = chunk_size, digest, keeps
+        self._chunk_size, self._digest, self._keeps, self._wary = chunk_size, digest, keeps, wary
         self._steps = len(data) // d.BYTES_PER_RECORD
         self._scratch = threading.local()
 
@@ -44,7 +50,7 @@ class Scan(Generic[T]):
             raise InputError(f"{self._source} is no capture of Arm NN's pipe: it has no stream metadata")
         running: deque[tuple[Chunk, Future[tuple[list[int], T]]]] = deque()
         with ThreadPoolExecutor(WORKERS) as pool:
-            for chunk in chunks(self._data, order, self._chunk_size):
+            for chunk in chunks(self._data, order, self._chunk_size, self._wary):
                 # A stream's first records settle its layout and its labels for the chunks after them.
                 settled = chunk.stream.has_records
                 while len(running) > (2 * WORKERS if settled else 0):
@@ -100,6 +106,8 @@ class Scan(Generic[T]):
         chunk.stream.skipped_records += counts[d.SKIPPED_RECORDS]
         if damaged := _damaged(chunk, counts):
             at = counts[d.FIRST_DAMAGED]
+            if not self._wary and hidden_stream(self._data, at + 1, chunk.end):
+                raise HiddenStreamError
             cause = self._cause(chunk, at)
             message = f"The packet at byte {at:,} is damaged and the rest of it was skipped{cause}."
             more = f" So were {damaged - 1:,} more before byte {chunk.end:,}." if damaged > 1 else ""
@@ -117,6 +125,14 @@ class Scan(Generic[T]):
         except DecodeError as error:
             return f" ({error})"
         return ""
+
+
+def warily_if_needed(read: Callable[[bool], T]) -> T:
+    """Looking inside every packet for another capture is slow, so it waits for a sign of one."""
+    try:
+        return read(False)
+    except HiddenStreamError:
+        return read(True)
 
 
 def _directory(chunk: Chunk) -> TimelineDirectory:

@@ -7,7 +7,7 @@ import polars as pl
 
 from layerscope.trace.model import Problem
 from layerscope.trace.pipe import decode as d
-from layerscope.trace.pipe.scan import WORKERS, Scan
+from layerscope.trace.pipe.scan import WORKERS, Scan, warily_if_needed
 from layerscope.trace.pipe.streams import Chunk
 from layerscope.trace.source import Data, PathLike, read_source, source_name
 from layerscope.wire.records import Entity, Event, EventClass, Relationship
@@ -34,7 +34,10 @@ def read_records(path: PathLike) -> Records:
 def decode_records(data: Data, source: str) -> Records:
     # Few chunks, since the system clears a whole huge page for the end of each chunk's every column.
     chunk_size = min(max(len(data) // WORKERS, _SMALLEST_CHUNK), _LARGEST_CHUNK)
-    chunks, frames = zip(*Scan(data, source, chunk_size, _frames, keeps=True), strict=True)
+    scanned = warily_if_needed(
+        lambda wary: list(Scan(data, source, chunk_size, _frames, keeps=True, wary=wary))
+    )
+    chunks, frames = zip(*scanned, strict=True)
     streams = dict.fromkeys(chunk.stream for chunk in chunks)
     labels, entities, classes, links, events = (pl.concat(parts) for parts in zip(*frames, strict=True))
     problems = (p._replace(process=index) for index, stream in enumerate(streams) for p in stream.problems)
