@@ -8,6 +8,7 @@ import pytest
 import layerscope
 from benchmarks.shapes import SHAPES
 from layerscope.trace.pipe.reader import read_pipe
+from layerscope.trace.pipe.tables import decode_records
 from layerscope.wire.binary import ByteOrder
 from layerscope.wire.counter_directory import Category, Counter, CounterClass, CounterDirectory
 from layerscope.wire.counters import PeriodicCapture, PerJobCapture
@@ -168,11 +169,20 @@ def test_samples_get_their_counters_meaning():
     ]
 
 
-@pytest.mark.parametrize("shape", ["32-threads", "record-per-packet", "big-endian", "sparse-guids"])
+@pytest.mark.parametrize(
+    "shape", ["32-threads", "record-per-packet", "big-endian", "sparse-guids", "distinct-labels"]
+)
 def test_large_captures_are_whole(shape):
     summary = layerscope.summarise(read_pipe(b"".join(SHAPES[shape](10_000_000)), shape), warmup=0)
     assert kinds(summary) == []
     for network in summary.networks:
+        assert (network.layers[1].name, network.layers[1].backend) == ("Conv2D:0:0", "CpuRef")
         assert {layer.stats.count for layer in network.layers} == {network.inferences}
         # Only the jitter of the clock tells one inference from another.
         assert all(layer.stats.max_ns - layer.stats.min_ns < 180 for layer in network.layers)
+
+
+def test_every_one_of_many_labels_keeps_its_text():
+    labels = decode_records(b"".join(SHAPES["distinct-labels"](20_000_000)), "test").labels
+    texts = labels["text"].filter(labels["text"].str.starts_with("tensor/"))
+    assert texts.to_list() == [f"tensor/name/{number:09}" for number in range(200_000)]

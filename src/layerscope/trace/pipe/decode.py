@@ -91,9 +91,8 @@ class Columns:
         decode.sized(steps)(data, start, end, big_endian, self.plan, *tables, self.samples, counts)
         self.counts = counts.tolist()
 
-    def joined_texts(self) -> str:
-        """The labels' texts, with a NUL between each two."""
-        return str(self.text[: max(self.counts[TEXT] - 1, 0)].data, errors="replace")
+    def labels(self) -> tuple[Ints, NDArray[np.uint8]]:
+        return self.label_guids[: self.counts[LABELS]], self.text[: self.counts[TEXT]]
 
 
 @inlined

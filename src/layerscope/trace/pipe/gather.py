@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from layerscope.trace.pipe import decode as d
 from layerscope.trace.pipe import link
+from layerscope.trace.pipe.labels import label_texts
 from layerscope.trace.pipe.scan import Scan
 from layerscope.trace.pipe.streams import Chunk, Stream
 from layerscope.trace.pipe.vocabulary import link_words, vocabulary
@@ -55,7 +56,8 @@ class _Digest(NamedTuple):
     links: list[NDArray[Any]]
     events: d.Ints
     samples: d.Ints
-    labels: dict[int, str]
+    label_guids: d.Ints
+    label_text: NDArray[np.uint8]
     class_names: dict[int, int]
 
 
@@ -71,7 +73,8 @@ class Gathered:
     events: Growing = field(default_factory=lambda: Growing(*[np.int64] * 3))
     samples: Growing = field(default_factory=lambda: Growing(np.int64, np.uint16, np.uint32))
     sample_jobs: Growing = field(default_factory=lambda: Growing(*[np.int64] * 2))  # a sample's row, its job
-    labels: dict[int, str] = field(default_factory=dict)
+    label_guids: Growing = field(default_factory=lambda: Growing(np.int64))
+    label_text: Growing = field(default_factory=lambda: Growing(np.uint8))
     class_names: dict[int, int] = field(default_factory=dict)
 
     def add(self, digest: _Digest, growth: float) -> None:
@@ -86,8 +89,8 @@ class Gathered:
             self.sample_jobs.extend([of_jobs + self.samples.length, digest.samples[d.JOB, of_jobs]], growth)
             packed = digest.samples[d.UID_AND_VALUE]
             self.samples.extend([digest.samples[d.TIME], packed >> 32, packed], growth)
-        for guid, text in digest.labels.items():
-            self.labels.setdefault(guid, text)
+        self.label_guids.extend([digest.label_guids], growth)
+        self.label_text.extend([digest.label_text], growth)
         for guid, name in digest.class_names.items():
             self.class_names.setdefault(guid, name)
 
@@ -97,12 +100,11 @@ def gather(data: Data, source: str, progress: Progress | None, wary: bool) -> It
     words: dict[Stream, d.Ints] = {}
 
     def digest(chunk: Chunk, columns: d.Columns) -> _Digest:
-        labels = _distinct_labels(columns)
         class_names = dict(columns.classes[:, : columns.counts[d.CLASSES]].T.tolist())
         # If these words are wrong, nothing folds, and the last linking has the right ones.
         if chunk.stream not in words and any(columns.counts[: d.TEXT]):
-            words[chunk.stream] = link_words(vocabulary(labels, class_names))
-        return _digest(columns, words.get(chunk.stream, _NO_WORDS), labels, class_names)
+            words[chunk.stream] = link_words(vocabulary(label_texts(*columns.labels()), class_names))
+        return _digest(columns, words.get(chunk.stream, _NO_WORDS), class_names)
 
     gathered: Gathered | None = None
     for chunk, part in Scan(data, source, CHUNK_SIZE, digest, keeps=False, wary=wary):
@@ -120,15 +122,7 @@ def gather(data: Data, source: str, progress: Progress | None, wary: bool) -> It
 _NO_WORDS = np.zeros(link.EXECUTION + 1, np.int64)
 
 
-def _distinct_labels(columns: d.Columns) -> dict[int, str]:
-    guids, firsts = np.unique(columns.label_guids[: columns.counts[d.LABELS]], return_index=True)
-    texts, order = columns.joined_texts().split("\0"), np.argsort(firsts)
-    return dict(zip(guids[order].tolist(), map(texts.__getitem__, firsts[order].tolist()), strict=True))
-
-
-def _digest(
-    columns: d.Columns, words: d.Ints, labels: dict[int, str], class_names: dict[int, int]
-) -> _Digest:
+def _digest(columns: d.Columns, words: d.Ints, class_names: dict[int, int]) -> _Digest:
     counts = columns.counts
     types, links = columns.link_types[: counts[d.LINKS]], columns.links[:, : counts[d.LINKS]]
     events = columns.events[:, : counts[d.EVENTS]]
@@ -147,6 +141,7 @@ def _digest(
     rest = kept[: unfolded(nodes.owners, marks, kept)]
     other_links = [types[rest], *(column[rest] for column in links)]
     other_events = events[:, kept[: unfolded(nodes.event_owners, marks, kept)]]
+    label_guids, label_text = columns.labels()
     return _Digest(
         span_ids[:, :spans],
         span_times[:, :spans],
@@ -155,6 +150,7 @@ def _digest(
         other_links,
         other_events,
         columns.samples[:, : counts[d.SAMPLES]].copy(),
-        labels,
+        label_guids.copy(),
+        label_text.copy(),
         class_names,
     )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from layerscope.trace.pipe import link
 from layerscope.trace.pipe.decode import NONE, Ints
 from layerscope.trace.pipe.gather import Gathered
+from layerscope.trace.pipe.labels import label_texts
 from layerscope.trace.pipe.old_dialect import upgrade
 from layerscope.trace.pipe.vocabulary import Vocabulary, link_words, vocabulary
 from layerscope.wire.labels import WellKnown
@@ -62,12 +63,14 @@ class Graph:
 
 
 def build_graph(gathered: Gathered) -> Graph:
-    words = vocabulary(gathered.labels, gathered.class_names)
     columns, events = gathered.links.take(), gathered.events.take()
+    references = *columns[-2:], np.array(list(gathered.class_names.values()), np.int64)
+    labels = label_texts(gathered.label_guids.take()[0], gathered.label_text.take()[0], references)
+    words = vocabulary(labels, gathered.class_names)
     directory = gathered.stream.guessed_directory or gathered.stream.directory
     if directory and is_old_dialect(directory):
         old = _frame(Relationship, columns), _frame(Event, events)
-        upgraded, words = upgrade(*old, gathered.labels, list(gathered.class_names), words)
+        upgraded, words = upgrade(*old, labels, list(gathered.class_names), words)
         columns = [column.to_numpy(writable=True) for column in upgraded.select(Relationship._fields)]
     types, guids, heads, tails, attributes = columns
     (mentioned,) = gathered.mentioned.take()
@@ -121,7 +124,7 @@ def build_graph(gathered: Gathered) -> Graph:
     }
     nodes.guids[nodes.count], nodes.fields[nodes.count] = NONE, NONE
     guid, fields = nodes.guids[: nodes.count + 1], nodes.fields[: nodes.count + 1].T
-    return Graph(gathered.labels, words, guid, fields, mentioned_rows, **parts)
+    return Graph(labels, words, guid, fields, mentioned_rows, **parts)
 
 
 def _frame(record: type[Relationship | Event], columns: list[NDArray[Any]]) -> pl.DataFrame:

@@ -13,6 +13,7 @@ from layerscope.trace.source import Data, PathLike, read_source, source_name
 from layerscope.wire.records import Entity, Event, EventClass, Relationship
 
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 20, 1 << 29
+_LABELS_AT_ONCE = 1 << 16
 
 
 class Records(NamedTuple):
@@ -52,7 +53,11 @@ def _frames(_: Chunk, columns: d.Columns) -> list[pl.DataFrame]:
             for name, view in zip(names, views, strict=True)
         ])  # fmt: skip
 
-    texts = pl.Series("text", [columns.joined_texts()]).str.split("\0")[0].head(columns.counts[d.LABELS])
+    # In blocks, so that the copies on the way stay in the cache.
+    text = columns.labels()[1]
+    ends = np.flatnonzero(text == 0)[_LABELS_AT_ONCE - 1 :: _LABELS_AT_ONCE] + 1
+    blocks = (pl.Series([str(block.data, errors="replace")]) for block in np.split(text, ends))
+    texts = pl.concat(block.str.split("\0")[0][:-1] for block in blocks)
     return [
         frame(d.LABELS, ("guid",), columns.label_guids).hstack([texts.alias("text")]),
         frame(d.ENTITIES, Entity._fields, columns.entities),
