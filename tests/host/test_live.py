@@ -103,12 +103,13 @@ def test_the_leak_that_killed_a_program_is_named(network, leak, options):
     assert load(network.folder / "run.pipe").layers.height
 
 
-def test_starvation_is_named_only_for_an_abort_without_real_time_priority():
+def test_starvation_is_named_for_an_abort_with_advice_that_fits():
     capture = Capture(1, 1, "app", True, CAPTURES / "23.08-aborted.pipe", size=1, has_timeline=True)
     assert "starvation" in explain_death(-6, [capture])
+    assert "Record as root" in explain_death(-6, [capture])
     assert explain_death(1, [capture]) is None
     capture.priority = "real-time"
-    assert explain_death(-6, [capture]) is None
+    assert "too fast" in explain_death(-6, [capture])
 
 
 def test_counters_only_saves_a_program_that_leaks_and_lists_its_counters(network):

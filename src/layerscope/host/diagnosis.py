@@ -43,12 +43,15 @@ def explain_death(status: int, captures: list[Capture]) -> str | None:
         else:
             leak = f"each unloading of a network, and {watch.networks} were loaded"
         return f"{opening} a leak in Arm NN: it loses one of its 15 buffers at {leak}. {_COUNTERS_ONLY}"
-    if not aborted or all(capture.priority == REAL_TIME for capture in suspects):
+    if not aborted:
         return None
-    return (
-        f"{opening} starvation: Arm NN's send thread did not run before its 15 buffers filled. "
-        f"Record as root, or raise `ulimit -r`, so that the thread gets real-time priority. {_COUNTERS_ONLY}"
+    advice = (
+        "It had real-time priority, so the inferences come too fast for it: pause between them"
+        if all(capture.priority == REAL_TIME for capture in suspects)
+        else "Record as root, or raise `ulimit -r`, so that the thread gets real-time priority"
     )
+    cause = "starvation: Arm NN's send thread did not run before its 15 buffers filled"
+    return f"{opening} {cause}. {advice}. {_COUNTERS_ONLY}"
 
 
 def _watch(path: Path) -> TimelineWatch:
