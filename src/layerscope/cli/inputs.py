@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from layerscope.cli.messages import say
 from layerscope.errors import InputError
-from layerscope.wire.text import printable
 
 if TYPE_CHECKING:
     from layerscope.trace.model import Trace
@@ -66,4 +66,4 @@ def show_problems(trace: "Trace") -> None:
     from layerscope.output.report_text import describe_problem
 
     for problem in trace.problems:
-        print(f"layerscope: {printable(describe_problem(trace, problem))}", file=sys.stderr)
+        say(describe_problem(trace, problem))

@@ -11,8 +11,8 @@ from importlib import import_module
 
 from layerscope import __version__
 from layerscope.cli import commands
+from layerscope.cli.messages import say
 from layerscope.errors import LayerscopeError
-from layerscope.wire.text import printable
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
@@ -117,5 +117,5 @@ def _plain_text(error: UnicodeError) -> tuple[str, int]:
 
 
 def _fail(message: str) -> int:
-    print(f"layerscope: {printable(message)}", file=sys.stderr)
+    say(message)
     return BAD_INPUT

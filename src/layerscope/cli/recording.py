@@ -14,13 +14,13 @@ import shlex
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from layerscope.cli.inputs import count
+from layerscope.cli.messages import say
 from layerscope.errors import InputError
-from layerscope.wire.text import printable
 
 if TYPE_CHECKING:
     from layerscope.host.captures import Capture
@@ -66,12 +66,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ssh", metavar="USER@BOARD", help="record there; it needs only Python 3.8")
     add("--ssh-command", metavar="COMMAND", help="in place of ssh, such as 'ssh -p 2222'")
     add("--remote-python", metavar="COMMAND", help="the board's Python (default: python3)")
-
-
-def say(message: str) -> None:
-    # A closed terminal is no reason to lose a capture.
-    with suppress(OSError):
-        print(f"layerscope: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def collector_for(args: argparse.Namespace, **options: Any) -> Collector:

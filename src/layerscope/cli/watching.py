@@ -14,6 +14,7 @@ from importlib.util import find_spec
 
 from layerscope.analysis.live.monitor import Monitor
 from layerscope.cli import recording
+from layerscope.cli.messages import say
 from layerscope.errors import InputError, LayerscopeError, MissingExtraError
 from layerscope.host.replay import read_capture
 from layerscope.output.terminal import console
@@ -91,7 +92,7 @@ def watch_recording(args: argparse.Namespace) -> int:
         shutil.copyfileobj(log, sys.stdout.buffer)
         sys.stdout.flush()
     for notice in notices:
-        recording.say(notice)
+        say(notice)
     if result.handler_failures:
         raise LayerscopeError(f"the screen missed packets: {result.handler_failures[0].error!r}")
     if not interactive:

@@ -13,6 +13,7 @@ examples:
 import argparse
 import sys
 
+from layerscope.cli.messages import say
 from layerscope.errors import InputError
 
 
@@ -33,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     dump.run(read_capture(args.file))
     if dump.first_problem:
         others = f" ({dump.problems:,} problems in all)" if dump.problems > 1 else ""
-        print(f"layerscope: {dump.first_problem}{others}", file=sys.stderr)
+        say(f"{dump.first_problem}{others}")
     if args.start >= dump.size:
         raise InputError(
             f"--from {args.start:,} is past the end of the capture, which has {dump.size:,} bytes"

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from layerscope.cli import inputs, recording, reporting
+from layerscope.cli.messages import say
 from layerscope.errors import InputError, LayerscopeError
 
 
@@ -44,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     aside = _output_to_stderr() if args.json else nullcontext()
     with aside, recording.stopped_by_signals(collector), collector:
         if not collector.plan.command:
-            recording.say(f"listening on {collector.plan.socket}; start the program, and end with Ctrl-C")
+            say(f"listening on {collector.plan.socket}; start the program, and end with Ctrl-C")
         result = collector.wait()
     status = recording.conclude(args, result)
     captures = [capture for capture in result.captures if capture.is_readable]
@@ -56,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
         reporting.show(inputs.load([str(capture.path) for capture in captures]), args)
     except LayerscopeError as error:
         # The command's failure is the one that a caller must not miss.
-        recording.say(str(error))
+        say(str(error))
         return status or 2
     return status
 
