@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import LAYERSCOPE, Result, command_cost, command_time, stretched
-from layerscope.analysis.live.monitor import Monitor
 from layerscope.host.replay import read_capture
+from layerscope.live.monitor import Monitor
 
 
 def _refresh_times(capture: Path) -> list[float]:

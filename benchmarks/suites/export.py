@@ -12,9 +12,9 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import TrackEvent
 from perfetto.trace_builder.proto_builder import StreamingTraceProtoBuilder
 
 from benchmarks.harness import CAPTURES, LAYERSCOPE, Result, best_time, command_time, stretched
-from layerscope.output.export import export
-from layerscope.output.export.perfetto import LATEST_NS
-from layerscope.output.export.timeline import INSTANT, NO_INFERENCE, Timeline, build_timeline
+from layerscope.reporters.export import export
+from layerscope.reporters.export.perfetto import LATEST_NS
+from layerscope.reporters.export.timeline import INSTANT, NO_INFERENCE, Timeline, build_timeline
 from layerscope.trace.load import load
 
 

@@ -81,7 +81,7 @@ def measure(job, path: Path, count: int) -> list[float]:
 
 
 def run(scratch: Path, quick: bool) -> Iterator[Result]:
-    from layerscope.trace.pipe.tables import read_records
+    from layerscope.trace.readers.armnn.pipe.tables import read_records
 
     path = scratch / "spans.pipe"
     jobs = (layerscope_on, viztracer, layerscope_off)

@@ -12,22 +12,22 @@ if TYPE_CHECKING:
     from layerscope.errors import DecodeError as DecodeError
     from layerscope.errors import InputError as InputError
     from layerscope.errors import LayerscopeError as LayerscopeError
+    from layerscope.fleet.dataset import DataSet as DataSet
+    from layerscope.fleet.update import batch as batch
     from layerscope.host.collector import Collector as Collector
     from layerscope.host.plan import Plan as Plan
     from layerscope.host.replay import replay as replay
-    from layerscope.output.batch.dataset import DataSet as DataSet
-    from layerscope.output.batch.update import batch as batch
-    from layerscope.output.export import export as export
-    from layerscope.output.notebook import view as view
-    from layerscope.output.query import query as query
+    from layerscope.reporters.export import export as export
+    from layerscope.reporters.notebook import view as view
+    from layerscope.sql import query as query
     from layerscope.target.profiler import Profiler as Profiler
     from layerscope.target.registry import CounterRegistry as CounterRegistry
     from layerscope.target.writer import PacketWriter as PacketWriter
     from layerscope.trace.load import load as load
     from layerscope.trace.model import Problem as Problem
     from layerscope.trace.model import Trace as Trace
-    from layerscope.trace.pipe.tables import Records as Records
-    from layerscope.trace.pipe.tables import read_records as read_records
+    from layerscope.trace.readers.armnn.pipe.tables import Records as Records
+    from layerscope.trace.readers.armnn.pipe.tables import read_records as read_records
     from layerscope.wire.decoder import StopPacket as StopPacket
     from layerscope.wire.decoder import TimelineDecoder as TimelineDecoder
     from layerscope.wire.handlers import CommandRegistry as CommandRegistry
@@ -48,8 +48,8 @@ _HOMES = {
     "LayerscopeError": "errors",
     "DecodeError": "errors",
     "load": "trace.load",
-    "read_records": "trace.pipe.tables",
-    "Records": "trace.pipe.tables",
+    "read_records": "trace.readers.armnn.pipe.tables",
+    "Records": "trace.readers.armnn.pipe.tables",
     "Trace": "trace.model",
     "Problem": "trace.model",
     "summarise": "analysis.summary",
@@ -57,7 +57,7 @@ _HOMES = {
     "compare": "analysis.diff",
     "Comparison": "analysis.diff",
     "gate": "analysis.diff",
-    "view": "output.notebook",
+    "view": "reporters.notebook",
     "Profiler": "target.profiler",
     "TimelineDecoder": "wire.decoder",
     "StopPacket": "wire.decoder",
@@ -71,10 +71,10 @@ _HOMES = {
     "Label": "wire.records",
     "Relationship": "wire.records",
     "RelationshipType": "wire.records",
-    "export": "output.export",
-    "query": "output.query",
-    "batch": "output.batch.update",
-    "DataSet": "output.batch.dataset",
+    "export": "reporters.export",
+    "query": "sql",
+    "batch": "fleet.update",
+    "DataSet": "fleet.dataset",
     "Collector": "host.collector",
     "Plan": "host.plan",
     "CounterRegistry": "target.registry",

@@ -5,8 +5,8 @@ import pytest
 
 from layerscope.analysis.diff import compare, gate
 from layerscope.cli.main import main
-from layerscope.output.diff_markdown import diff_markdown
-from layerscope.output.diff_text import print_diff
+from layerscope.reporters.diff_markdown import diff_markdown
+from layerscope.reporters.diff_text import print_diff
 from tests.answers.made_up import Step, made_up
 from tests.support import CAPTURES, EVENT_LOGS, layerscope
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerscope.cli.main import main
-from layerscope.output.dump.formats import JsonLines, Text
-from layerscope.output.dump.writer import Dump
+from layerscope.dump.formats import JsonLines, Text
+from layerscope.dump.writer import Dump
 from layerscope.wire.binary import ByteOrder
 from layerscope.wire.counters import PeriodicSelection
 from layerscope.wire.metadata import StreamMetadata

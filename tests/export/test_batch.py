@@ -10,13 +10,13 @@ import pytest
 from layerscope.analysis.fleet import compare_groups
 from layerscope.cli.main import main
 from layerscope.errors import LayerscopeError
-from layerscope.output.batch import update
-from layerscope.output.batch.dataset import SCHEMAS, DataSet
-from layerscope.output.batch.journal import open_journal
-from layerscope.output.batch.sources import path_tags
-from layerscope.output.batch.update import batch
-from layerscope.output.batch.workers import run_locally
-from layerscope.output.query import query
+from layerscope.fleet import update
+from layerscope.fleet.dataset import SCHEMAS, DataSet
+from layerscope.fleet.journal import open_journal
+from layerscope.fleet.sources import path_tags
+from layerscope.fleet.update import batch
+from layerscope.fleet.workers import run_locally
+from layerscope.sql import query
 from tests.export.support import assert_same_data_set, make_farm
 from tests.support import CAPTURES, EVENT_LOGS, EXPECTED, ROOT, layerscope
 
@@ -106,7 +106,7 @@ def test_a_rerun_goes_on_after_a_kill(in_this_process, tmp_path):
     make_farm(tmp_path / "farm", 8)
     script = """
 import os, signal
-from layerscope.output.batch.update import batch
+from layerscope.fleet.update import batch
 batch(["farm"], "out", jobs=1, progress=lambda done, _: done == 3 and os.kill(os.getpid(), signal.SIGKILL))
 """
     # A worker that outlived its parent would hold the pipes open, and this would time out.

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 from layerscope.errors import LayerscopeError
-from layerscope.output.batch.update import batch
+from layerscope.fleet.update import batch
 from tests.export.support import assert_same_data_set, make_farm
 
 FILES = int(os.environ.get("FLEET_FILES", 60))

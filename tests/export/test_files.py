@@ -1,6 +1,6 @@
 import pytest
 
-from layerscope.output.files import whole_file
+from layerscope.files import whole_file
 
 
 def test_a_failure_keeps_the_old_file_and_leaves_nothing_else(tmp_path):

@@ -7,10 +7,10 @@ import pytest
 
 from layerscope.cli.main import main
 from layerscope.errors import LayerscopeError
-from layerscope.output.export.tables import write_csv
-from layerscope.output.query import query, write_json, write_text
+from layerscope.reporters.export.tables import write_csv
+from layerscope.sql import query, write_json, write_text
+from layerscope.text import printable
 from layerscope.trace.load import load
-from layerscope.wire.text import printable
 from tests.support import CAPTURES, EVENT_LOGS, EXPECTED, HOSTILE_NAMES, chain
 
 RESNET = str(CAPTURES / "20.08-resnet.pipe")

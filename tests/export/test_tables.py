@@ -13,10 +13,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from layerscope.cli.main import main
-from layerscope.output.export import export
-from layerscope.output.export.tables import TABLE_NAMES, public_tables
+from layerscope.reporters.export import export
+from layerscope.reporters.export.tables import TABLE_NAMES, public_tables
+from layerscope.text import printable
 from layerscope.trace.load import load
-from layerscope.wire.text import printable
 from tests.support import CAPTURES, EVENT_LOGS, HOSTILE_NAMES, ROOT, chain, layerscope, require
 
 RESNET = CAPTURES / "23.08-resnet.pipe"

@@ -7,7 +7,7 @@ from collections import Counter
 import polars as pl
 import pytest
 
-from layerscope.output.export import export, track_events
+from layerscope.reporters.export import export, track_events
 from layerscope.trace.load import load
 from layerscope.trace.model import Process, Trace
 from tests.export.support import perfetto_rows

@@ -8,8 +8,8 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from layerscope.trace.join import join_same_runs
 from layerscope.trace.load import load
+from layerscope.trace.readers.armnn.join import join_same_runs
 from tests.logs.support import read, sample
 from tests.support import CAPTURES, EVENT_LOGS, peer, shared_file
 

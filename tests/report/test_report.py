@@ -8,7 +8,7 @@ import pytest
 import layerscope
 from benchmarks.shapes import SHAPES
 from layerscope.cli.main import command_names, main
-from layerscope.units import duration
+from layerscope.text import duration
 from layerscope.wire.labels import WellKnown
 from tests.support import CAPTURES, EVENT_LOGS, LAYERSCOPE
 from tests.support import layerscope as run_command

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import cache
 
-from layerscope.trace.pipe.reader import read_pipe
+from layerscope.trace.readers.armnn.pipe.reader import read_pipe
 from layerscope.wire.packets import PacketReader
 from tests.support import CAPTURES
 

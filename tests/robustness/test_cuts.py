@@ -5,7 +5,7 @@ from bisect import bisect_right
 import pytest
 
 from layerscope.trace.load import load
-from layerscope.trace.pipe.tables import decode_records
+from layerscope.trace.readers.armnn.pipe.tables import decode_records
 from layerscope.wire.packets import Frame, Header
 from layerscope.wire.resync import walk
 from layerscope.wire.timeline import TimelineCodec

@@ -4,7 +4,7 @@ import pytest
 
 from layerscope.cli.main import main
 from layerscope.errors import InputError
-from layerscope.trace.pipe.tables import decode_records
+from layerscope.trace.readers.armnn.pipe.tables import decode_records
 from layerscope.wire.packets import Header, Packet
 from layerscope.wire.streams import StreamTracker
 from layerscope.wire.timeline_directory import (

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from layerscope.errors import InputError
-from layerscope.trace.pipe import tables
+from layerscope.trace.readers.armnn.pipe import tables
 from layerscope.wire.records import RECORD_TYPES, Event
 from tests.wire.strategies import splits, streams
 from tools.fuzz.checks import decoded_one_by_one, kernels

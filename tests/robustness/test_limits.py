@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from layerscope.errors import InputError
-from layerscope.trace.pipe import streams
+from layerscope.trace.readers.armnn.pipe import streams
 from layerscope.wire.metadata import StreamMetadata
 from layerscope.wire.packets import Header, Packet
 from layerscope.wire.records import Event, Relationship, RelationshipType

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from layerscope.trace.pipe import gather
+from layerscope.trace.readers.armnn.pipe import gather
 from layerscope.wire.packets import Header
 from layerscope.wire.records import Event, Label, Relationship
 from tests.robustness.captures import (

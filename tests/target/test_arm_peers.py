@@ -9,7 +9,7 @@ import time
 from layerscope import Profiler
 from layerscope.target import service
 from layerscope.target.session import State
-from layerscope.trace.pipe.tables import read_records
+from layerscope.trace.readers.armnn.pipe.tables import read_records
 from layerscope.wire.packets import Header
 from tests.support import peer, socket_name, wait_for
 from tests.target.example import run_example

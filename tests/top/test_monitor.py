@@ -7,8 +7,8 @@ from statistics import median
 import polars as pl
 import pytest
 
-from layerscope.analysis.live.monitor import Monitor
-from layerscope.analysis.live.tally import RECENT
+from layerscope.live.monitor import Monitor
+from layerscope.live.tally import RECENT
 from layerscope.target.profiler import Profiler
 from layerscope.trace.load import load
 from layerscope.wire.packets import Header, PacketReader

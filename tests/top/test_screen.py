@@ -10,9 +10,9 @@ import time
 
 import pytest
 
-from layerscope.analysis.live.monitor import Monitor
 from layerscope.cli.main import main
-from layerscope.output.top.screen import pages, render
+from layerscope.live.monitor import Monitor
+from layerscope.live.screen import pages, render
 from layerscope.target.profiler import Profiler
 from layerscope.trace.load import load
 from tests.support import (

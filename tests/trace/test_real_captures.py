@@ -4,8 +4,8 @@ import polars as pl
 import pytest
 
 import layerscope
-from layerscope.output.report_json import report_json
-from layerscope.trace.pipe import gather
+from layerscope.reporters.report_json import report_json
+from layerscope.trace.readers.armnn.pipe import gather
 from tests.support import CAPTURES, EXPECTED
 
 PROBLEMS = {"20.08-dropped.pipe": ["loss"]} | {

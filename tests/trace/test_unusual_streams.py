@@ -7,8 +7,8 @@ import pytest
 
 import layerscope
 from benchmarks.shapes import SHAPES
-from layerscope.trace.pipe.reader import read_pipe
-from layerscope.trace.pipe.tables import decode_records
+from layerscope.trace.readers.armnn.pipe.reader import read_pipe
+from layerscope.trace.readers.armnn.pipe.tables import decode_records
 from layerscope.wire.binary import ByteOrder
 from layerscope.wire.counter_directory import Category, Counter, CounterClass, CounterDirectory
 from layerscope.wire.counters import PeriodicCapture, PerJobCapture

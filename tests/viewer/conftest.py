@@ -3,9 +3,9 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from layerscope.output.viewer.server import ViewerServer
-from layerscope.output.viewer.single_file import single_file
-from layerscope.output.viewer.subject import Subject
+from layerscope.reporters.viewer.server import ViewerServer
+from layerscope.reporters.viewer.single_file import single_file
+from layerscope.reporters.viewer.subject import Subject
 from tests.support import require
 from tests.viewer.browser import CHROMIUM, LAPTOP, chromium
 

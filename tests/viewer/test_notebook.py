@@ -4,7 +4,7 @@ from html import escape
 from playwright.sync_api import expect
 
 import layerscope
-from layerscope.units import duration
+from layerscope.text import duration
 from tests.support import CAPTURES, HOSTILE_NAMES, ROOT, chain
 
 

@@ -6,9 +6,9 @@ import re
 import numpy as np
 from playwright.sync_api import expect
 
-from layerscope.output.viewer.single_file import MOST_BYTES, single_file
-from layerscope.output.viewer.subject import Subject
-from layerscope.wire.text import printable
+from layerscope.reporters.viewer.single_file import MOST_BYTES, single_file
+from layerscope.reporters.viewer.subject import Subject
+from layerscope.text import printable
 from tests.support import CAPTURES, HOSTILE_NAMES, chain, layerscope
 from tests.viewer.browser import open_view, sharp_timeline
 from tests.viewer.traces import run_of

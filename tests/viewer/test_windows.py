@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from layerscope.output.viewer.tracks import SliceTrack, build_timeline
-from layerscope.output.viewer.windows import Window, find, tile
+from layerscope.reporters.viewer.tracks import SliceTrack, build_timeline
+from layerscope.reporters.viewer.windows import Window, find, tile
 from layerscope.trace.combine import combine
 from layerscope.trace.load import load
 from tests.support import CAPTURES, EVENT_LOGS

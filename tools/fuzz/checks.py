@@ -7,8 +7,8 @@ from unittest.mock import patch
 
 from layerscope.analysis.summary import summarise
 from layerscope.errors import DecodeError
-from layerscope.output.report_json import report_json
-from layerscope.output.report_text import print_report
+from layerscope.reporters.report_json import report_json
+from layerscope.reporters.report_text import print_report
 from layerscope.trace.jit import Kernel
 from layerscope.wire.messages import decode_message
 from layerscope.wire.streams import StreamTracker

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from layerscope.errors import DecodeError, LayerscopeError
 from layerscope.host.framing import Framer
 from layerscope.host.script import parse_script
-from layerscope.trace.pipe.decode import plan_for
-from layerscope.trace.pipe.reader import read_pipe
-from layerscope.trace.pipe.tables import decode_records
+from layerscope.trace.readers.armnn.pipe.decode import plan_for
+from layerscope.trace.readers.armnn.pipe.reader import read_pipe
+from layerscope.trace.readers.armnn.pipe.tables import decode_records
 from layerscope.trace.text import read_text
 from layerscope.wire.binary import ByteOrder
 from layerscope.wire.messages import decode_message

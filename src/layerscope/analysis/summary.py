@@ -65,7 +65,7 @@ class Summary:
         return f"<Summary networks={len(self.networks)}, findings={len(self.findings)}>"
 
     def _repr_html_(self) -> str:
-        from layerscope.output.notebook import summary_html
+        from layerscope.reporters.notebook import summary_html
 
         return summary_html(self)
 

@@ -39,7 +39,7 @@ def load(paths: Sequence[str]) -> "Trace":
         return load(*paths)
     from rich.progress import Progress
 
-    from layerscope.output.terminal import console
+    from layerscope.reporters.terminal import console
 
     with Progress(console=console(stderr=True), transient=True, redirect_stdout=False) as progress:
         task = progress.add_task("Reading", total=size)
@@ -48,7 +48,7 @@ def load(paths: Sequence[str]) -> "Trace":
 
 def protect(output: str, paths: Sequence[str]) -> None:
     """Refuses an output that would replace a measurement, as `export run.pipe -o run.json` can."""
-    from layerscope.output.files import refuse_to_overwrite
+    from layerscope.files import refuse_to_overwrite
     from layerscope.trace.load import load
 
     refuse_to_overwrite(output, paths)
@@ -63,7 +63,7 @@ def protect(output: str, paths: Sequence[str]) -> None:
 
 def show_problems(trace: "Trace") -> None:
     """For commands whose output has no place for them."""
-    from layerscope.output.report_text import describe_problem
+    from layerscope.reporters.report_text import describe_problem
 
     for problem in trace.problems:
         say(describe_problem(trace, problem))

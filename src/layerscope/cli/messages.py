@@ -3,7 +3,7 @@
 import sys
 from contextlib import suppress
 
-from layerscope.wire.text import printable
+from layerscope.text import printable
 
 
 def say(message: str) -> None:

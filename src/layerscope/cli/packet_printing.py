@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from layerscope.errors import DecodeError
 from layerscope.host.captures import Capture
+from layerscope.text import printable
 from layerscope.wire.counter_directory import Counter, CounterDirectory
 from layerscope.wire.handlers import HandlerConnection, PacketHandler
 from layerscope.wire.messages import decode_message
 from layerscope.wire.packets import Header, Packet
-from layerscope.wire.text import printable
 
 _BYTES_PER_LINE = 32
 

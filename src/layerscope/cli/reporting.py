@@ -33,11 +33,11 @@ def show(trace: "Trace", args: argparse.Namespace) -> None:
     if args.json:
         import json
 
-        from layerscope.output.report_json import report_json
+        from layerscope.reporters.report_json import report_json
 
         print(json.dumps(report_json(summary)))
     else:
-        from layerscope.output.layer_table import Selection
-        from layerscope.output.report_text import print_report
+        from layerscope.reporters.layer_table import Selection
+        from layerscope.reporters.report_text import print_report
 
         print_report(summary, Selection(args.all, args.top, args.sort, args.filter))

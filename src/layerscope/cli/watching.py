@@ -12,13 +12,13 @@ from collections import deque
 from collections.abc import Callable
 from importlib.util import find_spec
 
-from layerscope.analysis.live.monitor import Monitor
 from layerscope.cli import recording
 from layerscope.cli.messages import say
 from layerscope.errors import InputError, LayerscopeError, MissingExtraError
 from layerscope.host.replay import read_capture
-from layerscope.output.terminal import console
-from layerscope.output.top.screen import pages, render
+from layerscope.live.monitor import Monitor
+from layerscope.live.screen import pages, render
+from layerscope.reporters.terminal import console
 
 _POLL_SECONDS = 0.1
 _ONCE_HEIGHT = 40
@@ -108,7 +108,7 @@ def _is_interactive(args: argparse.Namespace) -> bool:
 
 
 def _show(monitor: Monitor, describe: Callable[[], str], notices: deque[str], interval: float) -> None:
-    from layerscope.output.top.app import Snapshot, Top
+    from layerscope.live.app import Snapshot, Top
 
     def look() -> Snapshot:
         # The status comes first, so that "ended" is never shown beside older figures.

@@ -112,6 +112,7 @@ def start_remote(remote: Remote) -> AgentProcess:
 
 def _sources() -> dict[str, str]:
     paths = [*_PACKAGE.glob("wire/*.py"), *_PACKAGE.glob("host/*.py"), _PACKAGE / "errors.py"]
+    paths.append(_PACKAGE / "text.py")
     sources = {"layerscope": ""}
     for path in paths:
         parts = path.relative_to(_PACKAGE.parent).with_suffix("").parts

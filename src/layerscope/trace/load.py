@@ -3,8 +3,8 @@
 from layerscope.errors import InputError
 from layerscope.trace.combine import combine
 from layerscope.trace.model import Trace
-from layerscope.trace.pipe.gather import Progress
-from layerscope.trace.pipe.reader import read_pipe
+from layerscope.trace.readers.armnn.pipe.gather import Progress
+from layerscope.trace.readers.armnn.pipe.reader import read_pipe
 from layerscope.trace.source import PathLike, read_source, source_name
 from layerscope.wire.resync import capture_order, is_incoming
 
@@ -17,7 +17,7 @@ def load(path: PathLike, *more: PathLike, progress: Progress | None = None) -> T
     """
     traces = [_load_one(each, progress) for each in (path, *more)]
     if more:
-        from layerscope.trace.join import join_same_runs
+        from layerscope.trace.readers.armnn.join import join_same_runs
 
         traces = join_same_runs(traces)
     return combine(traces)

@@ -170,6 +170,6 @@ class Trace:
         return f"<Trace processes={len(self.processes)}{sizes}, problems={len(self.problems)}>"
 
     def _repr_html_(self) -> str:
-        from layerscope.output.notebook import trace_html
+        from layerscope.reporters.notebook import trace_html
 
         return trace_html(self)

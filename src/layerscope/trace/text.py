@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from mmap import mmap
 
 from layerscope.errors import InputError
-from layerscope.trace.eventlog import is_event_log, read_event_log
 from layerscope.trace.model import Trace
-from layerscope.trace.onnxruntime import is_onnxruntime_profile, read_onnxruntime_profile
+from layerscope.trace.readers.armnn.eventlog import is_event_log, read_event_log
+from layerscope.trace.readers.onnxruntime import is_onnxruntime_profile, read_onnxruntime_profile
 
 _HINTS = {
     "Event Sequence - Name": "it holds the table of AnalyzeEventsAndWriteResults; save the JSON of "

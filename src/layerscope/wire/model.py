@@ -6,9 +6,9 @@ import math
 from dataclasses import dataclass, field
 from typing import Protocol, Sequence
 
+from layerscope.text import printable
 from layerscope.wire.names import Names
 from layerscope.wire.records import Entity, Event, EventClass, Label, Relationship
-from layerscope.wire.text import printable
 
 
 class TimelineListener(Protocol):

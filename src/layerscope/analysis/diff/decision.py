@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from layerscope.analysis.diff.model import Change, Comparison, Evidence, NetworkChange
 from layerscope.analysis.diff.statistics import MIN_INFERENCES
-from layerscope.analysis.phrases import counted
+from layerscope.text import counted
 
 # The median moves with the load on the machine, and one busy spell can cover five runs.
 _RUNS_FOR_MEDIAN = 10

@@ -110,6 +110,6 @@ class Comparison:
     problems: tuple[tuple[str, Problem], ...]  # each with its source
 
     def _repr_html_(self) -> str:
-        from layerscope.output.notebook import comparison_html
+        from layerscope.reporters.notebook import comparison_html
 
         return comparison_html(self)

@@ -7,7 +7,7 @@ from layerscope.analysis.diff.matching import Repeated
 from layerscope.analysis.diff.model import Change, LayerChange, NetworkChange, Verdict
 from layerscope.analysis.diff.runs import Source
 from layerscope.analysis.diff.statistics import MIN_INFERENCES, Difference, difference, typical
-from layerscope.analysis.phrases import counted
+from layerscope.text import counted
 from layerscope.trace.model import Role, Timing
 
 ERROR_RATE = 0.05

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from layerscope.analysis.coverage import has_all_layers
 from layerscope.analysis.findings import backends, latency, layers
 from layerscope.analysis.findings.subject import Finding, Layer, Runtime, Subject, middle
-from layerscope.analysis.phrases import shortened
+from layerscope.text import shortened
 from layerscope.trace.model import Trace
 
 if TYPE_CHECKING:

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from layerscope.analysis.findings.subject import Finding, Layer, Runtime, Subject, total_ns
-from layerscope.analysis.phrases import counted, shortened
+from layerscope.text import counted, duration, shortened
 from layerscope.trace.model import Fallback, Role, Timing
 from layerscope.trace.operators import operator_family
-from layerscope.units import duration
 
 # Where a runtime puts what the backend of choice refuses.
 _LAST_RESORTS = ("CpuRef", "CPUExecutionProvider")

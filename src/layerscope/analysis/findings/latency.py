@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerscope.analysis.findings.subject import Finding, Layer, Subject, middle
-from layerscope.analysis.phrases import counted
+from layerscope.text import counted, duration
 from layerscope.trace.model import Role, Timing
-from layerscope.units import duration
 
 _SLOW_START, _SLOW_START_NS = 1.5, 200_000
 _FEWEST_FOR_DRIFT, _PARTS, _DRIFT = 20, 5, 0.1

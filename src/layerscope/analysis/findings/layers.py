@@ -6,8 +6,8 @@ import numpy as np
 
 from layerscope.analysis.findings.backends import fallen_layers
 from layerscope.analysis.findings.subject import Finding, Layer, Subject, middle
+from layerscope.text import duration
 from layerscope.trace.model import Timing
-from layerscope.units import duration
 
 _DOMINANT_SHARE, _DOMINANT_SHARE_IF_ALONE = 0.5, 0.25
 _FEWEST_TO_COMPARE = 3

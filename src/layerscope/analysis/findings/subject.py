@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from layerscope.analysis.phrases import shortened
 from layerscope.analysis.samples import NetworkSamples
+from layerscope.text import duration, shortened
 from layerscope.trace.model import Fallback, Process, Role, Timing
-from layerscope.units import duration
 from layerscope.wire.conventions import version_of
 
 

@@ -16,7 +16,7 @@ import sys
 
 from layerscope.cli import inputs
 from layerscope.errors import InputError
-from layerscope.wire.text import printable
+from layerscope.text import printable
 
 
 def positive(text: str) -> int:
@@ -51,9 +51,9 @@ def run(args: argparse.Namespace) -> int:
 
     from rich.progress import MofNCompleteColumn, Progress
 
-    from layerscope.output.batch.overview import overview, overview_json, print_overview
-    from layerscope.output.batch.update import batch
-    from layerscope.output.terminal import console
+    from layerscope.fleet.overview import overview, overview_json, print_overview
+    from layerscope.fleet.update import batch
+    from layerscope.reporters.terminal import console
 
     # Dask logs a traceback for a lost connection, which also reaches us as an error.
     logging.getLogger("distributed.client").addFilter(lambda record: not record.exc_info)

@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from layerscope.trace.pipe.reader import read_pipe
+    from layerscope.trace.readers.armnn.pipe.reader import read_pipe
 
     with open(os.path.join(layerscope.__path__[0], "data", NAME), "rb") as file:
         capture = file.read()

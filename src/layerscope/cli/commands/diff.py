@@ -71,15 +71,15 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         import json
 
-        from layerscope.output.diff_json import diff_json
+        from layerscope.reporters.diff_json import diff_json
 
         print(json.dumps(diff_json(comparison, decision), indent=2))
     elif args.markdown:
-        from layerscope.output.diff_markdown import diff_markdown
+        from layerscope.reporters.diff_markdown import diff_markdown
 
         sys.stdout.write(diff_markdown(comparison, decision, args.all))
     else:
-        from layerscope.output.diff_text import print_diff
+        from layerscope.reporters.diff_text import print_diff
 
         print_diff(comparison, decision, args.all)
     if decision and decision.outcome == Outcome.CANNOT_JUDGE:

@@ -26,9 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from layerscope.dump.formats import JsonLines, Text
+    from layerscope.dump.writer import Dump
     from layerscope.host.replay import read_capture
-    from layerscope.output.dump.formats import JsonLines, Text
-    from layerscope.output.dump.writer import Dump
 
     dump = Dump(JsonLines() if args.json else Text(), _write, args.start, records=not args.packets)
     dump.run(read_capture(args.file))

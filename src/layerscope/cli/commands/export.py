@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from layerscope.output.export import choose_format, export, write
+    from layerscope.reporters.export import choose_format, export, write
 
     format = choose_format(args.output, args.table, args.format)
     inputs.protect(args.output, args.files)

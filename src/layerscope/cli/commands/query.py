@@ -19,7 +19,7 @@ from layerscope.cli import inputs
 from layerscope.errors import LayerscopeError
 
 if TYPE_CHECKING:
-    from layerscope.output.batch.dataset import DataSet
+    from layerscope.fleet.dataset import DataSet
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,8 +32,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from layerscope.output.export.tables import write_csv
-    from layerscope.output.query import query, write_json, write_text
+    from layerscope.reporters.export.tables import write_csv
+    from layerscope.sql import query, write_json, write_text
 
     *files, sql = args.words or [""]
     if not files or os.path.exists(sql):
@@ -52,9 +52,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _data_set(folder: str) -> "DataSet":
-    from layerscope.output.batch.dataset import DataSet
-    from layerscope.output.batch.overview import caveats
-    from layerscope.wire.text import printable
+    from layerscope.fleet.dataset import DataSet
+    from layerscope.fleet.overview import caveats
+    from layerscope.text import printable
 
     data_set = DataSet(folder)
     for caveat in caveats(data_set):

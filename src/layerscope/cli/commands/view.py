@@ -18,7 +18,7 @@ from contextlib import suppress
 
 from layerscope.cli import inputs
 from layerscope.errors import LayerscopeError
-from layerscope.wire.text import printable
+from layerscope.text import printable
 
 
 def port(text: str) -> int:
@@ -39,8 +39,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from layerscope.output.files import whole_file
-    from layerscope.output.viewer.subject import Subject
+    from layerscope.files import whole_file
+    from layerscope.reporters.viewer.subject import Subject
 
     if len(args.files) > 2 and not args.together:
         raise LayerscopeError("view compares two files at most: add --together to see more as one trace")
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     groups = [args.files] if args.together else [[file] for file in args.files]
     subject = Subject.of([inputs.load(group) for group in groups], args.warmup)
     if args.output:
-        from layerscope.output.viewer.single_file import single_file
+        from layerscope.reporters.viewer.single_file import single_file
 
         page = single_file(subject).encode()
         with whole_file(args.output) as file:
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"Wrote {printable(args.output)} ({len(page) / 1e6:.1f} MB)", file=sys.stderr)
         return 0
 
-    from layerscope.output.viewer.server import ViewerServer
+    from layerscope.reporters.viewer.server import ViewerServer
 
     with ViewerServer(subject, args.port) as server, suppress(KeyboardInterrupt):
         print(server.url, flush=True)

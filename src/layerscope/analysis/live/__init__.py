@@ -1,1 +1,0 @@
-"""Statistics of streams that are still arriving, in memory that does not grow with their length."""

@@ -1,0 +1,162 @@
+"""What `batch` prints: the files that need attention, latency by group, and the layers that differ most."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import polars as pl
+from rich.table import Column, Table
+from rich.text import Text
+
+from layerscope.analysis.fleet import Group, Model, compare_groups
+from layerscope.errors import LayerscopeError
+from layerscope.fleet.dataset import METADATA, VERSION, DataSet, Status, tag_column
+from layerscope.fleet.update import Update
+from layerscope.reporters.terminal import console
+from layerscope.text import counted, duration, printable
+
+
+class Overview(NamedTuple):
+    update: Update
+    files: int
+    bad_files: list[dict[str, Any]]  # path, status and error
+    problems: list[dict[str, Any]]  # of each kind: how many files, and the path and message of the first
+    untimed: list[str]  # files that were read, but give no latency
+    by: list[str]
+    models: list[Model]
+
+
+def overview(update: Update, by: Sequence[str] | None = None) -> Overview:
+    data_set = update.data_set
+    files, networks = data_set["files"], data_set["networks"]
+    timed = networks.drop_nulls("median_ns")
+    by = _grouping(timed, data_set.tags, by)
+    good = pl.col("status") == Status.OK.value
+    kinds = data_set["problems"].group_by("kind", maintain_order=True)
+    return Overview(
+        update=update,
+        files=files.height,
+        bad_files=files.filter(~good).select("path", "status", "error").to_dicts(),
+        problems=kinds.agg(pl.n_unique("path").alias("files"), pl.first("path", "message")).to_dicts(),
+        untimed=files.filter(good).join(timed, on="path", how="anti")["path"].sort().to_list(),
+        by=by,
+        models=compare_groups(timed, data_set["layers"], by),
+    )
+
+
+def _grouping(networks: pl.DataFrame, tags: list[str], asked: Sequence[str] | None) -> list[str]:
+    if asked is None:
+        differing = [name for name in (*tags, *METADATA) if networks[name].n_unique() > 1]
+        return [name for name in differing if name in tags] or differing or tags
+    by = []
+    for name in dict.fromkeys(asked):
+        column = name if name in METADATA else tag_column(name)
+        if column not in (*tags, *METADATA):
+            known = ", ".join((*tags, *METADATA))
+            raise LayerscopeError(f"the data set is written, but has no tag '{name}': group by {known}")
+        by.append(column)
+    return list(dict.fromkeys(by))
+
+
+def caveats(data_set: DataSet) -> Iterator[str]:
+    if data_set.unfinished:
+        yield "a batch has not finished, so the tables may be out of date"
+    if bad := (data_set.read("files", ["status"])["status"] != Status.OK.value).sum():
+        yield f"{_files(int(bad))} could not be read; see files.error"
+    if troubled := data_set.read("problems", ["path"])["path"].n_unique():
+        yield f"{_files(troubled)} had problems; see the table problems"
+
+
+def overview_json(fleet: Overview) -> dict[str, Any]:
+    models = [
+        vars(model) | {key: [row._asdict() for row in getattr(model, key)] for key in ("groups", "layers")}
+        for model in fleet.models
+    ]
+    counts = {key: getattr(fleet.update, key) for key in ("read", "unchanged", "removed")}
+    rest = {key: value for key, value in fleet._asdict().items() if key != "update"}
+    return {"version": VERSION, **counts, **rest, "models": models}
+
+
+def print_overview(fleet: Overview, top: int) -> None:
+    update = fleet.update
+    counts = f"{update.read:,} read now, {update.unchanged:,} unchanged, {update.removed:,} removed"
+    _line(f"{_short(str(update.data_set.folder))} has {_files(fleet.files)}: {counts}", "bold")
+    bad = [f"{_short(row['path'])}: {row['error']}" for row in fleet.bad_files]
+    _list(f"{_files(len(bad))} could not be read", bad, top)
+    _list(f"{_files(len(fleet.untimed))} gave no whole inference", list(map(_short, fleet.untimed)), top)
+    problems = [
+        f"{row['kind']} in {_files(row['files'])}, such as {_short(row['path'])}: {row['message']}"
+        for row in fleet.problems
+    ]
+    _list("Problems", problems, len(problems))
+    for model in fleet.models[:top]:
+        _print_model(model, fleet.by, top)
+    if len(fleet.models) > top:
+        _line("")
+        _line(f"and {counted(len(fleet.models) - top, 'more model')}: raise --top")
+
+
+def _print_model(model: Model, by: list[str], top: int) -> None:
+    groups = model.groups
+    _line("")
+    _line(f"{model.name}, as in {_short(model.example)}", "bold")
+    table = _table(by, ["files", "median", "vs fastest", "fastest file", "slowest file"])
+    hidden = range(top // 2, len(groups) - (top + 1) // 2)
+    for index, group in enumerate(groups):
+        if index == hidden.start and hidden:
+            table.add_row(f"({len(hidden):,} more)")
+        if index not in hidden:
+            ratio = f"{group.median_ns / groups[0].median_ns:.2f}x" if groups[0].median_ns else ""
+            times = group.median_ns, group.fastest_file_ns, group.slowest_file_ns
+            median, fastest, slowest = (duration(round(time)) for time in times)
+            tags = (_text(value or "-") for value in group.tags.values())
+            table.add_row(*tags, f"{group.files:,}", median, ratio, fastest, slowest)
+    console().print(table)
+    if not model.layers:
+        return
+    _line("")
+    table = _table(["layers that differ most"], ["by", "from", "to"])
+    table.add_column("fastest in / slowest in", overflow="fold")
+    for layer in model.layers[:top]:
+        times = layer.slowest_ns - layer.fastest_ns, layer.fastest_ns, layer.slowest_ns
+        ends = " / ".join(_group_name(groups[index]) for index in (layer.fastest_group, layer.slowest_group))
+        table.add_row(
+            _text(f"#{layer.position} {layer.name}"), *(duration(round(t)) for t in times), _text(ends)
+        )
+    console().print(table)
+
+
+def _table(texts: Sequence[str], numbers: Sequence[str]) -> Table:
+    left = (Column(title, overflow="fold") for title in texts)
+    right = (Column(title, justify="right", no_wrap=True) for title in numbers)
+    return Table(*left, *right, box=None, pad_edge=False, header_style="dim")
+
+
+def _list(title: str, lines: list[str], top: int) -> None:
+    if lines:
+        _line("")
+        _line(title, "yellow")
+        for line in lines[:top]:
+            _line(f"  {line}")
+        if len(lines) > top:
+            _line(f"  and {len(lines) - top:,} more: raise --top")
+
+
+def _group_name(group: Group) -> str:
+    return " ".join(value or "-" for value in group.tags.values())
+
+
+def _files(count: int) -> str:
+    return counted(count, "file")
+
+
+def _short(path: str) -> str:
+    return path.removeprefix(os.getcwd() + os.sep)
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _line(text: str, style: str = "") -> None:
+    console().print(_text(text, style), soft_wrap=True)

@@ -1,0 +1,1 @@
+"""Follows a run while it goes on, and shows it on a live screen."""

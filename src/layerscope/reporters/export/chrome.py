@@ -1,0 +1,101 @@
+"""The Chrome trace event format: JSON that Perfetto, chrome://tracing and speedscope open."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import polars as pl
+
+from layerscope.reporters.export.tables import CHUNK_ROWS, VERSION
+from layerscope.reporters.export.timeline import INSTANT, NO_INFERENCE, Timeline, build_timeline
+from layerscope.text import printable
+from layerscope.trace.model import Trace
+
+# Readers hold microseconds in doubles, which lose nanoseconds after about 13 days.
+LATEST_NS = 2**50
+
+_ESCAPE = re.compile(r'(\\\\")|\\.')
+
+
+def write_chrome(trace: Trace, file: BinaryIO) -> None:
+    timeline = build_timeline(trace, LATEST_NS)
+    file.write(b'{"traceEvents":[\n')
+    file.write(",\n".join(f"{{{_members(**event)}}}" for event in _names(timeline)).encode())
+    for frame, pieces in _events(timeline):
+        for chunk in frame.iter_slices(CHUNK_ROWS):
+            lines = chunk.select(pl.concat_str(pl.lit(",\n{"), *pieces, ignore_nulls=True))
+            file.write(
+                lines.write_csv(include_header=False, quote_style="never", line_terminator="}").encode()
+            )
+    about = {"version": VERSION, "problems": [printable(problem.message) for problem in trace.problems]}
+    file.write(f"\n],{_members(displayTimeUnit='ns', otherData={'layerscope': about})}}}\n".encode())
+
+
+def _members(**members: object) -> str:
+    """A JSON object without its braces."""
+    text = json.dumps(members, ensure_ascii=False, separators=(",", ":"))[1:-1]
+    # Perfetto loses the whole file at a string that ends in a backslash, unless that is spelled by number.
+    return _ESCAPE.sub(lambda match: r'\u005c"' if match[1] else match[0], text)
+
+
+def _names(timeline: Timeline) -> Iterator[dict[str, Any]]:
+    for pid, name in timeline.processes:
+        yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
+    for index, (tid, track) in enumerate(zip(_tids(timeline), timeline.tracks, strict=True)):
+        thread = {"ph": "M", "pid": timeline.processes[track.process][0], "tid": tid}
+        yield thread | {"name": "thread_name", "args": {"name": track.name}}
+        yield thread | {"name": "thread_sort_index", "args": {"sort_index": index}}
+
+
+def _tids(timeline: Timeline) -> list[int]:
+    """A tid that equals a pid would be taken for that process's main thread."""
+    pids = {pid for pid, _ in timeline.processes}
+    return [tid for tid in range(1, len(pids) + len(timeline.tracks) + 1) if tid not in pids][
+        : len(timeline.tracks)
+    ]
+
+
+def _events(timeline: Timeline) -> Iterator[tuple[pl.DataFrame, list[pl.Expr]]]:
+    """Yields tables, each with the pieces that make a row of it into an event."""
+    pids = [pid for pid, _ in timeline.processes]
+    tracks = zip(_tids(timeline), timeline.tracks, strict=True)
+    thread = _by("track", [_members(pid=pids[track.process], tid=tid) for tid, track in tracks])
+    labels = [
+        _members(name=label.name, cat=label.category, args=label.arguments)[:-1] for label in timeline.labels
+    ]
+    separators = ["," if label.arguments else "" for label in timeline.labels]
+    start = _microseconds("ts", "start_ns")
+    instant = pl.col("duration_ns") == INSTANT
+    phase = pl.when(instant).then(pl.lit('"ph":"i",')).otherwise(pl.lit('"ph":"X",'))
+    inference = pl.format('{}"inference":{}', _by("label", separators), "inference")
+    yield (
+        timeline.slices,
+        [
+            *(phase, thread, start, pl.when(~instant).then(_microseconds("dur", "duration_ns")), pl.lit(",")),
+            *(
+                _by("label", labels),
+                pl.when(pl.col("inference") != NO_INFERENCE).then(inference),
+                pl.lit("}"),
+            ),
+        ],
+    )
+    for side, kind in enumerate(('"ph":"s"', '"ph":"f","bp":"e"')):
+        ends = timeline.slices.select("track", "start_ns")[timeline.flows[:, side]].with_row_index("id", 1)
+        yield ends, [pl.format(f'{kind},"name":"data","cat":"flow","id":{{}},', "id"), thread, start]
+    counters = [
+        _members(ph="C", pid=pids[track.process], name=track.name, args={track.units or "value": 0})[:-2]
+        for track in timeline.counter_tracks
+    ]
+    yield (
+        timeline.samples,
+        [_by("track", counters), pl.col("value"), pl.lit("}"), _microseconds("ts", "time_ns")],
+    )
+
+
+def _by(column: str, texts: list[str]) -> pl.Expr:
+    return pl.lit(pl.Series(texts, dtype=pl.String)).gather(pl.col(column))
+
+
+def _microseconds(key: str, nanoseconds: str) -> pl.Expr:
+    return pl.format(f',"{key}":{{}}e-3', nanoseconds)

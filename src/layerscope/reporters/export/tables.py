@@ -1,0 +1,114 @@
+"""The tables as users get them, and their Parquet and CSV forms."""
+
+import io
+import json
+from collections.abc import Callable
+from typing import Any, BinaryIO, TypeVar, cast
+
+import polars as pl
+
+from layerscope.text import printable
+from layerscope.trace.model import ID, SCHEMAS, Trace
+
+Value = TypeVar("Value")
+
+VERSION = 1
+CHUNK_ROWS = 1 << 18
+
+# What a Trace holds as tuples.
+RECORD_SCHEMAS = {
+    "processes": {
+        "process": ID,
+        "source": pl.String,
+        "format": pl.String,
+        "pid": pl.Int64,
+        "name": pl.String,
+        "software_version": pl.String,
+        "hardware_version": pl.String,
+        "info": pl.String,
+        "skipped_packets": pl.Int64,
+        "skipped_records": pl.Int64,
+    },
+    "fallbacks": {"process": ID, "operator": pl.String, "backend": pl.String, "reason": pl.String},
+    "problems": {"process": ID, "kind": pl.String, "message": pl.String, "offset": pl.Int64},
+}
+TABLE_NAMES = (*SCHEMAS, *RECORD_SCHEMAS)
+
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"  # all but tab and newline
+_FORMULA = r"^\s*[=+\-@]"
+
+
+def public_tables(trace: Trace) -> dict[str, pl.DataFrame]:
+    # In SQL a row has no number of its own, and `kernels` refers to spans by it.
+    tables = trace.tables | {"spans": trace.spans.with_row_index("span")}
+    for name, schema in RECORD_SCHEMAS.items():
+        rows = [{"process": index} | row._asdict() for index, row in enumerate(getattr(trace, name))]
+        columns = {column: [storable(row[column]) for row in rows] for column in schema}
+        tables[name] = pl.DataFrame(columns, schema=schema)
+    return tables
+
+
+def storable(value: Value) -> Value:
+    """Spells out the bytes of a file's name that are not UTF-8, which no table can hold."""
+    return cast(Value, value.encode(errors="backslashreplace").decode()) if isinstance(value, str) else value
+
+
+def named_spans(trace: Trace) -> pl.DataFrame:
+    """The spans with their layers' names, so that they make sense without the other tables."""
+    layers = trace.layers.select("network", "name", "operator", "backend", "role")
+    return trace.spans.with_row_index("span").with_columns(
+        column.gather(trace.spans["layer"]) for column in layers
+    )
+
+
+def write_parquet(frame: pl.DataFrame, file: BinaryIO, **about: object) -> None:
+    sink = _Sink(file)
+    try:
+        frame.write_parquet(cast(BinaryIO, sink), metadata={"layerscope": json.dumps(about)})
+    except (pl.exceptions.ComputeError, OSError) as error:
+        raise sink.error or error from None
+
+
+class _Sink(io.RawIOBase):
+    """Remembers why a write failed. Polars would report a full disk as a broken Parquet file."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = file
+        self.error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        try:
+            return self.file.write(data)
+        except OSError as error:
+            self.error = error
+            raise
+
+
+def write_csv(frame: pl.DataFrame, file: BinaryIO) -> None:
+    header = _inert(pl.Series(frame.columns))
+    file.write(header.to_frame().transpose().write_csv(include_header=False).encode())
+    for chunk in frame.iter_slices(CHUNK_ROWS):
+        file.write(pl.DataFrame(map(_csv_column, chunk)).write_csv(include_header=False).encode())
+
+
+def _csv_column(column: pl.Series) -> pl.Series:
+    if column.dtype.is_nested():
+        column = as_json(column)
+    return _inert(column.cast(pl.String)) if column.dtype in (pl.String, pl.Categorical) else column
+
+
+def as_json(column: pl.Series) -> pl.Series:
+    wrapped = column.to_frame("v").select(pl.when(pl.col("v").is_not_null()).then(pl.struct("v")))
+    text = wrapped.to_series().struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
+    return text.set(column.is_null(), None).alias(column.name)
+
+
+def _inert(texts: pl.Series) -> pl.Series:
+    """Keeps a spreadsheet from running a name as a formula, and a terminal from obeying it."""
+    texts = _rewrite(texts, _CONTROL, lambda text: "\n".join(map(printable, text.split("\n"))))
+    return _rewrite(texts, _FORMULA, lambda text: f"'{text}")
+
+
+def _rewrite(texts: pl.Series, pattern: str, change: Callable[[str], str]) -> pl.Series:
+    found = texts.filter(texts.str.contains(pattern)).unique()
+    return texts.replace({text: change(text) for text in found}) if len(found) else texts

@@ -1,0 +1,67 @@
+"""Single inferences: where each lies on the timeline, and what its layers did."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from layerscope.reporters.viewer.subject import Side
+from layerscope.reporters.viewer.tracks import SliceTrack
+
+_END = pl.col("start_ns") + pl.col("duration_ns")
+
+
+def _spans_of(side: Side, ids: Sequence[int]) -> pl.DataFrame:
+    return side.trace.spans.filter(pl.col("inference").is_in(ids))
+
+
+def places(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
+    """An inference's place covers its spans too, which may come after its end if it is asynchronous."""
+    own = side.trace.inferences[ids].with_columns(pl.col("duration_ns").fill_null(0))
+    parts = pl.concat(each.select("inference", "start_ns", end=_END) for each in (own, _spans_of(side, ids)))
+    extents = parts.group_by("inference").agg(start=pl.min("start_ns"), end=pl.max("end")).drop_nulls()
+    timeline = side.timeline
+    track_of = {
+        (track.process, track.thread): number
+        for number, track in reversed(list(enumerate(timeline.tracks)))
+        if isinstance(track, SliceTrack) and track.kind == "inference"
+    }
+    found = {}
+    for row in own.join(extents, on="inference").iter_rows(named=True):
+        process = side.trace.networks["process"][row["network"]] if row["network"] is not None else 0
+        found[row["inference"]] = {
+            "start": str(row["start"] - timeline.origins[process]),
+            "length": row["end"] - row["start"],
+            "track": track_of.get((process, row["thread"])),
+            "clock": str(row["start"]),
+        }
+    return found
+
+
+def breakdowns(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
+    """Each inference's layers in the order of their start, which counts from its place."""
+    keys, extent = (
+        ("inference", "layer"),
+        (pl.min("start_ns"), (_END.max() - pl.min("start_ns")).alias("length")),
+    )
+    # A GPU layer's span is only the time to queue it, so it is shown where its kernels run.
+    on_gpu = side.gpu_kernels.filter(pl.col("inference").is_in(ids)).group_by(keys).agg(extent)
+    layers = (
+        _spans_of(side, ids)
+        .drop_nulls("layer")
+        .group_by(keys)
+        .agg(*extent, pl.sum("cost_ns", "duration_ns"))
+        .sort("start_ns", "layer")
+        .update(on_gpu, on=keys, maintain_order="left")
+    )
+    found = {}
+    for inference, place in places(side, ids).items():
+        row = side.inferences.row(inference, named=True)
+        about = {key: row[key] for key in ("number", "state", "duration_ns")}
+        found[inference] = {"id": inference, **about, **place, "layers": []}
+    for inference, layer, start_ns, length, cost_ns, duration_ns in layers.iter_rows():
+        start = start_ns - int(found[inference]["clock"])
+        found[inference]["layers"].append(
+            {"layer": layer, "start": start, "length": length, "cost_ns": cost_ns, "duration_ns": duration_ns}
+        )
+    return found

@@ -1,0 +1,38 @@
+"""A network's inferences over the run: the points of its chart, and the ones most worth a look."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from layerscope.reporters.viewer.subject import State
+
+
+def latency_points(inferences: pl.DataFrame, columns: int) -> dict[str, Any]:
+    """Keeps the fastest and the slowest inference of each state in each column, so no outlier is lost."""
+    timed = inferences.drop_nulls("duration_ns")
+    stretch = 1 if timed.height <= 2 * columns else -(-inferences.height // columns)
+    if stretch > 1:
+        row, duration = pl.col("inference"), pl.col("duration_ns")
+        extremes = timed.group_by(pl.col("number") // stretch, "state").agg(
+            fastest=row.get(duration.arg_min()), slowest=row.get(duration.arg_max())
+        )
+        timed = timed.filter(row.is_in(pl.concat([extremes["fastest"], extremes["slowest"]]).implode()))
+    points = timed.select("number", "duration_ns", "state", id="inference")
+    return {"stretch": stretch, **points.to_dict(as_series=False)}
+
+
+def slowest(inferences: pl.DataFrame, count: int) -> list[int]:
+    steady = inferences.filter(state=State.STEADY.value)
+    return steady.top_k(count, by="duration_ns").sort("duration_ns", descending=True)["inference"].to_list()
+
+
+def landmarks(inferences: pl.DataFrame) -> dict[str, int]:
+    """The typical inference is the one nearest to the median."""
+    found = {"first": inferences["inference"][0]} if inferences.height else {}
+    steady = inferences.filter(state=State.STEADY.value)
+    if steady.height:
+        durations = steady["duration_ns"].to_numpy()
+        found["typical"] = steady["inference"][int(np.abs(durations - np.median(durations)).argmin())]
+        found["slowest"] = steady["inference"][int(durations.argmax())]
+    return found

@@ -1,0 +1,129 @@
+"""Writes the viewer as one page that holds its own answers, small enough to attach to a bug report."""
+
+import gzip
+from itertools import accumulate, zip_longest
+from typing import Any, NamedTuple
+
+import msgspec
+
+from layerscope.reporters.viewer import distributions, inferences, latency, windows
+from layerscope.reporters.viewer.overview import Limits, describe_subject
+from layerscope.reporters.viewer.page import build_page
+from layerscope.reporters.viewer.subject import Side, Subject
+from layerscope.reporters.viewer.windows import Window
+
+MOST_BYTES = 10_000_000
+_MOST_PACKED = 7_000_000  # Base64 adds a third, and the front end 0.3 MB
+_SLOWEST = 20
+_OUTLINE_COLUMNS = 4000
+_ENTRIES_PER_TRACK = 40  # what a track of a tile costs, even when it is empty
+
+
+class _Budget(NamedTuple):
+    """For each side. Real traces fit at once; the rest is halved until it does."""
+
+    entries: int = 120_000  # on the timeline: for the whole run, and again for the chosen inferences
+    tracks: int = 1000
+    letters: int = 4000  # in one name or message
+    limits: Limits = Limits(items=400, layers=20_000, columns=20_000)
+
+    def halved(self) -> "_Budget":
+        limits = Limits._make((limit or 0) // 2 for limit in self.limits)
+        return _Budget(self.entries // 2, self.tracks // 2, max(self.letters // 2, 60), limits)
+
+
+def single_file(subject: Subject) -> str:
+    budget = _Budget()
+    while len(packed := gzip.compress(msgspec.json.encode(_contents(subject, budget)), 4)) > _MOST_PACKED:
+        budget = budget.halved()
+    return build_page(subject.title, packed)
+
+
+def _contents(subject: Subject, budget: _Budget) -> dict[str, Any]:
+    described = describe_subject(subject, budget.limits)
+    answers: dict[str, Any] = {"subject?": described}
+    tiles = []
+    for number, (side, run) in enumerate(zip(subject.sides, described["runs"], strict=True)):
+        tracks = windows.describe_tracks(side.trace, side.timeline, budget.tracks)
+        answers[f"tracks?side={number}"] = tracks
+        if left_out := tracks["tracks_left_out"]:
+            run["notes"].append(f"This file leaves out the last {left_out:,} tracks of the timeline.")
+        clickable = {finding["inference"] for finding in run["findings"]} - {None}
+        for network in run["networks"]:
+            shown = {layer["id"] for layer in network["layers"]}
+            details = distributions.layer_details(side, network["id"], shown)
+            answers[f"layers?side={number}&network={network['id']}"] = details
+            clickable.update(network["latency"]["id"], network["landmarks"].values())
+        side_tiles, held = _timeline(side, run, budget)
+        tiles.append(side_tiles)
+        for inference, place in inferences.places(side, sorted(clickable)).items():
+            answers[f"place?side={number}&id={inference}"] = place
+        for inference, breakdown in inferences.breakdowns(side, held).items():
+            answers[f"inference?side={number}&id={inference}"] = breakdown
+    contents = {"answers": answers, "tiles": tiles}
+    if _clip_texts(contents, budget.letters):
+        for run in described["runs"]:
+            run["notes"].append(f"This file cuts names and messages at {budget.letters:,} characters.")
+    return contents
+
+
+def _timeline(side: Side, run: dict[str, Any], budget: _Budget) -> tuple[list[dict[str, Any]], list[int]]:
+    """Returns the tiles, and the inferences that they hold in full."""
+    timeline = side.timeline
+    tracks = range(min(len(timeline.tracks), budget.tracks))
+    margin_ns = timeline.length_ns // 50 + 4  # so that a slice at either end is drawn whole
+    whole = Window(-margin_ns, timeline.length_ns + margin_ns, 1, tracks, budget.entries)
+    sizes = sorted(windows.sizes(timeline, whole))
+    if sum(sizes) <= budget.entries and side.trace.spans.height + side.inferences.height <= budget.entries:
+        return [windows.tile(timeline, whole)], side.inferences["inference"].to_list()
+
+    # The tracks with the fewest entries stay exact, as far as half the budget goes.
+    fitting = [
+        size for size, used in zip(sizes, accumulate(sizes), strict=True) if used <= budget.entries // 2
+    ]
+    exact_up_to = min(sizes[len(fitting) :], default=budget.entries) - 1
+    columns = max(min(_OUTLINE_COLUMNS, budget.entries // (2 * len(tracks) + 1)), 1)
+    tiles = [windows.tile(timeline, whole._replace(columns=columns, exact_up_to=exact_up_to))]
+
+    ranked = [
+        [*network["landmarks"].values(), *latency.slowest(side.networks[network["id"]].inferences, _SLOWEST)]
+        for network in run["networks"]
+        if network["landmarks"]
+    ]
+    wanted = list(dict.fromkeys(each for turn in zip_longest(*ranked) for each in turn if each is not None))
+    places = inferences.places(side, wanted)
+    held, left = [], budget.entries
+    for inference in filter(places.__contains__, wanted):
+        start, length = int(places[inference]["start"]), places[inference]["length"]
+        window = Window(start - length // 8 - 1, start + length + length // 8 + 1, 1, tracks, budget.entries)
+        left -= _ENTRIES_PER_TRACK * len(tracks)
+        if left <= 0 or places[inference]["track"] not in tracks:
+            continue
+        if (size := sum(windows.sizes(timeline, window))) <= left:
+            tiles.append(windows.tile(timeline, window))
+            held.append(inference)
+            left -= size
+    run["notes"].append(_selection_note(side, len(held), len(held) == len(wanted)))
+    return tiles, held
+
+
+def _selection_note(side: Side, held: int, all_wanted: bool) -> str:
+    if not held:
+        return "The statistics are exact for the whole run. This file holds the timeline only in outline."
+    which = "the first, a typical and the slowest" + ("" if all_wanted else ", as far as they fit")
+    return (
+        f"The statistics are exact for the whole run. This file holds {held:,} of its "
+        f"{side.inferences.height:,} inferences in full detail ({which}), "
+        "and the rest of the timeline in outline."
+    )
+
+
+def _clip_texts(container: dict[Any, Any] | list[Any], most: int) -> bool:
+    """Shortens long texts in place, and returns whether there were any."""
+    clipped = False
+    for key, value in container.items() if isinstance(container, dict) else enumerate(container):
+        if isinstance(value, str) and len(value) > most:
+            container[key], clipped = value[: most - 1] + "…", True
+        elif isinstance(value, dict) or (value and isinstance(value, list) and not isinstance(value[0], int)):
+            clipped |= _clip_texts(value, most)
+    return clipped

@@ -1,0 +1,1 @@
+"""Arm NN: captures of the pipe, and event logs."""

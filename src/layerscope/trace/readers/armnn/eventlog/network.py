@@ -1,0 +1,96 @@
+"""The layers of a document's network: its workloads, and the part that each plays."""
+
+from dataclasses import dataclass, field
+
+from layerscope.trace.model import Role
+from layerscope.trace.operators import role_of
+from layerscope.trace.readers.armnn.eventlog.details import parse_guid
+from layerscope.trace.readers.armnn.eventlog.events import Event, UnreadableError, nanoseconds, read_event
+from layerscope.trace.readers.armnn.eventlog.keys import Node
+from layerscope.trace.readers.armnn.eventlog.lines import UNFINISHED
+from layerscope.trace.readers.armnn.eventlog.workloads import GPU_BACKENDS, describe
+
+_NOT_WORKLOADS = ("Working Memory Allocation", "PrepareInputs", "PrepareOutputs")
+_SYNCHRONISE = "Synchronize buffers"
+
+
+@dataclass
+class Workloads:
+    """A network's layers in columns. `events` holds each layer's times."""
+
+    inferences: int
+    name: list[str]
+    operator: list[str | None]
+    backend: list[str | None]
+    role: list[str]
+    guid: list[int | None]
+    events: list[Event]
+    parent: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def uses_gpu(self) -> bool:
+        return any(backend in self.backend for backend in GPU_BACKENDS)
+
+
+def read_workloads(inference: Event) -> Workloads:
+    graphs = [node for _, label, node in inference.children if label in ("Execute", "layer_measurements")]
+    execute = read_event(graphs[0]) if graphs else inference
+    members = [(label, node) for _, label, node in execute.children if _is_workload(label, node)]
+    if not members:
+        raise UnreadableError("has no layers")
+    names, operators, backends = map(list, zip(*(describe(label) for label, _ in members), strict=True))
+    roles = {operator: role_of(operator) for operator in set(operators)}
+    found = Workloads(
+        len(inference.wall),
+        names,
+        operators,
+        backends,
+        role=[roles[operator] for operator in operators],
+        guid=[parse_guid(node["GUID"]) if "GUID" in node else None for _, node in members],
+        events=[read_event(node) for _, node in members],
+    )
+    copies = [layer for layer, operator in enumerate(operators) if operator in ("MemCopy", "MemSync")]
+    cut = bool(graphs) and UNFINISHED in graphs[0] and not _reach_the_end(found.events, execute)
+    _mark_inputs_and_outputs(found, set(copies), cut)
+    if found.uses_gpu:
+        _add_waits(found, copies)
+    return found
+
+
+def _is_workload(label: str, node: Node) -> bool:
+    return label not in _NOT_WORKLOADS and UNFINISHED not in node
+
+
+def _reach_the_end(workloads: list[Event], execute: Event) -> bool:
+    """Tells whether a document that is cut short still has its last workload."""
+    last = workloads[-1]
+    times = nanoseconds(last.start[:1], last.wall[:1], execute.start[:1], execute.wall[:1])
+    return len(times) == 4 and bool(times[0] + times[1] >= times[2] + 0.99 * times[3])
+
+
+def _mark_inputs_and_outputs(found: Workloads, copies: set[int], cut: bool) -> None:
+    """Arm NN runs a copy for each input, then the network, then a copy or a sync for each output."""
+    layers = range(len(found.name))
+    first = next((layer for layer in layers if layer not in copies), 1)
+    last = len(layers) if cut else next((layer for layer in reversed(layers) if layer not in copies), 0)
+    for layer in copies:
+        if layer > last or found.operator[layer] == "MemSync":
+            found.role[layer], found.operator[layer] = Role.OUTPUT, "Output"
+        elif layer < first:
+            found.role[layer], found.operator[layer] = Role.INPUT, "Input"
+
+
+def _add_waits(found: Workloads, copies: list[int]) -> None:
+    """Mapping a GPU's buffer waits for all the kernels before it."""
+    for layer in copies:
+        if found.name[layer].startswith("SyncMemGeneric"):  # an output in the caller's memory: no copy at all
+            found.role[layer], found.operator[layer] = Role.WAIT, "Wait"
+        for _, label, node in found.events[layer].children:
+            if label == _SYNCHRONISE:
+                found.parent[len(found.name)] = layer
+                found.name.append(label)
+                found.operator.append("Wait")
+                found.backend.append(None)
+                found.role.append(Role.WAIT)
+                found.guid.append(None)
+                found.events.append(read_event(node))

@@ -1,0 +1,59 @@
+"""The work before the first inference: optimising and loading."""
+
+from collections.abc import Iterator
+from math import isnan
+from typing import NamedTuple
+
+from layerscope.trace.readers.armnn.eventlog.events import nanoseconds, read_event
+from layerscope.trace.readers.armnn.eventlog.keys import Node, split_key
+from layerscope.trace.readers.armnn.eventlog.lines import MAX_DEPTH
+
+_NAMES = {"optimize_measurements": "optimise", "loaded_network_measurements": "load"}
+
+
+class Phase(NamedTuple):
+    name: str
+    depth: int
+    start_ns: int
+    duration_ns: int
+
+
+def measured_phases(root: Node) -> tuple[list[Phase], int]:
+    """Returns the phases, and how many more have no valid time."""
+    rows = [
+        row
+        for key, node in root.items()
+        if (name := _NAMES.get(split_key(key)[0])) and isinstance(node, dict)
+        for row in _walk(name, node, 0)
+    ]
+    if not rows:
+        return [], 0
+    names, depths, starts, walls = map(list, zip(*rows, strict=True))
+    timed = zip(names, depths, nanoseconds(starts).tolist(), nanoseconds(walls).tolist(), strict=True)
+    phases = [
+        Phase(name, depth, int(at), int(ns)) for name, depth, at, ns in timed if ns >= 0 and not isnan(at)
+    ]
+    return sorted(phases, key=lambda phase: (phase.start_ns, phase.depth)), len(rows) - len(phases)
+
+
+def with_logged_steps(
+    phases: list[Phase], steps: list[tuple[str, int]], first_inference_ns: int
+) -> list[Phase]:
+    """Adds the steps that only the console gives. They have no start, so they go before the rest."""
+    measured = {phase.name for phase in phases if phase.depth == 0}
+    steps = [(name, duration_ns) for name, duration_ns in steps if name not in measured]
+    start_ns = (phases[0].start_ns if phases else first_inference_ns) - sum(ns for _, ns in steps)
+    logged = []
+    for name, duration_ns in steps:
+        logged.append(Phase(name, 0, start_ns, duration_ns))
+        start_ns += duration_ns
+    return logged + phases
+
+
+def _walk(name: str, node: Node, depth: int) -> Iterator[tuple[str, int, object, object]]:
+    event = read_event(node)
+    for start, wall in zip(event.start, event.wall, strict=False):
+        yield name, depth, start, wall
+    if depth < MAX_DEPTH:
+        for _, label, child in event.children:
+            yield from _walk(label, child, depth + 1)

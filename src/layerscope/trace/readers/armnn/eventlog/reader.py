@@ -1,0 +1,133 @@
+"""Makes one Trace of all the documents in a log. Each document describes one network."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from layerscope.errors import InputError
+from layerscope.trace.model import Problem, Process, Trace, table
+from layerscope.trace.readers.armnn.eventlog import console
+from layerscope.trace.readers.armnn.eventlog.details import read_details
+from layerscope.trace.readers.armnn.eventlog.documents import Document, console_before, read_documents
+from layerscope.trace.readers.armnn.eventlog.events import Event, UnreadableError, read_event
+from layerscope.trace.readers.armnn.eventlog.keys import split_key
+from layerscope.trace.readers.armnn.eventlog.network import read_workloads
+from layerscope.trace.readers.armnn.eventlog.phases import Phase, measured_phases, with_logged_steps
+from layerscope.trace.readers.armnn.eventlog.tables import Tables
+
+
+class _Profile(NamedTuple):
+    document: Document
+    inference: Event
+
+
+def read_event_log(text: str, source: str) -> Trace:
+    problems: list[Problem] = []
+    output = [console_before(text)]
+    tables = Tables()
+    phases: list[Phase] = []
+    idle: list[Document] = []
+    for document, inference in _latest(_profiles(text, output, problems), problems):
+        try:
+            if inference.wall:
+                phases += _phases(document, problems)
+                _add_network(tables, document, inference, problems)
+            elif document.damage:
+                problems.append(_unused(document))
+            else:
+                idle.append(document)
+        except UnreadableError as error:
+            problems.append(_unused(document, error))
+    if not tables.networks:
+        raise InputError(f"{source}: {problems[0].message if problems else _why_no_inference(idle)}")
+
+    printed = "\n".join(output)
+    built = tables.build()
+    phases = with_logged_steps(phases, console.start_up_steps(printed), built["inferences"]["start_ns"][0])
+    columns = dict(zip(Phase._fields, zip(*phases, strict=True), strict=False))
+    return Trace(
+        processes=(Process(source, "event-log", software_version=console.software_version(printed)),),
+        phases=table("phases", {"process": [0] * len(phases), **columns}),
+        fallbacks=tuple(console.fallbacks(printed)),
+        problems=tuple(problems),
+        **built,
+    )
+
+
+def _profiles(text: str, output: list[str], problems: list[Problem]) -> Iterator[_Profile]:
+    for document in read_documents(text):
+        output.append(document.after)
+        nodes = [node for key, node in document.root.items() if split_key(key)[0] == "inference_measurements"]
+        try:
+            for node in nodes or [{}]:
+                yield _Profile(document, read_event(node if isinstance(node, dict) else {}))
+        except UnreadableError as error:
+            problems.append(_unused(document, error))
+
+
+def _latest(profiles: Iterator[_Profile], problems: list[Problem]) -> list[_Profile]:
+    """Keeps one document for each network.
+
+    The profiler prints everything since the start, and the TFLite delegate has it print after each inference.
+    """
+    kept: dict[object, _Profile] = {}
+    for profile in profiles:
+        times = profile.inference
+        key: object = repr((times.start[:1], times.wall[:1]))
+        earlier = kept.get(key)
+        if earlier is None:
+            kept[key] = profile
+        elif times.wall and not times.start and not _continues(times, earlier.inference):
+            kept[len(kept)] = profile
+        else:
+            dropped, kept[key] = sorted((earlier, profile), key=_extent)
+            if dropped.document.damage:
+                problems.append(_unused(dropped.document))
+    return list(kept.values())
+
+
+def _continues(later: Event, earlier: Event) -> bool:
+    return later.wall[: len(earlier.wall)] == earlier.wall[: len(later.wall)]
+
+
+def _extent(profile: _Profile) -> tuple[bool, int]:
+    return profile.document.damage is None, len(profile.inference.wall)
+
+
+def _add_network(tables: Tables, document: Document, inference: Event, problems: list[Problem]) -> None:
+    workloads = read_workloads(inference)
+    if broken := tables.add(inference, workloads, read_details(document.root)):
+        message = (
+            f"{broken:,} of {workloads.inferences:,} inferences in the document at line {document.line:,} "
+            "lack a valid time for some layer, and are left out of the statistics"
+        )
+        problems.append(Problem("incomplete-inferences", message))
+    if document.damage:
+        message = f"the event log {document.damage}, and any layers after that point are missing"
+        problems.append(Problem("truncated", message))
+
+
+def _phases(document: Document, problems: list[Problem]) -> list[Phase]:
+    phases, invalid = measured_phases(document.root)
+    if invalid:
+        message = (
+            f"{invalid:,} steps of optimising or loading after line {document.line:,} have no valid time"
+        )
+        problems.append(Problem("unreadable", message))
+    return phases
+
+
+def _unused(document: Document, error: UnreadableError | None = None) -> Problem:
+    cause = document.damage or error
+    return Problem(
+        "unreadable", f"the document that begins at line {document.line:,} is not used: it {cause}"
+    )
+
+
+def _why_no_inference(documents: list[Document]) -> str:
+    labels = {split_key(key)[0] for document in documents for key in document.root}
+    if "Graph" in labels and "inference_measurements" not in labels:
+        return "the event log has tensor details but no times; use --output-network-details without -only"
+    return (
+        "the event log has no inferences: the profiler must be on before they run, and printed after; "
+        "it does not print asynchronous ones"
+    )

@@ -1,0 +1,180 @@
+"""Turns one network's columns into the rows of a Trace's tables."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import nan
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from layerscope.trace.model import ID, LONGEST_NS, SCHEMAS, Role, Timing, table
+from layerscope.trace.readers.armnn.eventlog.details import Details
+from layerscope.trace.readers.armnn.eventlog.events import (
+    Event,
+    UnreadableError,
+    Values,
+    kernel_names,
+    nanoseconds,
+)
+from layerscope.trace.readers.armnn.eventlog.network import Workloads
+from layerscope.trace.readers.armnn.eventlog.workloads import GPU_BACKENDS
+
+Times = NDArray[np.float64]
+
+
+class Tables:
+    """Collects the networks of a log. A log can hold thousands, so each table is built once, at the end."""
+
+    def __init__(self) -> None:
+        self.networks = 0
+        self._inferences = 0
+        self._spans = 0
+        self._layers: dict[str, list[Any]] = defaultdict(list)
+        self._details: list[tuple[Any, ...]] = []
+        self._kernel_keys: list[str] = []
+        self._arrays: dict[str, dict[str, list[NDArray[Any]]]] = defaultdict(lambda: defaultdict(list))
+
+    def add(self, inference: Event, workloads: Workloads, details: dict[int, Details]) -> int:
+        """Adds a network, and returns how many of its inferences are not whole."""
+        count = workloads.inferences
+        duration = nanoseconds(inference.wall)
+        events = workloads.events
+        wall = _matrix([event.wall for event in events], count)
+        kernels = _matrix([times for event in events for times in event.kernel_times], count)
+        kernels[kernels >= LONGEST_NS] = nan
+        began = nanoseconds(inference.start)
+        start = _matrix([event.start for event in events], count) if len(began) else wall
+        ran = (wall >= 0) & (wall < LONGEST_NS)
+        timed = (duration >= 0) & (duration < LONGEST_NS)
+        whole = timed & ran.all(axis=0)
+        if len(began) != count or np.isnan(began).any() or (np.isnan(start) & ran).any():
+            began, start = _laid_out(np.where(timed, duration, 0), np.where(ran, wall, 0), workloads.parent)
+        kernel_layer = np.repeat(np.arange(len(events)), [len(event.kernel_keys) for event in events])
+        timing, cost = _costs(workloads, wall, kernel_layer, kernels)
+
+        first_layer = len(self._layers["name"])
+        layer, column = np.nonzero(ran)
+        self._extend(
+            "spans",
+            inference=column + self._inferences,
+            layer=layer + first_layer,
+            thread=np.full(len(layer), self.networks, np.uint32),
+            start_ns=start[ran],
+            duration_ns=wall[ran],
+            cost_ns=cost[ran],
+        )
+        if len(kernels):
+            span = np.cumsum(ran).reshape(ran.shape) + (self._spans - 1)
+            # A kernel's 0 means that it did not run, or that GPU timing was off.
+            seen = (kernels > 0) & ran[kernel_layer]
+            name = np.nonzero(seen)[0] + len(self._kernel_keys)
+            self._extend("kernels", span=span[kernel_layer][seen], name=name, duration_ns=kernels[seen])
+            self._kernel_keys += [name for event in events for name in event.kernel_keys]
+        network = np.full(count, self.networks)
+        self._extend(
+            "inferences",
+            network=network,
+            thread=network,
+            start_ns=began,
+            duration_ns=np.where(timed, duration, np.nan),
+            whole=whole,
+        )
+        self._add_layers(workloads, timing, details)
+        self._spans += len(layer)
+        self._inferences += count
+        self.networks += 1
+        return count - int(whole.sum())
+
+    def build(self) -> dict[str, pl.DataFrame]:
+        process = {"process": [0] * self.networks}
+        tables = {"networks": table("networks", process), "threads": table("threads", process)}
+        for name, parts in self._arrays.items():
+            columns = {
+                column: pl.Series(arrays[0] if len(arrays) == 1 else np.concatenate(arrays), nan_to_null=True)
+                for column, arrays in parts.items()
+            }
+            if name == "kernels":
+                columns["name"] = kernel_names(self._kernel_keys).gather(columns["name"])
+            tables[name] = table(name, pl.DataFrame(columns))
+        layers = table("layers", self._layers)
+        if self._details:
+            described = ("layer", "input_shapes", "output_shapes", "data_type", "macs")
+            schema = {column: SCHEMAS["layers"][column] for column in described}
+            details = pl.DataFrame(
+                dict(zip(described, zip(*self._details, strict=True), strict=True)), schema
+            )
+            joined = layers.drop(described[1:]).join(details, on="layer", how="left", maintain_order="left")
+            layers = table("layers", joined.cast({"layer": ID}))
+        return tables | {"layers": layers}
+
+    def _extend(self, table_name: str, **columns: NDArray[Any]) -> None:
+        for column, values in columns.items():
+            self._arrays[table_name][column].append(values)
+
+    def _add_layers(self, workloads: Workloads, timing: Sequence[str], details: dict[int, Details]) -> None:
+        first = len(self._layers["name"])
+        parents: list[int | None] = [None] * len(timing)
+        for layer, parent in workloads.parent.items():
+            parents[layer] = parent + first
+        columns: dict[str, Sequence[Any]] = {
+            "network": [self.networks] * len(timing),
+            "name": workloads.name,
+            "operator": workloads.operator,
+            "backend": workloads.backend,
+            "role": workloads.role,
+            "timing": timing,
+            "parent": parents,
+            "workload_guid": workloads.guid,
+        }
+        for column, values in columns.items():
+            self._layers[column] += values
+        for layer, guid in enumerate(workloads.guid if details else ()):
+            if guid is not None and (found := details.get(guid)):
+                macs = found.macs(workloads.operator[layer])
+                self._details.append((first + layer, found.inputs, found.outputs, found.data_type, macs))
+
+
+def _matrix(rows: list[Values], inferences: int) -> Times:
+    """Has a column for each inference. NaN stands where an event was missing from the later ones."""
+    lengths = set(map(len, rows)) or {inferences}
+    if max(lengths) > inferences:
+        raise UnreadableError(f"has {max(lengths):,} times for one layer, but {inferences:,} inferences")
+    if min(lengths) < inferences:
+        if len(rows) * inferences > 100 * (len(rows) + sum(map(len, rows))) + 10**6:
+            raise UnreadableError(f"has {inferences:,} inferences, but its layers have times for very few")
+        rows = [row + [nan] * (inferences - len(row)) for row in rows]
+    return nanoseconds(*rows).reshape(-1, inferences)
+
+
+def _laid_out(duration: Times, wall: Times, parent: dict[int, int]) -> tuple[Times, Times]:
+    """Gives start times to a log that has none: each inference and each layer follows the one before."""
+    if duration.sum() + wall.sum() >= 2.0**62:
+        raise UnreadableError("has times that add up to more than 146 years")
+    began = np.cumsum(duration) - duration
+    start = began + np.cumsum(wall, axis=0) - wall
+    start[list(parent)] = start[list(parent.values())]
+    return began, start
+
+
+def _costs(
+    workloads: Workloads, wall: Times, kernel_layer: NDArray[np.intp], kernels: Times
+) -> tuple[list[str], Times]:
+    timing: list[str] = [Timing.WALL] * len(wall)
+    if not workloads.uses_gpu:
+        return timing, wall
+    cost = wall.copy()
+    for layer, parent in workloads.parent.items():
+        cost[parent] = np.fmax(cost[parent] - np.nan_to_num(wall[layer]), 0)
+    total = np.zeros_like(wall)
+    np.add.at(total, kernel_layer, np.fmax(kernels, 0))
+    on_gpu = np.array([backend in GPU_BACKENDS for backend in workloads.backend])
+    measured = on_gpu & total.any(axis=1)
+    cost[measured] = total[measured]
+    # Where timing is on, a workload that launched no kernel did its work on the CPU.
+    kind, layers = (Timing.KERNELS, measured) if measured.any() else (Timing.QUEUE, on_gpu)
+    for layer in np.flatnonzero(layers).tolist():
+        if kind is Timing.KERNELS or workloads.role[layer] != Role.CONSTANT:
+            timing[layer] = kind
+    return timing, cost

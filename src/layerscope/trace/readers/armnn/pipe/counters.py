@@ -1,0 +1,72 @@
+"""Counter samples, with the names and meaning that the directories give them."""
+
+import numpy as np
+import polars as pl
+
+from layerscope.trace.model import ID, table
+from layerscope.trace.readers.armnn.pipe.gather import Gathered
+from layerscope.wire.counter_directory import ARMNN_CATEGORY, CounterClass, CounterDirectory
+
+_MEANING = {
+    "name": pl.Categorical,
+    "units": pl.Categorical,
+    "delta": pl.Boolean,
+    "multiplier": pl.Float64,
+    "is_total": pl.Boolean,
+}
+Meaning = tuple[str, str | None, bool, float, bool]
+
+
+def counter_table(gathered: Gathered) -> pl.DataFrame:
+    times, uids, raw = gathered.samples.take()
+    if not len(times):
+        return table("counters")
+    frame = pl.DataFrame({"uid": uids, "time_ns": times, "raw": raw})
+    if gathered.sample_jobs.length:
+        rows, jobs = gathered.sample_jobs.take()
+        no_jobs = pl.Series("job", dtype=pl.UInt64).clear(len(raw))
+        frame = frame.with_columns(no_jobs.scatter(rows, jobs.view(np.uint64)))
+
+    sampled = frame["uid"].unique().sort()
+    meanings = _meanings(sampled.to_numpy(), gathered.stream.counter_directories)
+    known = pl.DataFrame(list(meanings.values()), schema=_MEANING, orient="row")
+    place_of = np.zeros(1 << 16, np.uint32)
+    place_of[sampled.to_numpy()] = np.arange(len(sampled))
+    places = pl.Series(place_of).gather(frame["uid"])
+    # What all counters agree on stays a constant, which takes no memory.
+    frame = frame.with_columns(
+        pl.lit(column[0], column.dtype).alias(column.name)
+        if column.n_unique() == 1
+        else column.gather(places)
+        for column in known
+    )
+
+    amount = pl.col("raw")
+    if known["is_total"].any():
+        frame = frame.sort("time_ns", maintain_order=True)
+        change = (amount.cast(pl.Int64) - amount.shift(fill_value=0).over("uid")) % (1 << 32)
+        amount = pl.when("is_total").then(change).otherwise(amount)
+    return table("counters", frame.with_columns(process=pl.lit(0, ID), value=amount * pl.col("multiplier")))
+
+
+def _meanings(uids: np.ndarray, directories: list[CounterDirectory]) -> dict[int, Meaning]:
+    """A counter that no directory lists keeps its raw values."""
+    meanings: dict[int, Meaning] = {uid: (f"counter {uid}", None, False, 1.0, False) for uid in uids.tolist()}
+    unnamed = np.ones(len(uids), np.bool_)
+    for directory in reversed(directories):
+        for category in directory.categories:
+            is_total = directory.running_totals and category.name == ARMNN_CATEGORY
+            for counter in category.counters:
+                first, end = np.searchsorted(uids, [counter.uid, counter.last_uid + 1])
+                delta = counter.counter_class is CounterClass.DELTA
+                for uid in uids[first:end][unnamed[first:end]].tolist():
+                    core = f" (core {uid - counter.uid})" if len(counter.uids) > 1 else ""
+                    meanings[uid] = (
+                        counter.name + core,
+                        counter.units,
+                        delta,
+                        counter.multiplier,
+                        is_total and delta,
+                    )
+                unnamed[first:end] = False
+    return meanings

@@ -1,0 +1,156 @@
+"""Reads a capture in one pass, keeping a short row for each span and the few records that are no span.
+
+Nearly every record belongs to an execution that starts and ends within a chunk. Those are folded
+into spans as the chunks go by. What is left is linked once, at the end, by the same kernel.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerscope.trace.readers.armnn.pipe import decode as d
+from layerscope.trace.readers.armnn.pipe import link
+from layerscope.trace.readers.armnn.pipe.labels import label_texts
+from layerscope.trace.readers.armnn.pipe.scan import Scan
+from layerscope.trace.readers.armnn.pipe.streams import Chunk, Stream
+from layerscope.trace.readers.armnn.pipe.vocabulary import link_words, vocabulary
+from layerscope.trace.source import Data
+
+CHUNK_SIZE = 1 << 22
+Progress = Callable[[int], None]
+
+
+class Growing:
+    """Columns of one length that grow at their end."""
+
+    def __init__(self, *types: type) -> None:
+        self._arrays: list[NDArray[Any]] = [np.empty(0, dtype) for dtype in types]
+        self.length = 0
+
+    def extend(self, parts: Sequence[NDArray[Any]] | NDArray[Any], expected_growth: float) -> None:
+        end = self.length + len(parts[0])
+        for index, part in enumerate(parts):
+            array = self._arrays[index]
+            if end > len(array):
+                # Room that is never written costs no memory.
+                larger = np.empty(int(end * min(max(expected_growth * 1.25, 2), 16)), array.dtype)
+                larger[: self.length] = array[: self.length]
+                self._arrays[index] = array = larger
+            array[self.length : end] = part
+        self.length = end
+
+    def take(self) -> list[NDArray[Any]]:
+        """Hands the columns over, so that each is freed as soon as its taker is done with it."""
+        arrays, self._arrays = self._arrays, []
+        return [array[: self.length] for array in arrays]
+
+
+class _Digest(NamedTuple):
+    span_ids: NDArray[np.int32]
+    span_times: d.Ints
+    mentioned: d.Ints
+    threads: d.Ints
+    links: list[NDArray[Any]]
+    events: d.Ints
+    samples: d.Ints
+    label_guids: d.Ints
+    label_text: NDArray[np.uint8]
+    class_names: dict[int, int]
+
+
+@dataclass(eq=False)
+class Gathered:
+    """One stream. A span's parent and workload are places in `mentioned`."""
+
+    stream: Stream
+    spans: Growing = field(default_factory=lambda: Growing(np.int32, np.int32, np.int64, np.int64))
+    mentioned: Growing = field(default_factory=lambda: Growing(np.int64))
+    threads: Growing = field(default_factory=lambda: Growing(*[np.int64] * 2))  # a tid, its spans in a row
+    links: Growing = field(default_factory=lambda: Growing(np.uint8, *[np.int64] * 4))
+    events: Growing = field(default_factory=lambda: Growing(*[np.int64] * 3))
+    samples: Growing = field(default_factory=lambda: Growing(np.int64, np.uint16, np.uint32))
+    sample_jobs: Growing = field(default_factory=lambda: Growing(*[np.int64] * 2))  # a sample's row, its job
+    label_guids: Growing = field(default_factory=lambda: Growing(np.int64))
+    label_text: Growing = field(default_factory=lambda: Growing(np.uint8))
+    class_names: dict[int, int] = field(default_factory=dict)
+
+    def add(self, digest: _Digest, growth: float) -> None:
+        digest.span_ids[:] += self.mentioned.length
+        self.spans.extend([*digest.span_ids, *digest.span_times], growth)
+        self.mentioned.extend([digest.mentioned], growth)
+        self.threads.extend(digest.threads, growth)
+        self.links.extend(digest.links, growth)
+        self.events.extend(digest.events, growth)
+        if digest.samples.size:
+            of_jobs = np.flatnonzero(digest.samples[d.JOB] != d.NONE)
+            self.sample_jobs.extend([of_jobs + self.samples.length, digest.samples[d.JOB, of_jobs]], growth)
+            packed = digest.samples[d.UID_AND_VALUE]
+            self.samples.extend([digest.samples[d.TIME], packed >> 32, packed], growth)
+        self.label_guids.extend([digest.label_guids], growth)
+        self.label_text.extend([digest.label_text], growth)
+        for guid, name in digest.class_names.items():
+            self.class_names.setdefault(guid, name)
+
+
+def gather(data: Data, source: str, progress: Progress | None, wary: bool) -> Iterator[Gathered]:
+    """Yields each stream of the capture. `progress` is told how many bytes each step has read."""
+    words: dict[Stream, d.Ints] = {}
+
+    def digest(chunk: Chunk, columns: d.Columns) -> _Digest:
+        class_names = dict(columns.classes[:, : columns.counts[d.CLASSES]].T.tolist())
+        # If these words are wrong, nothing folds, and the last linking has the right ones.
+        if chunk.stream not in words and any(columns.counts[: d.TEXT]):
+            words[chunk.stream] = link_words(vocabulary(label_texts(*columns.labels()), class_names))
+        return _digest(columns, words.get(chunk.stream, _NO_WORDS), class_names)
+
+    gathered: Gathered | None = None
+    for chunk, part in Scan(data, source, CHUNK_SIZE, digest, keeps=False, wary=wary):
+        if gathered is None or gathered.stream is not chunk.stream:
+            if gathered:
+                yield gathered
+            gathered, start = Gathered(chunk.stream), chunk.start
+        gathered.add(part, (len(data) - start) / max(chunk.end - start, 1))
+        if progress:
+            progress(chunk.end - chunk.start)
+    if gathered:
+        yield gathered
+
+
+_NO_WORDS = np.zeros(link.EXECUTION + 1, np.int64)
+
+
+def _digest(columns: d.Columns, words: d.Ints, class_names: dict[int, int]) -> _Digest:
+    counts = columns.counts
+    types, links = columns.link_types[: counts[d.LINKS]], columns.links[:, : counts[d.LINKS]]
+    events = columns.events[:, : counts[d.EVENTS]]
+    nodes = link.Nodes(types, links, events, words)
+
+    room = len(types) // 5 + 1  # a span takes five relationships
+    marks, kept = np.empty(nodes.count, np.int32), np.empty(max(len(types), events.shape[1]), np.int64)
+    span_ids, span_times = np.empty((2, room), np.int32), np.empty((2, room), np.int64)
+    mentioned, threads = np.empty(2 * room, np.int64), np.empty((2, room), np.int64)
+    spans, mentions, streaks = link.fold.sized(len(types))(
+        nodes.guids, nodes.fields, nodes.count, int(words[link.EXECUTION]), marks,
+        span_ids, span_times, mentioned, threads,
+    )  # fmt: skip
+
+    unfolded = link.unfolded.sized(len(types))
+    rest = kept[: unfolded(nodes.owners, marks, kept)]
+    other_links = [types[rest], *(column[rest] for column in links)]
+    other_events = events[:, kept[: unfolded(nodes.event_owners, marks, kept)]]
+    label_guids, label_text = columns.labels()
+    return _Digest(
+        span_ids[:, :spans],
+        span_times[:, :spans],
+        mentioned[:mentions],
+        threads[:, :streaks],
+        other_links,
+        other_events,
+        columns.samples[:, : counts[d.SAMPLES]].copy(),
+        label_guids.copy(),
+        label_text.copy(),
+        class_names,
+    )

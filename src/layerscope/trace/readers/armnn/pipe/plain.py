@@ -1,0 +1,80 @@
+"""Entities and events outside Arm NN's model, such as a backend's own: plain spans and instants."""
+
+import numpy as np
+import polars as pl
+
+from layerscope.trace.model import ID, Role, Timing, table
+from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
+from layerscope.trace.readers.armnn.pipe.graph import Graph
+from layerscope.trace.readers.armnn.pipe.link import END, NAME, START, THREAD, TYPE, is_finished
+from layerscope.trace.readers.armnn.pipe.runs import Mask
+from layerscope.wire.labels import WellKnown
+from layerscope.wire.records import RelationshipType
+
+_UNNAMED = "<Unnamed>"
+
+
+class Plain:
+    def __init__(self, graph: Graph, is_run: Mask, class_names: dict[int, int]) -> None:
+        self._graph, self._class_names = graph, class_names
+        start, end = graph[START], graph[END]
+        rows = np.flatnonzero(((start != NONE) | (end != NONE)) & ~is_run & ~graph.is_a(WellKnown.NETWORK))
+        finished = is_finished(start[rows], end[rows])
+        self._span_rows, halves = rows[finished], rows[~finished]
+        self._instant_rows = halves[start[halves] != NONE]
+        ties = graph.other_links.filter(pl.col("type") == RelationshipType.EXECUTION.value)
+        self._ties = ties.unique("tail", keep="first")
+        lifelines = pl.col("attribute").is_in(
+            [graph.words[WellKnown.START_OF_LIFE], graph.words[WellKnown.END_OF_LIFE]]
+        )
+        self.strays = len(halves) - len(self._instant_rows) + ties.filter(lifelines).height
+        threads = graph[THREAD][self._span_rows], graph[THREAD][self._instant_rows]
+        self.tids: Ints = np.concatenate([*threads, graph.other_events["thread"].to_numpy()])
+
+    def add_spans(
+        self, layers: pl.DataFrame, spans: pl.DataFrame, tids: Ints
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Each name gets a row in `layers`, with no network."""
+        graph, rows = self._graph, self._span_rows
+        if not len(rows):
+            return layers, spans
+        labels, index = np.unique(self._labels(rows), return_inverse=True)
+        names = pl.DataFrame({"name": self._names(labels)}).with_columns(
+            layer=pl.int_range(pl.len(), dtype=ID) + layers.height,
+            role=pl.lit(Role.COMPUTE.value),
+            timing=pl.lit(Timing.WALL.value),
+        )
+        duration = graph[END][rows] - graph[START][rows]
+        columns = {
+            "layer": index + layers.height,
+            "thread": np.searchsorted(tids, graph[THREAD][rows]),
+            "start_ns": graph[START][rows],
+            "duration_ns": duration,
+            "cost_ns": duration,
+        }
+        return pl.concat([layers, table("layers", names)]), pl.concat([spans, table("spans", columns)])
+
+    def instants(self, tids: Ints) -> pl.DataFrame:
+        """An instant is named after its entity, or else after its event class."""
+        graph, rows = self._graph, self._instant_rows
+        if not len(rows) and graph.other_events.is_empty():
+            return table("instants")
+        named = np.flatnonzero(graph[NAME] != NONE)
+        names = pl.DataFrame({"head": graph.guid[named], "label": graph[NAME][named]})
+        events = graph.other_events.join(self._ties, left_on="guid", right_on="tail", how="left")
+        events = events.join(names, on="head", how="left")
+        of_class = events["attribute"].replace_strict(self._class_names, default=NONE, return_dtype=pl.Int64)
+        labels = np.concatenate([self._labels(rows), events["label"].fill_null(of_class).fill_null(NONE)])
+        columns = {
+            "thread": np.searchsorted(tids, np.concatenate([graph[THREAD][rows], events["thread"]])),
+            "time_ns": np.concatenate([graph[START][rows], events["time_ns"]]),
+            "name": self._names(labels),
+        }
+        return table("instants", columns).sort("time_ns", "thread", "name")
+
+    def _labels(self, rows: Ints) -> Ints:
+        name = self._graph[NAME][rows]
+        return np.where(name == NONE, self._graph[TYPE][rows], name)
+
+    def _names(self, labels: Ints) -> list[str]:
+        return [_UNNAMED if text is None else text for text in self._graph.texts(labels)]

@@ -1,0 +1,87 @@
+"""A capture of the pipe, as a Trace."""
+
+import numpy as np
+
+from layerscope.trace.combine import combine
+from layerscope.trace.model import Problem, Process, Trace, table
+from layerscope.trace.readers.armnn.pipe import conventions
+from layerscope.trace.readers.armnn.pipe.counters import counter_table
+from layerscope.trace.readers.armnn.pipe.decode import NONE
+from layerscope.trace.readers.armnn.pipe.gather import Gathered, Progress, gather
+from layerscope.trace.readers.armnn.pipe.graph import build_graph
+from layerscope.trace.readers.armnn.pipe.link import START, THREAD
+from layerscope.trace.readers.armnn.pipe.plain import Plain
+from layerscope.trace.readers.armnn.pipe.runs import Runs
+from layerscope.trace.readers.armnn.pipe.scan import warily_if_needed
+from layerscope.trace.readers.armnn.pipe.streams import Stream
+from layerscope.trace.readers.armnn.pipe.structure import build_structure
+from layerscope.trace.readers.armnn.pipe.wholeness import Evidence, judge
+from layerscope.trace.source import Data
+
+NO_TIMELINE = Problem(
+    "no-timeline",
+    "The capture has no timeline, so it holds no layers or inferences. Switch on m_TimelineEnabled in C++ "
+    "and PyArmNN, --timeline-profiling in ExecuteNetwork or timeline-profiling in the TFLite delegate, or "
+    "use layerscope record, which activates it.",
+)
+
+
+def read_pipe(data: Data, source: str, progress: Progress | None = None) -> Trace:
+    """Each stream in the data becomes a process."""
+    return warily_if_needed(
+        lambda wary: combine([_read_stream(each, source) for each in gather(data, source, progress, wary)])
+    )
+
+
+def _read_stream(gathered: Gathered, source: str) -> Trace:
+    stream = gathered.stream
+    process, counters, problems = _process(stream, source), counter_table(gathered), stream.problems
+    is_ours = conventions.are_used(process)
+    if not stream.has_records:
+        # A capture that is cut before its timeline says nothing about the options.
+        timeline_was_off = stream.directory is None and not problems and not is_ours
+        trace = Trace((process,), counters=counters, problems=(*problems, *[NO_TIMELINE] * timeline_was_off))
+        return conventions.with_names(trace) if is_ours else trace
+
+    graph = build_graph(gathered)
+    runs = Runs(gathered, graph)
+    plain = Plain(graph, runs.is_run, gathered.class_names)
+    structure = build_structure(graph, runs.inference_rows, runs.network_run, runs.run_counts)
+    started = runs.inference_rows[graph[START][runs.inference_rows] != NONE]
+    tids = np.unique(np.concatenate([runs.tids, plain.tids, graph[THREAD][started]]))
+    inferences, spans, tallies = runs.tables(structure.network_of, structure.layer_of, tids)
+    evidence = Evidence(np.isin(runs.inference_rows, graph.restated_runs), plain.strays, counters)
+    inferences, found = judge(inferences, tallies, structure, evidence, not is_ours)
+    layers, spans = plain.add_spans(structure.layers, spans, tids)
+    trace = Trace(
+        (process,),
+        networks=structure.networks,
+        layers=layers,
+        connections=structure.connections,
+        threads=table("threads", {"process": np.zeros(len(tids), np.uint32), "tid": tids.view(np.uint64)}),
+        inferences=inferences,
+        spans=spans,
+        instants=plain.instants(tids),
+        counters=counters,
+        problems=(*problems, *found),
+    )
+    return conventions.apply(trace, graph) if is_ours else trace
+
+
+def _process(stream: Stream, source: str) -> Process:
+    process = Process(
+        source,
+        "pipe",
+        counter_directory=stream.counter_directories[-1] if stream.counter_directories else None,
+        skipped_packets=stream.skipped_packets,
+        skipped_records=stream.skipped_records,
+    )
+    if metadata := stream.metadata:
+        return process._replace(
+            pid=metadata.pid,
+            name=metadata.process_name,
+            software_version=metadata.software_version,
+            hardware_version=metadata.hardware_version,
+            info=metadata.info,
+        )
+    return process

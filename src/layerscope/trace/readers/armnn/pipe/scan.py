@@ -1,0 +1,144 @@
+"""Decodes a capture's chunks on all cores, and gives the results in stream order."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from layerscope.errors import DecodeError, InputError
+from layerscope.trace.readers.armnn.pipe import decode as d
+from layerscope.trace.readers.armnn.pipe.streams import Chunk, HiddenStreamError, chunks
+from layerscope.trace.source import Data, release
+from layerscope.wire.binary import ByteOrder
+from layerscope.wire.layouts import is_old_dialect
+from layerscope.wire.messages import decode_message
+from layerscope.wire.packets import Header, frame_at
+from layerscope.wire.resync import capture_order, hidden_stream
+from layerscope.wire.timeline import TimelineCodec
+from layerscope.wire.timeline_directory import RELEASED_DIRECTORIES, TimelineDirectory
+
+T = TypeVar("T")
+
+USABLE_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+WORKERS = min(8, USABLE_CORES)
+
+
+class Scan(Generic[T]):
+    """Calls `digest` with each chunk's columns. Unless it `keeps` them, the next chunk overwrites them."""
+
+    def __init__(
+        self,
+        data: Data,
+        source: str,
+        chunk_size: int,
+        digest: Callable[[Chunk, d.Columns], T],
+        keeps: bool,
+        wary: bool,
+    ) -> None:
+        self._data, self._bytes, self._source = data, np.frombuffer(data, np.uint8), source
+        self._chunk_size, self._digest, self._keeps, self._wary = chunk_size, digest, keeps, wary
+        self._steps = len(data) // d.BYTES_PER_RECORD
+        self._scratch = threading.local()
+
+    def __iter__(self) -> Iterator[tuple[Chunk, T]]:
+        order = capture_order(self._data)
+        if order is None:
+            raise InputError(f"{self._source} is no capture of Arm NN's pipe: it has no stream metadata")
+        running: deque[tuple[Chunk, Future[tuple[list[int], T]]]] = deque()
+        with ThreadPoolExecutor(WORKERS) as pool:
+            for chunk in chunks(self._data, order, self._chunk_size, self._wary):
+                # A stream's first records settle its layout and its labels for the chunks after them.
+                settled = chunk.stream.has_records
+                while len(running) > (2 * WORKERS if settled else 0):
+                    yield self._finish(running[0][0], *running.popleft()[1].result())
+                if settled:
+                    running.append((chunk, pool.submit(self._work, chunk)))
+                else:
+                    yield self._finish(chunk, *self._work(chunk))
+            while running:
+                yield self._finish(running[0][0], *running.popleft()[1].result())
+
+    def _work(self, chunk: Chunk) -> tuple[list[int], T]:
+        stream = chunk.stream
+        columns = self._decode(chunk, _directory(chunk))
+        if not stream.has_records and (any(columns.counts[: d.TEXT]) or _damaged(chunk, columns.counts)):
+            if chunk.directory is None or _damaged(chunk, columns.counts):
+                self._guess_directory(chunk, _damaged(chunk, columns.counts))
+                columns = self._decode(chunk, _directory(chunk))
+            stream.has_records = any(columns.counts[: d.TEXT])
+        return columns.counts, self._digest(chunk, columns)
+
+    def _decode(self, chunk: Chunk, directory: TimelineDirectory) -> d.Columns:
+        plan, size = d.plan_for(directory), chunk.end - chunk.start
+        columns: d.Columns | None = getattr(self._scratch, "columns", None)
+        if self._keeps:
+            columns = d.Columns(plan, size, samples=False)
+        elif columns is None or columns.plan is not plan or columns.size < size:
+            columns = self._scratch.columns = d.Columns(plan, size + size // 8, samples=True)
+        big_endian = chunk.stream.order is ByteOrder.BIG
+        columns.fill(self._bytes, chunk.start, chunk.end, big_endian, self._steps)
+        self._steps = 0
+        return columns
+
+    def _guess_directory(self, chunk: Chunk, damaged: int) -> None:
+        """Looks for a usual layout that fits where the directory is lost, or does not fit its records."""
+        fits = {usual: self._decode(chunk, usual).counts for usual in RELEASED_DIRECTORIES}
+        best = min(fits, key=lambda usual: _damaged(chunk, fits[usual]))
+        if not any(fits[best][: d.TEXT]) or (chunk.directory and 2 * _damaged(chunk, fits[best]) >= damaged):
+            return
+        if chunk.directory and is_old_dialect(chunk.directory) and not is_old_dialect(best):
+            raise InputError(
+                f"{self._source}: the records from byte {chunk.start:,} are longer than their directory "
+                "declares, as in Arm NN's development snapshots of May and June 2020. Record with a release."
+            )
+        chunk.stream.guessed_directory = best
+        cause = "does not fit the records" if chunk.directory else "is missing"
+        chunk.stream.note(
+            "damaged", f"The timeline directory {cause}; Arm NN's usual one was used.", chunk.start
+        )
+
+    def _finish(self, chunk: Chunk, counts: list[int], result: T) -> tuple[Chunk, T]:
+        release(self._data, chunk.start, chunk.end)
+        chunk.stream.skipped_records += counts[d.SKIPPED_RECORDS]
+        if damaged := _damaged(chunk, counts):
+            at = counts[d.FIRST_DAMAGED]
+            if not self._wary and hidden_stream(self._data, at + 1, chunk.end):
+                raise HiddenStreamError
+            cause = self._cause(chunk, at)
+            message = f"The packet at byte {at:,} is damaged and the rest of it was skipped{cause}."
+            more = f" So were {damaged - 1:,} more before byte {chunk.end:,}." if damaged > 1 else ""
+            chunk.stream.note("damaged", message + more, at)
+        return chunk, result
+
+    def _cause(self, chunk: Chunk, at: int) -> str:
+        """The kernel only counts damage. The per-record decoder can say what it is."""
+        try:
+            if frame := frame_at(self._data, at, chunk.stream.order):
+                packet = frame.packet(self._data)
+                decode_message(packet)
+                if packet.kind == Header.TIMELINE_MESSAGES:
+                    deque(TimelineCodec(_directory(chunk), packet.order).decode(packet), maxlen=0)
+        except DecodeError as error:
+            return f" ({error})"
+        return ""
+
+
+def warily_if_needed(read: Callable[[bool], T]) -> T:
+    """Looking inside every packet for another capture is slow, so it waits for a sign of one."""
+    try:
+        return read(False)
+    except HiddenStreamError:
+        return read(True)
+
+
+def _directory(chunk: Chunk) -> TimelineDirectory:
+    return chunk.stream.guessed_directory or chunk.directory or RELEASED_DIRECTORIES[0]
+
+
+def _damaged(chunk: Chunk, counts: list[int]) -> int:
+    """A packet that was cut is reported as that, and not again as damaged."""
+    return counts[d.DAMAGED] - bool(counts[d.DAMAGED] and counts[d.LAST_DAMAGED] == chunk.cut_packet)

@@ -1,0 +1,255 @@
+"""Networks, their layers and connections, and the layer that each workload belongs to."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from layerscope.trace.model import Role, Timing, table
+from layerscope.trace.operators import infer_operator, role_of
+from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
+from layerscope.trace.readers.armnn.pipe.graph import Graph, Links, Rows
+from layerscope.trace.readers.armnn.pipe.link import BACKEND, NAME, PARENT, RUNS, START
+from layerscope.wire.labels import WellKnown
+from layerscope.wire.records import RelationshipType
+
+GPU_BACKENDS = ("GpuAcc", "GpuFsa")
+UNKNOWN_NAME = "<unknown>"
+
+
+class Structure(NamedTuple):
+    networks: pl.DataFrame
+    layers: pl.DataFrame
+    connections: pl.DataFrame
+    network_of: Rows  # for each row of the graph that is a network
+    layer_of: Rows  # for each row of the graph that is a workload
+    replayed: set[int]  # networks that a late activation described
+    described_again: bool
+    unknown: dict[int, tuple[int, int]]  # networks whose replay cannot be undone: their layers and workloads
+    runs: Ints  # for each layer, its executions
+    lost_runs: int  # workloads that were made for one inference, of which nothing else arrived
+    undeclared: int  # relationships whose attribute is no known label, if that leaves no network
+
+
+class _Layers:
+    """Two networks optimised from one model share layer GUIDs, so a layer is a network and a GUID."""
+
+    def __init__(self, links: Links, network_of: Rows) -> None:
+        self._stride = len(network_of)
+        networks = network_of[links.head].astype(np.int64)
+        self._keys, firsts, described = np.unique(
+            networks * self._stride + links.tail, return_index=True, return_inverse=True
+        )
+        by_creation = np.lexsort((firsts, networks[firsts]))
+        self._layer_of_key = np.append(np.argsort(by_creation), NONE)
+        self.network, self.row = networks[firsts[by_creation]], links.tail[firsts[by_creation]]
+        self.described_again = set(np.delete(networks, firsts).tolist())
+        layer = self._layer_of_key[described]
+        self._descriptions = pl.DataFrame({"order": links.order, "row": links.tail, "layer": layer})
+        self.first_of_row = np.full(self._stride, NONE, np.int32)
+        self.first_of_row[links.tail[::-1]] = layer[::-1]
+        self.are_shared = len(np.unique(self.row)) < len(self.row)
+
+    def find(self, networks: Ints, rows: Ints | Rows) -> Ints:
+        keys = networks * self._stride + rows
+        places = np.searchsorted(self._keys, keys)
+        found = (np.append(self._keys, NONE)[places] == keys) & (rows >= 0)
+        return np.where(found, self._layer_of_key[places], NONE)
+
+    def being_described(self, order: Ints, rows: Rows) -> Ints:
+        """Returns the layers that the rows stood for, at those points of the stream."""
+        if not self.are_shared:
+            return self.first_of_row[rows].astype(np.int64)
+        asked = pl.DataFrame({"order": order, "row": rows})
+        found = asked.join_asof(self._descriptions, on="order", by="row", check_sortedness=False)
+        return found["layer"].fill_null(NONE).to_numpy()
+
+
+def build_structure(graph: Graph, inference_rows: Ints, network_run: Rows, run_counts: Ints) -> Structure:
+    """For each workload that ran, `network_run` is the row of its network and `run_counts` how often."""
+    is_network = graph.is_a(WellKnown.NETWORK)
+    is_network[graph[RUNS][inference_rows]] = is_network[graph.layer_links.head] = True
+    is_network[NONE] = False
+    network_rows = np.flatnonzero(is_network)
+    network_rows = network_rows[_by_first_layer(graph, network_rows)]
+    network_of = np.full(len(graph), NONE, np.int32)
+    network_of[network_rows] = np.arange(len(network_rows))
+
+    layers = _Layers(graph.layer_links, network_of)
+    layer_of = layers.first_of_row[graph[PARENT]]
+    layer_of[inference_rows] = NONE
+    if layers.are_shared:
+        ran = np.flatnonzero(network_of[network_run] >= 0)
+        layer_of[ran] = layers.find(network_of[network_run[ran]].astype(np.int64), graph[PARENT][ran])
+
+    backend_of = graph[BACKEND].copy()
+    # A replay gives its network no start. Nor did old releases, ever.
+    late = set(np.flatnonzero(graph[START][network_rows] == NONE).tolist())
+    unknown = _undo_replay(graph, layers, layer_of, backend_of)
+
+    # A replay that stops within its first layer shows no second parents. That layer then seems to run
+    # many times in an inference, and the output's workloads belong to a layer that nobody described.
+    workloads = np.flatnonzero(layer_of >= 0)
+    runs = np.bincount(layer_of[workloads], run_counts[workloads], len(layers.row))
+    inferences = np.bincount(network_of[graph[RUNS][inference_rows]] + 1, minlength=len(network_rows) + 1)
+    cut_short = late.intersection(network_of[network_run[(layer_of < 0) & (run_counts > 0)]].tolist())
+    for layer in np.flatnonzero(runs > 1.5 * inferences[layers.network + 1]).tolist() if cut_short else ():
+        if (network := int(layers.network[layer])) in cut_short:
+            unknown[network] = 1, int(np.count_nonzero(layer_of == layer))
+            layer_of[layer_of == layer] = NONE
+
+    connections = _connections(graph, layers)
+    names = graph.texts(graph[NAME][network_rows])
+    networks = table(
+        "networks",
+        {
+            "process": np.zeros(len(names), np.uint32),
+            "guid": graph.guid[network_rows].view(np.uint64),
+            "name": names,
+        },
+    )
+    frame = _layer_table(graph, layers, layer_of, backend_of, connections, run_counts)
+    again = layers.described_again
+    workloads = np.flatnonzero(layer_of >= 0)
+    runs = np.bincount(layer_of[workloads], run_counts[workloads], len(layers.row)).astype(np.int64)
+    lost = _lost_runs(frame, layer_of[workloads], graph.guid[workloads], run_counts[workloads] > 0)
+    # The usual GUIDs stand in for lost well-known labels, but other platforms have others.
+    undeclared = 0
+    if not len(network_rows):
+        stated = graph.other_links.filter(pl.col("type") != RelationshipType.EXECUTION.value)["attribute"]
+        undeclared = int((~stated.is_in([0, *graph.words.values(), *graph.labels])).sum())
+    return Structure(
+        networks,
+        frame,
+        connections,
+        network_of,
+        layer_of,
+        late | again,
+        bool(again),
+        unknown,
+        runs,
+        lost,
+        undeclared,
+    )
+
+
+def _lost_runs(layers: pl.DataFrame, layer: Rows, guids: Ints, ran: NDArray[np.bool_]) -> int:
+    """An input's workload is made just before it runs, so an idle one before a later run shows a loss."""
+    if ran.all():
+        return 0
+    last_run = np.full(layers.height, NONE)
+    np.maximum.at(last_run, layer[ran], guids[ran])
+    lost = np.bincount(layer[~ran & (guids < last_run[layer])], minlength=layers.height)
+    if not lost.any():
+        return 0
+    inputs = layers.select("network", "role").with_columns(lost=lost).filter(role=Role.INPUT.value)
+    return int(inputs.group_by("network").agg(pl.col("lost").max())["lost"].sum())
+
+
+def _by_first_layer(graph: Graph, network_rows: Ints) -> Ints:
+    """Sorts networks as they were described. Those without a description come last."""
+    first_link = np.full(len(graph), len(graph.layer_links.head), np.int32)
+    first_link[graph.layer_links.head[::-1]] = np.arange(len(graph.layer_links.head))[::-1]
+    return np.argsort(first_link[network_rows], kind="stable")
+
+
+def _undo_replay(
+    graph: Graph, layers: _Layers, layer_of: Rows, backend_of: Ints
+) -> dict[int, tuple[int, int]]:
+    """Corrects the workloads that a replay put under every layer, each time with that layer's backend.
+
+    Returns the networks where that cannot be done, with their numbers of such layers and workloads.
+    """
+    replayed, unknown = graph.replayed_links, {}
+    if not len(replayed.order):
+        return {}
+    layer = layers.being_described(replayed.order, replayed.head)
+    links = pl.DataFrame(
+        {"order": replayed.order, "parent": replayed.head, "layer": layer, "workload": replayed.tail}
+    )
+    # A parent whose own description is lost still takes its turn, so that the others keep theirs.
+    network = pl.lit(pl.Series(np.append(layers.network, NONE)[layer]))
+    links = links.with_columns(network=network).with_columns(
+        network=pl.when(pl.col("layer") >= 0)
+        .then("network")
+        .otherwise(pl.col("network").max().over("workload"))
+    )
+    backends = graph.replayed_backends.sort("order")
+    links = links.join_asof(backends, on="order", by="workload", check_sortedness=False)
+    links = links.unique(["network", "parent", "workload"], keep="first", maintain_order=True)
+    # The same parent twice is a packet that came twice, or the replay of a network of one layer.
+    links = links.filter(pl.col("network") >= 0, pl.len().over("workload") > 1)
+    for (number,), stated in links.partition_by("network", as_dict=True).items():
+        chosen = stated.unique("workload", keep="first", maintain_order=True)
+        if not chosen["parent"].is_unique().all():
+            # The first description is itself a replay. A layer that lost no link shows the workloads' order.
+            # Each of a layer's links comes with its backend, so a few lost ones cannot mislead.
+            parents = stated.group_by("parent", maintain_order=True).agg(
+                "workload", pl.col("layer").first(), pl.col("backend").drop_nulls().mode().min()
+            )
+            complete = parents.filter(pl.col("workload").list.len() == chosen.height)
+            if parents.height != chosen.height or complete.is_empty():
+                layer_of[chosen["workload"].to_numpy()] = NONE
+                unknown[number] = parents.height, chosen.height
+                continue
+            chosen = parents.with_columns(complete["workload"][0].alias("workload"))
+        layer_of[chosen["workload"].to_numpy()] = chosen["layer"].to_numpy()
+        backend_of[chosen["workload"].to_numpy()] = chosen["backend"].fill_null(NONE).to_numpy()
+    return unknown
+
+
+def _connections(graph: Graph, layers: _Layers) -> pl.DataFrame:
+    consumer = layers.being_described(graph.connections.order, graph.connections.tail)
+    network = np.append(layers.network, NONE)[consumer]
+    producer = layers.find(network, graph.connections.head)
+    known = (consumer >= 0) & (producer >= 0)
+    columns = {"network": network[known], "producer": producer[known], "consumer": consumer[known]}
+    return table("connections", columns).unique(maintain_order=True)
+
+
+def _layer_table(
+    graph: Graph,
+    layers: _Layers,
+    layer_of: Rows,
+    backend_of: Ints,
+    connections: pl.DataFrame,
+    run_counts: Ints,
+) -> pl.DataFrame:
+    count, workloads = len(layers.row), np.flatnonzero(layer_of >= 0)[::-1]
+    first_workload = np.full(count, NONE)
+    first_workload[layer_of[workloads]] = workloads
+    with_backend = workloads[backend_of[workloads] != NONE]
+    backend = np.full(count, NONE)
+    backend[layer_of[with_backend]] = backend_of[with_backend]
+    names = [UNKNOWN_NAME if name is None else name for name in graph.texts(graph[NAME][layers.row])]
+    operators = [infer_operator(name) for name in names]
+    lasts = run_counts[first_workload] > 1
+    feeds, is_fed = np.zeros((2, count), np.bool_)
+    feeds[connections["producer"].to_numpy()] = is_fed[connections["consumer"].to_numpy()] = True
+
+    # Inputs and outputs are the graph's ends. A constant of unknown name looks like an input, but it
+    # keeps one workload, where an input gets a new one for each inference.
+    is_end = pl.col("operator").is_null() & pl.Series(~lasts)
+    role = (
+        pl.when(is_end & pl.Series(feeds & ~is_fed))
+        .then(pl.lit(Role.INPUT.value))
+        .when(is_end & pl.Series(is_fed & ~feeds))
+        .then(pl.lit(Role.OUTPUT.value))
+        .otherwise(pl.Series([role_of(operator).value for operator in operators], dtype=pl.String))
+    )
+    frame = pl.DataFrame(
+        [
+            pl.Series("network", layers.network),
+            pl.Series("guid", graph.guid[layers.row].view(np.uint64)),
+            pl.Series("name", names, pl.String),
+            pl.Series("operator", operators, pl.String),
+            pl.Series("backend", graph.texts(backend), pl.String),
+            pl.Series("workload_guid", graph.guid[first_workload].view(np.uint64)).scatter(
+                np.flatnonzero(first_workload == NONE), None
+            ),
+        ]
+    )
+    on_gpu = pl.col("backend").is_in(GPU_BACKENDS)
+    timing = pl.when(on_gpu).then(pl.lit(Timing.QUEUE.value)).otherwise(pl.lit(Timing.WALL.value))
+    return table("layers", frame.with_columns(role=role, timing=timing))
