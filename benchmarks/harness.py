@@ -1,4 +1,7 @@
-"""Timing, inputs and results that the suites share."""
+"""Timing, inputs and results that the suites share.
+
+A user pays for fresh memory and for loading code on every run. So both sides of a ratio are fresh processes.
+"""
 
 import json
 import os
@@ -6,13 +9,23 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 ROOT = Path(__file__).parent.parent
 CAPTURES = ROOT / "tests/data/captures"
 PEERS = Path(os.environ.get("ARMNN_PEERS", Path.home() / ".cache/armnn-peers/bin"))
 LAYERSCOPE = str(Path(sys.executable).with_name("layerscope"))
+# The result stays alive until the clock has stopped, as Arm's decoder's does.
+_FIRST_CALL = """
+import sys, time
+{setup}
+start = time.perf_counter()
+result = {call}
+print(time.perf_counter() - start)
+"""
 
 
 class Result(NamedTuple):
@@ -39,58 +52,83 @@ class Result(NamedTuple):
         return f"{self.measure:<64} {figures} {'' if self.met else 'MISSED'}"
 
 
-def best_time(job: Callable[[], object], repeats: int = 5) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = job()
-        times.append(time.perf_counter() - start)
-        del result
-    return min(times)
-
-
-def command_time(command: Sequence[str | Path], repeats: int = 5) -> float:
-    return best_time(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL), repeats)
-
-
 class Cost(NamedTuple):
+    """`megabytes` is the peak resident memory of the process."""
+
     seconds: float
     megabytes: float
-    output: str
+    output: str = ""
 
 
-def command_cost(command: Sequence[str | Path], keep_output: bool = False) -> Cost:
-    """The memory is the peak resident set, from GNU time: a child of ours would inherit our own peak."""
-    timed, stdout = (
-        ["/usr/bin/time", "-f", "%M", *command],
-        subprocess.PIPE if keep_output else subprocess.DEVNULL,
-    )
+Job = Callable[[], Cost]
+Command = Sequence[str | Path]
+
+
+def in_turn(*jobs: Job, repeats: int = 5) -> list[Cost]:
+    """Runs the jobs in turn, so that a busy moment slows all of them, and returns each one's medians."""
+    rounds = [[job() for job in jobs] for _ in range(repeats)]
+    return [
+        Cost(median(cost.seconds for cost in costs), median(cost.megabytes for cost in costs))
+        for costs in zip(*rounds, strict=True)
+    ]
+
+
+def command(*words: str | Path) -> Job:
+    """Times a whole process."""
+    return partial(command_cost, words)
+
+
+def first_call(setup: str, call: str, *arguments: str | Path) -> Job:
+    """Times the expression `call` in a fresh Python process, after `setup`. Both can read `sys.argv`."""
+    script = _FIRST_CALL.format(setup=setup, call=call)
+
+    def run() -> Cost:
+        cost = command_cost([sys.executable, "-c", script, *arguments], keep_output=True)
+        return Cost(float(cost.output.split()[-1]), cost.megabytes)
+
+    return run
+
+
+def arm_decoder(capture: Path) -> Job:
+    """Times Arm's decoder by its own clock, which leaves out its start and its clean-up."""
+
+    def run() -> Cost:
+        cost = command_cost([PEERS / "arm-decode", capture], keep_output=True)
+        return Cost(json.loads(cost.output)["seconds"], cost.megabytes)
+
+    return run
+
+
+def command_time(words: Command, repeats: int = 5) -> float:
+    """Returns the median time of a command that has no peer."""
+    return in_turn(command(*words), repeats=repeats)[0].seconds
+
+
+def command_cost(words: Command, keep_output: bool = False) -> Cost:
+    """The memory comes from GNU time, because a direct child would inherit this process's peak."""
+    stdout = subprocess.PIPE if keep_output else subprocess.DEVNULL
     start = time.perf_counter()
-    done = subprocess.run(timed, stdout=stdout, stderr=subprocess.PIPE, text=True)
+    done = subprocess.run(
+        ["/usr/bin/time", "-f", "%M", *words], stdout=stdout, stderr=subprocess.PIPE, text=True
+    )
     seconds = time.perf_counter() - start
     if done.returncode:
-        raise RuntimeError(f"{command} failed: {done.stderr}")
+        raise RuntimeError(f"{words} failed: {done.stderr}")
     return Cost(seconds, int(done.stderr.split()[-1]) * 1024 / 1e6, done.stdout)
-
-
-def arm_decode_time(capture: Path, repeats: int = 3) -> float:
-    """The time that Arm's decoder gives for itself, which leaves out its start and its clean-up."""
-    runs = (subprocess.check_output([PEERS / "arm-decode", capture]) for _ in range(repeats))
-    return min(float(json.loads(output)["seconds"]) for output in runs)
 
 
 def stretched(scratch: Path, capture: str, megabytes: float) -> Path:
     """Returns a real capture, such as `20.08-vww`, made longer by repeating its last inference."""
     path = scratch / f"{capture}-{megabytes:g}MB.pipe"
     if not path.exists():
-        partial = path.with_suffix(f".{os.getpid()}")
+        unfinished = path.with_suffix(f".{os.getpid()}")
         tool = [
             sys.executable,
             ROOT / "tools/stretch.py",
             CAPTURES / f"{capture}.pipe",
-            partial,
+            unfinished,
             str(megabytes),
         ]
         subprocess.run(tool, check=True, stdout=subprocess.DEVNULL)
-        partial.rename(path)
+        unfinished.rename(path)
     return path

@@ -11,11 +11,20 @@ from pathlib import Path
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import TrackEvent
 from perfetto.trace_builder.proto_builder import StreamingTraceProtoBuilder
 
-from benchmarks.harness import CAPTURES, LAYERSCOPE, Result, best_time, command_time, stretched
-from layerscope.reporters.export import export
+from benchmarks.harness import CAPTURES, LAYERSCOPE, Result, command_time, first_call, in_turn, stretched
+from layerscope.reporters.export.timeline import INSTANT, NO_INFERENCE, Timeline
+
+LOADED = """
+from pathlib import Path
+from layerscope import export, load
+trace = load(sys.argv[1])
+"""
+LAID_OUT = f"""{LOADED}
+from benchmarks.suites.export import packet_by_packet
 from layerscope.reporters.export.perfetto import LATEST_NS
-from layerscope.reporters.export.timeline import INSTANT, NO_INFERENCE, Timeline, build_timeline
-from layerscope.trace.load import load
+from layerscope.reporters.export.timeline import build_timeline
+timeline = build_timeline(trace, LATEST_NS)
+"""
 
 
 def packet_by_packet(timeline: Timeline, path: Path) -> None:
@@ -96,11 +105,12 @@ def run(scratch: Path, quick: bool) -> Iterator[Result]:
 
 def _exports(scratch: Path, out: Path, quick: bool) -> Iterator[Result]:
     capture = stretched(scratch, "20.08-vww", 100)
-    trace = load(capture)
-    timeline = build_timeline(trace, LATEST_NS)
-    peer = best_time(lambda: packet_by_packet(timeline, out / "peer.pftrace"), repeats=2)
-    ours = best_time(lambda: export(trace, out / "ours.pftrace"))
-    yield Result("export 100 MB to Perfetto / packet by packet", ours, peer, at_least=10)
+    ours, peer = in_turn(
+        first_call(LOADED, "export(trace, sys.argv[2])", capture, out / "ours.pftrace"),
+        first_call(LAID_OUT, "packet_by_packet(timeline, Path(sys.argv[2]))", capture, out / "peer.pftrace"),
+        repeats=3,
+    )
+    yield Result("export 100 MB to Perfetto / packet by packet", ours.seconds, peer.seconds, at_least=10)
     if quick:
         return
     commands = {
@@ -125,5 +135,5 @@ def _batch(out: Path, files: int) -> Iterator[Result]:
     start = time.perf_counter()
     subprocess.run(command, check=True, capture_output=True)
     first = time.perf_counter() - start
-    again = best_time(lambda: subprocess.run(command, check=True, capture_output=True), repeats=2)
+    again = command_time(command, repeats=3)
     yield Result(f"batch of {files:,} captures: a rerun / the first run", again, first)

@@ -1,13 +1,11 @@
 """Loading a 100 MB log, against `json.load` of the same file."""
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
 
-from benchmarks.harness import ROOT, Result, best_time
-from layerscope.trace.load import load
+from benchmarks.harness import ROOT, Result, first_call, in_turn
 
 EVENT_LOGS = ROOT / "tests/data/event-logs"
 PROFILE = ROOT / "tests/logs/data/onnxruntime.json"
@@ -66,15 +64,12 @@ def compare(measure: str, path: Path, make: Callable[[], str]) -> Result:
         path.with_suffix(".partial").write_text(make())
         path.with_suffix(".partial").rename(path)
 
-    def json_load() -> object:
-        with path.open() as file:
-            return json.load(file)
-
-    # In turns, so that a busy moment slows both.
-    ours, peer = zip(
-        *((best_time(lambda: load(path), 1), best_time(json_load, 1)) for _ in range(3)), strict=True
+    ours, peer = in_turn(
+        first_call("from layerscope import load", "load(sys.argv[1])", path),
+        first_call("import json", "json.load(open(sys.argv[1]))", path),
+        repeats=3,
     )
-    return Result(f"load 100 MB: {measure}", min(ours), min(peer), at_most=1.5)
+    return Result(f"load 100 MB: {measure}", ours.seconds, peer.seconds, at_most=1.5)
 
 
 def run(scratch: Path, quick: bool) -> Iterator[Result]:

@@ -5,11 +5,10 @@ The environment variables SHAPES and JOBS narrow it down, as in SHAPES=sparse-gu
 
 import os
 import shutil
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import LAYERSCOPE, Cost, Result, arm_decode_time, command_cost
+from benchmarks.harness import LAYERSCOPE, Cost, Result, arm_decoder, command_cost, first_call
 from benchmarks.shapes import SHAPES, shaped
 
 SQL = "select layer, sum(cost_ns) from spans group by layer"
@@ -31,20 +30,11 @@ FUNCTIONS = {
     "export()": "ls.export(trace, out + '/a.parquet')",
     "query()": f"ls.query(trace, {SQL!r})",
     "view()": "ls.view(trace)",
-    "batch()": "ls.batch([path], out + f'/set{run}')",
+    "batch()": "ls.batch([path], out + '/set')",
     "replay": "ls.replay(path, [ls.TimelineDecoder(type('Quiet', (ls.TimelineListener,), {})())])",
 }
 # These go through every record or packet in plain Python, so they get a hundredth of the size.
 _STREAMING = ("dump", "top", "replay")
-_TIMER = """
-import sys, time, layerscope as ls
-if __name__ == "__main__":
-    path, out = sys.argv[1:]
-    trace, times = {trace}, []
-    for run in range(3):
-        start = time.perf_counter(); {call}; times.append(time.perf_counter() - start)
-    print(min(times))
-"""
 
 
 def _cost(job: str, path: Path, out: Path) -> Cost:
@@ -54,9 +44,11 @@ def _cost(job: str, path: Path, out: Path) -> Cost:
         words = (word.replace("FILE", str(path)).replace("OUT", str(out)) for word in COMMANDS[job])
         return command_cost([LAYERSCOPE, *words])
     call = FUNCTIONS[job]
-    script = _TIMER.format(trace="ls.load(path)" if "trace" in call else None, call=call)
-    cost = command_cost([sys.executable, "-c", script, path, out], keep_output=True)
-    return cost._replace(seconds=float(cost.output))
+    function = job.removesuffix("()")
+    setup = f"import layerscope as ls; ls.{function}; path, out = sys.argv[1:]"
+    if "trace" in call:
+        setup += "; trace = ls.load(path)"
+    return first_call(setup, call, path, out)()
 
 
 def _chosen(variable: str, everything: list[str]) -> list[str]:
@@ -75,5 +67,5 @@ def run(scratch: Path, quick: bool) -> Iterator[Result]:
             yield Result(f"{name}: memory", large.megabytes, small.megabytes, "MB", at_most=12)
             if job == "read_records" and shape not in ("big-endian", "counters-only") and not quick:
                 for path, cost in zip(paths[1:], (small, large), strict=True):
-                    arm = arm_decode_time(path, 1)
+                    arm = arm_decoder(path)().seconds
                     yield Result(f"{job}, {path.stem}, beside Arm's decoder", cost.seconds, arm, at_least=1)
