@@ -1,5 +1,6 @@
 """Each layer's part in a network's time."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import polars as pl
 
 from layerscope.analysis.samples import NetworkSamples
 from layerscope.analysis.statistics import Stats, stats_by_layer, stats_of_rows
+from layerscope.text import layer_labels
 from layerscope.trace.model import Role, Timing, Trace
 
 
@@ -24,6 +26,7 @@ class LayerSummary(NamedTuple):
     timing: str
     parent: int | None
     macs: int | None
+    label: str  # the name, with the layer's number if another layer of the network has that name
     stats: Stats
     self_ns: int  # the total without nested spans
     share: float | None  # `self_ns` over the network's time; None for time that must not be ranked
@@ -32,6 +35,15 @@ class LayerSummary(NamedTuple):
     def macs_per_second(self) -> float | None:
         is_timed = self.macs and self.stats.median_ns and self.timing != Timing.QUEUE
         return (self.macs or 0) * 1e9 / (self.stats.median_ns or 1) if is_timed else None
+
+    def matches(self, text: str) -> bool:
+        """`#62` matches the layer of that number. Other text may be in the name, operator or backend."""
+        if text == f"#{self.layer}":
+            return True
+        if re.fullmatch(r"#\d+", text):
+            return text in self.name
+        fields = self.label, self.operator or "", self.backend or ""
+        return any(text.casefold() in field.casefold() for field in fields)
 
 
 class Total(NamedTuple):
@@ -55,7 +67,7 @@ def summarise_layers(
             own[layer] = each._replace(count=count)
         times[samples.network] = int(samples.duration_ns[samples.warmup :].sum())
 
-    layers = trace.layers.select(*LayerSummary._fields[:-3], "network").rows()
+    layers = trace.layers.select(*LayerSummary._fields[:-4], "network").rows()
     without_latency = {samples.network for samples in networks if ran_asynchronously(trace, samples)}
     irregular = [row[0] for row in layers if row[0] not in own or row[-1] in without_latency]
     # A wait inside a copy is no part of the copy.
@@ -81,8 +93,11 @@ def summarise_layers(
     for network, rows in rows_of.items():
         costs = [own.get(row[0], Stats()) for row in rows]
         time_ns = times.get(network) or sum(cost.total_ns for cost in costs)
+        labels = layer_labels({row[0]: row[2] or "" for row in rows})
         found[network] = [
-            LayerSummary._make((*row, whole.get(row[0], cost), cost.total_ns, _share(row, cost, time_ns)))
+            LayerSummary._make(
+                (*row, labels[row[0]], whole.get(row[0], cost), cost.total_ns, _share(row, cost, time_ns))
+            )
             for row, cost in zip(rows, costs, strict=True)
         ]
     return found

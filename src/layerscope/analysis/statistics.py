@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike, NDArray
 
 from layerscope.analysis.samples import Ints
 
@@ -23,6 +24,13 @@ class Stats(NamedTuple):
     p90_ns: int | None = None
     p99_ns: int | None = None
     max_ns: int | None = None
+
+
+def median(values: ArrayLike) -> NDArray[np.float64]:
+    """Returns the median along the last axis. `np.median` would import `numpy.ma`, which slows start-up."""
+    ordered = np.sort(values)
+    count = ordered.shape[-1]
+    return np.asarray((ordered[..., (count - 1) // 2] + ordered[..., count // 2]) / 2)
 
 
 def stats_of(values: Ints) -> Stats:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from layerscope.errors import DecodeError
 from layerscope.host.captures import Capture
-from layerscope.text import printable
+from layerscope.text import aligned
 from layerscope.wire.counter_directory import Counter, CounterDirectory
 from layerscope.wire.handlers import HandlerConnection, PacketHandler
 from layerscope.wire.messages import decode_message
@@ -51,14 +51,13 @@ class CounterLister(PacketHandler):
 def _table(directory: CounterDirectory) -> list[str]:
     rows = [("uid", "name", "class", "units", "category", "description")]
     rows += [_row(counter, group.name) for group in directory.categories for counter in group.counters]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return aligned(rows)
 
 
 def _row(counter: Counter, category: str) -> tuple[str, str, str, str, str, str]:
     uids = str(counter.uid) if counter.uid == counter.last_uid else f"{counter.uid}-{counter.last_uid}"
-    name, units, description = map(printable, (counter.name, counter.units or "-", counter.description))
-    return uids, name, counter.counter_class.name.lower(), units, printable(category), description
+    counter_class = counter.counter_class.name.lower()
+    return uids, counter.name, counter_class, counter.units or "-", category, counter.description
 
 
 def _print(lines: list[str]) -> None:

@@ -1,12 +1,11 @@
 """A comparison for the terminal."""
 
-from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from layerscope.analysis.diff import Comparison, Decision, Outcome, Verdict
 from layerscope.reporters import diff_wording as wording
 from layerscope.reporters.terminal import console
-from layerscope.text import printable, shortened
+from layerscope.text import COLUMN_GAP, aligned, fitted, printable, room_for_names, shortened
 
 _STYLES: dict[str, str] = {
     Verdict.SLOWER: "red",
@@ -16,7 +15,6 @@ _STYLES: dict[str, str] = {
     Outcome.FAIL: "red",
     Outcome.CANNOT_JUDGE: "red",
 }
-_NARROWEST_NAME = 16
 
 
 def print_diff(comparison: Comparison, decision: Decision | None = None, every_layer: bool = False) -> None:
@@ -50,16 +48,19 @@ def _table(rows: list[wording.Row], width: int) -> list[Text]:
     """The names give way to the figures, and each note has a line of its own."""
     header = wording.Row(*wording.Row._fields[:-1])
     figures = [column for column in range(1, 5) if any(row[column] for row in rows)]
-    widths = [max(len(row[column]) for row in (header, *rows)) for column in range(6)]
-    room = max(width - sum(widths[column] + 2 for column in (*figures, 5)), _NARROWEST_NAME)
-    name_width = min(max(cell_len(printable(row.layer)) for row in (header, *rows)), room)
+    cells = [[row[column] for column in figures] for row in (header, *rows)]
+    verdict_width = max(len(row.verdict) for row in (header, *rows)) + COLUMN_GAP
+    name_width = room_for_names(cells, width - verdict_width)
+    names = [fitted(printable(row.layer), name_width) for row in (header, *rows)]
+    table = [[name, *each] for name, each in zip(names, cells, strict=True)]
+    texts = aligned(table, right=range(1, 5))
+    table_width = len(texts[0])
     lines = []
-    for row in (header, *rows):
-        name = set_cell_size(shortened(printable(row.layer), name_width), name_width)
-        line = Text("  ".join((name, *(row[column].rjust(widths[column]) for column in figures))))
+    for row, text in zip((header, *rows), texts, strict=True):
+        line = Text(text)
+        line.pad_right(table_width - line.cell_len if row.verdict else 0)
         if row.verdict:
             line.append(f"  {row.verdict}", _STYLES.get(row.verdict, ""))
-        line.rstrip()
         lines.append(line)
         if row.note:
             lines.append(Text(f"  {shortened(printable(row.note), max(width, 40) - 2)}", "dim"))

@@ -1,18 +1,28 @@
 """The report's table of layers: which to show, in what order, and their lines."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from layerscope.analysis.layer_summary import LayerSummary
-from layerscope.text import counted, duration, printable, shortened, significant
+from layerscope.text import (
+    aligned,
+    counted,
+    duration,
+    fitted,
+    layer_labels,
+    percent,
+    printable,
+    room_for_names,
+    shortened,
+    significant,
+)
 from layerscope.trace.model import Role, Timing
 
+_INDENT = "  "
 _BAR_WIDTH, _EIGHTHS = 10, " ▏▎▍▌▋▊▉"
-_FULL_BAR_SHARE = 0.1  # at least, so that small costs look small
+_FULL_BAR_SHARE = 0.1  # A full bar is at least this share, so that small costs look small.
 _SORT_KEYS: dict[str, Callable[[LayerSummary], Any]] = {
     "cost": lambda layer: -layer.self_ns if layer.share is not None else 1,
     "p90": lambda layer: -(layer.stats.p90_ns or 0) if layer.share is not None else 1,
@@ -29,77 +39,85 @@ class Selection(NamedTuple):
     show_all: bool = False
     top: int | None = None
     sort: str = "cost"
-    match: str = ""  # in the name, operator or backend, in any case
+    match: str = ""
 
-    def matches(self, layer: LayerSummary) -> bool:
-        texts = layer.name, layer.operator or "", layer.backend or ""
-        return any(self.match.casefold() in text.casefold() for text in texts)
+    @property
+    def folds(self) -> bool:
+        return not self.show_all and not self.match
 
 
-def layer_lines(
-    layers: Sequence[LayerSummary], selection: Selection, room: int, width: int
-) -> Iterator[Text]:
+def layer_lines(layers: Sequence[LayerSummary], selection: Selection, room: int, width: int) -> list[Text]:
     """Takes `room` lines at most, unless the selection asks for more."""
-    chosen = sorted(filter(selection.matches, layers), key=_SORT_KEYS[selection.sort])
+    chosen = [layer for layer in layers if layer.matches(selection.match)]
     if not chosen:
-        yield from [Text(f"  No layer matches {printable(selection.match)}.")] * bool(layers)
-        return
-    folds = not selection.show_all and not selection.match
-    constants = [layer for layer in chosen if folds and layer.role == Role.CONSTANT]
-    others = [layer for layer in chosen if not (folds and layer.role == Role.CONSTANT)]
-    limit = selection.top or (room - 1 - bool(constants) if folds else len(others))
-    limit -= len(others) > limit and not selection.top
-    shown, tail = others[:limit], others[limit:]
+        return [Text(f"{_INDENT}No layer matches {printable(selection.match)}.")] if layers else []
+    chosen.sort(key=_SORT_KEYS[selection.sort])
+    shown, folded = _fold(chosen, selection, room)
 
-    # Old event logs name a layer after its workload, and this ending would crowd out what tells them apart.
-    suffix = "Workload_Execute" if folds else ""
-    uses = Counter(layer.name for layer in layers)
-    names = [
-        printable(layer.name.removesuffix(suffix))
-        + f" #{layer.layer - layers[0].layer + 1}" * (uses[layer.name] > 1)
-        for layer in shown
+    columns = _columns(shown)
+    figures = [list(columns), *map(list, zip(*columns.values(), strict=True))]
+    figures += [[""] * (len(columns) - 1) + [percent(share) if share else ""] for share in folded.values()]
+    name_width = room_for_names(figures, width - len(_INDENT) - 1 - _BAR_WIDTH)
+    names = ["layer", *_labels(layers, shown, None if selection.show_all else name_width), *folded]
+    rows = [[name, *cells] for name, cells in zip(names, figures, strict=True)]
+    header, *lines = aligned(rows, right=range(1, len(columns) + 1))
+
+    shares = [*(layer.share or 0 for layer in shown), *folded.values()]
+    largest = max(_FULL_BAR_SHARE, *shares)
+    styles = [""] * len(shown) + ["dim"] * len(folded)
+    return [Text(_INDENT + header, "bold")] + [
+        Text.assemble((_INDENT + line, style), (_bar(share / largest), "cyan"))
+        for line, share, style in zip(lines, shares, styles, strict=True)
     ]
+
+
+def _fold(
+    layers: list[LayerSummary], selection: Selection, room: int
+) -> tuple[list[LayerSummary], dict[str, float]]:
+    """Returns the layers that get a line, and the title and share of each line that stands for several."""
+    constants, limit = [], selection.top or len(layers)
+    if selection.folds:
+        constants = [layer for layer in layers if layer.role == Role.CONSTANT]
+        layers = [layer for layer in layers if layer.role != Role.CONSTANT]
+        free_lines = room - 2 if constants else room - 1
+        limit = selection.top or (free_lines if len(layers) <= free_lines else free_lines - 1)
+    rest = layers[limit:]
+    groups = {f"{len(rest):,} more (--all)": rest, counted(len(constants), "constant"): constants}
+    folded = {title: sum(layer.share or 0 for layer in group) for title, group in groups.items() if group}
+    return layers[:limit], folded
+
+
+def _labels(layers: Sequence[LayerSummary], shown: Sequence[LayerSummary], width: int | None) -> list[str]:
+    if width is None:
+        return [layer.label for layer in shown]
+    # Old event logs name a layer after its workload, and this ending would crowd out what tells them apart.
+    names = {layer.layer: printable(layer.name.removesuffix("Workload_Execute")) for layer in layers}
+    labels = layer_labels(names, width)
+    return [fitted(labels[layer.layer], width) for layer in shown]
+
+
+def _columns(layers: Sequence[LayerSummary]) -> dict[str, list[str]]:
     columns = {
-        "backend": [_backend(layer) for layer in shown],
-        "median": [_time(layer, layer.stats.median_ns) for layer in shown],
-        "p90": [_time(layer, layer.stats.p90_ns) for layer in shown],
+        "backend": [_backend(layer) for layer in layers],
+        "median": [_time(layer, layer.stats.median_ns) for layer in layers],
+        "p90": [_time(layer, layer.stats.p90_ns) for layer in layers],
     }
-    if any(layer.self_ns != layer.stats.total_ns for layer in shown):
-        columns["self"] = [_time(layer, _mean_self(layer)) for layer in shown]
-    if any(layer.macs_per_second for layer in shown):
-        columns["GMAC/s"] = [
-            significant(rate / 1e9) if (rate := layer.macs_per_second) else "" for layer in shown
-        ]
-    sizes = [max(map(cell_len, [title, *cells])) for title, cells in columns.items()]
-    longest = max(map(cell_len, names), default=0)
-    beside_names = sum(size + 2 for size in sizes) + len("    100.0% ") + _BAR_WIDTH
-    name_width = min(max(longest, 24), 60 if selection.show_all else max(width - beside_names, 16))
+    if any(layer.self_ns != layer.stats.total_ns for layer in layers):
+        columns["self"] = [_time(layer, _mean_self(layer)) for layer in layers]
+    rates = [layer.macs_per_second for layer in layers]
+    if any(rates):
+        columns["GMAC/s"] = [significant(rate, 1e9) if rate else "" for rate in rates]
+    columns["share"] = [_share(layer) for layer in layers]
+    return columns
 
-    def line(name: str, cells: Sequence[str], share: str) -> str:
-        figures = "".join(
-            " " * (size + 2 - cell_len(cell)) + cell for size, cell in zip(sizes, cells, strict=True)
-        )
-        if not selection.show_all or cell_len(name) <= name_width:
-            name = set_cell_size(shortened(name, name_width), name_width)
-        return f"  {name}{figures}{share:>8}".rstrip()
 
-    def with_bar(text: str, share: float | None, style: str = "") -> Text:
-        whole, part = divmod(round(min((share or 0) / largest, 1) * _BAR_WIDTH * 8), 8)
-        bar = ("█" * whole + _EIGHTHS[part]).rstrip()
-        return Text.assemble((text, style), (" " * bool(bar) + bar, "cyan"))
-
-    groups = [(tail, f"{len(tail):,} more (--all)"), (constants, counted(len(constants), "constant"))]
-    folded = [(title, sum(layer.share or 0 for layer in group)) for group, title in groups if group]
-    largest = max(_FULL_BAR_SHARE, *(layer.share or 0 for layer in shown), *(share for _, share in folded))
-    yield Text(line("layer", list(columns), "share"), "bold")
-    for layer, name, *cells in zip(shown, names, *columns.values(), strict=True):
-        yield with_bar(line(name, cells, _share(layer)), layer.share)
-    for title, share in folded:
-        yield with_bar(line(title, [""] * len(sizes), f"{share:.1%}" if share else ""), share, "dim")
+def _bar(length: float) -> str:
+    whole, part = divmod(round(min(length, 1) * _BAR_WIDTH * 8), 8)
+    return f" {'█' * whole}{_EIGHTHS[part]}".rstrip()
 
 
 def _backend(layer: LayerSummary) -> str:
-    return printable(shortened((layer.backend or "-").removesuffix("ExecutionProvider"), 12))
+    return shortened((layer.backend or "-").removesuffix("ExecutionProvider"), 12)
 
 
 def _mean_self(layer: LayerSummary) -> float | None:
@@ -116,4 +134,4 @@ def _share(layer: LayerSummary) -> str:
         return "waiting"
     if layer.timing == Timing.QUEUE:
         return "untimed"
-    return f"{layer.share:.1%}" if layer.share is not None and layer.stats.count else "-"
+    return percent(layer.share) if layer.share is not None and layer.stats.count else "-"

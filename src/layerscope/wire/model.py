@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Protocol, Sequence
 
-from layerscope.text import printable
+from layerscope.text import aligned
 from layerscope.wire.names import Names
 from layerscope.wire.records import Entity, Event, EventClass, Label, Relationship
 
@@ -85,9 +85,5 @@ class TimelineModel(TimelineListener):
 
 
 def _table(title: str, columns: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    cells = [[printable(str(value)) for value in row] for row in (columns, *rows)]
-    # One very long name must not pad every other row to its length.
-    widths = [min(max(map(len, column)), 40) for column in zip(*cells)]
-    cells.insert(1, ["-" * width for width in widths])
-    lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in cells)
+    lines = aligned([[str(value) for value in row] for row in (columns, *rows)], rule=True)
     return "\n".join((f"{title} ({len(rows):,})", *lines))

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from layerscope.analysis.statistics import median
 from layerscope.reporters.viewer.subject import Side, State
 
 _MOST_KERNELS = 20
@@ -18,7 +19,6 @@ def histogram(times_ns: NDArray[np.int64], most_bins: int) -> dict[str, Any] | N
         return None
     times_ns = np.sort(times_ns)
     low, p99, longest = times_ns[[0, len(times_ns) * 99 // 100, -1]].tolist()
-    median = int(times_ns[(len(times_ns) - 1) // 2] + times_ns[len(times_ns) // 2]) / 2
     high = min(longest, low + 2 * (p99 - low))
     bins = min(most_bins, 12 + len(times_ns) // 2)
     width = (high - low) // bins + 1
@@ -28,7 +28,7 @@ def histogram(times_ns: NDArray[np.int64], most_bins: int) -> dict[str, Any] | N
         "high": low + bins * width,
         "counts": counts[:-1],
         "beyond": counts[-1],
-        "median": median,
+        "median": float(median(times_ns)),
         "max": longest,
     }
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from layerscope.analysis.statistics import median
 from layerscope.reporters.viewer.subject import State
 
 
@@ -33,6 +34,6 @@ def landmarks(inferences: pl.DataFrame) -> dict[str, int]:
     steady = inferences.filter(state=State.STEADY.value)
     if steady.height:
         durations = steady["duration_ns"].to_numpy()
-        found["typical"] = steady["inference"][int(np.abs(durations - np.median(durations)).argmin())]
+        found["typical"] = steady["inference"][int(np.abs(durations - median(durations)).argmin())]
         found["slowest"] = steady["inference"][int(durations.argmax())]
     return found
