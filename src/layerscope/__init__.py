@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from layerscope.host.plan import Plan as Plan
     from layerscope.host.replay import replay as replay
     from layerscope.reporters.export import export as export
+    from layerscope.reporters.notebook import to_html as to_html
     from layerscope.reporters.notebook import view as view
     from layerscope.sql import query as query
     from layerscope.target.profiler import Profiler as Profiler
@@ -57,6 +58,7 @@ _HOMES = {
     "compare": "analysis.diff",
     "Comparison": "analysis.diff",
     "gate": "analysis.diff",
+    "to_html": "reporters.notebook",
     "view": "reporters.notebook",
     "Profiler": "target.profiler",
     "TimelineDecoder": "wire.decoder",

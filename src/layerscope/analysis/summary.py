@@ -11,6 +11,7 @@ from layerscope.analysis.findings import Finding, find
 from layerscope.analysis.layer_summary import LayerSummary, Total, summarise_layers, totals_by
 from layerscope.analysis.samples import NetworkSamples, network_samples
 from layerscope.analysis.statistics import Stats, stats_of
+from layerscope.display import ShownInNotebooks
 from layerscope.trace.model import Timing, Trace
 
 
@@ -54,7 +55,7 @@ class CounterSummary(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Summary:
+class Summary(ShownInNotebooks):
     trace: Trace
     networks: list[NetworkSummary]
     other_spans: list[LayerSummary]  # outside any inference
@@ -63,11 +64,6 @@ class Summary:
 
     def __repr__(self) -> str:
         return f"<Summary networks={len(self.networks)}, findings={len(self.findings)}>"
-
-    def _repr_html_(self) -> str:
-        from layerscope.reporters.notebook import summary_html
-
-        return summary_html(self)
 
 
 def summarise(trace: Trace, warmup: int | None = None) -> Summary:

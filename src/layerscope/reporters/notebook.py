@@ -6,17 +6,27 @@ Their HTML has no script and no style sheet, so it also shows in an untrusted no
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from html import escape
-from typing import TYPE_CHECKING
 
+from layerscope.analysis.diff import Comparison
+from layerscope.analysis.layer_summary import LayerSummary
+from layerscope.analysis.summary import NetworkSummary, Summary
+from layerscope.reporters import diff_wording as wording
 from layerscope.text import duration, printable
 from layerscope.trace.model import Role, Trace
 
-if TYPE_CHECKING:
-    from layerscope.analysis.diff import Comparison
-    from layerscope.analysis.layer_summary import LayerSummary
-    from layerscope.analysis.summary import NetworkSummary, Summary
-
 _MOST_ROWS, _MOST_LETTERS, _BAR_LETTERS = 20, 2000, 16
+
+
+def to_html(value: object) -> str:
+    """The HTML that a notebook shows for a Trace, a Summary or a Comparison."""
+    match value:
+        case Trace():
+            return _trace_html(value)
+        case Summary():
+            return _summary_html(value)
+        case Comparison():
+            return _comparison_html(value)
+    raise TypeError(f"to_html() takes a Trace, a Summary or a Comparison, not a {type(value).__name__}")
 
 
 def _text(value: object, tag: str, style: str = "") -> str:
@@ -47,7 +57,7 @@ def _table(titles: Sequence[str], rows: Iterable[Sequence[object]], numbers: ran
     return f"<table><thead>{line(titles, 'th')}</thead><tbody>{body}</tbody></table>" if body else ""
 
 
-def trace_html(trace: Trace) -> str:
+def _trace_html(trace: Trace) -> str:
     processes = [
         _text(" · ".join(filter(None, (each.source, each.name, each.software_version))), "p")
         for each in trace.processes
@@ -65,7 +75,7 @@ def trace_html(trace: Trace) -> str:
     )
 
 
-def summary_html(summary: "Summary") -> str:
+def _summary_html(summary: Summary) -> str:
     networks = [_network_html(network) for network in summary.networks]
     if summary.other_spans:
         networks.append(_text("Outside inferences", "h4") + _layers_html(summary.other_spans))
@@ -76,7 +86,7 @@ def summary_html(summary: "Summary") -> str:
     )
 
 
-def _network_html(network: "NetworkSummary") -> str:
+def _network_html(network: NetworkSummary) -> str:
     stats = network.stats
     times = {"median": stats.median_ns, "p90": stats.p90_ns, "p99": stats.p99_ns, "first": network.first_ns}
     figures = [f"{stats.count:,} of {network.inferences:,} inferences in the statistics"]
@@ -84,7 +94,7 @@ def _network_html(network: "NetworkSummary") -> str:
     return _text(network.name, "h4") + _text(" · ".join(figures), "p") + _layers_html(network.layers)
 
 
-def _layers_html(layers: Sequence["LayerSummary"]) -> str:
+def _layers_html(layers: Sequence[LayerSummary]) -> str:
     ranked = [layer for layer in layers if layer.share and layer.role != Role.CONSTANT]
     ranked = sorted(ranked, key=lambda layer: -layer.self_ns)[:_MOST_ROWS]
     rows = [
@@ -103,9 +113,7 @@ def _layers_html(layers: Sequence["LayerSummary"]) -> str:
     return _table(("layer", "operator", "backend", "median", "share", ""), rows, range(3, 5)) + more
 
 
-def comparison_html(comparison: "Comparison") -> str:
-    from layerscope.reporters import diff_wording as wording
-
+def _comparison_html(comparison: Comparison) -> str:
     networks = [
         _text(f"{network.name}: {wording.headline(network)}", "h4")
         + "".join(_text(sentence, "p") for sentence in wording.details(network))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from layerscope.display import ShownInNotebooks
 from layerscope.wire.counter_directory import CounterDirectory
 
 ID = pl.UInt32
@@ -139,7 +140,7 @@ class Process(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trace:
+class Trace(ShownInNotebooks):
     """The tables of one or more profiled processes. Times are integer nanoseconds on each process's clock."""
 
     processes: tuple[Process, ...]
@@ -168,8 +169,3 @@ class Trace:
     def __repr__(self) -> str:
         sizes = "".join(f", {name}={frame.height}" for name, frame in self.tables.items() if frame.height)
         return f"<Trace processes={len(self.processes)}{sizes}, problems={len(self.problems)}>"
-
-    def _repr_html_(self) -> str:
-        from layerscope.reporters.notebook import trace_html
-
-        return trace_html(self)

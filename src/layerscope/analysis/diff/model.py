@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from layerscope.display import ShownInNotebooks
 from layerscope.trace.model import Fallback, Problem
 
 
@@ -102,14 +103,9 @@ class NetworkChange:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(ShownInNotebooks):
     before: tuple[str, ...]  # the source of each run
     after: tuple[str, ...]
     networks: tuple[NetworkChange, ...]
     new_fallbacks: tuple[Fallback, ...]  # warnings that only the later logs have
     problems: tuple[tuple[str, Problem], ...]  # each with its source
-
-    def _repr_html_(self) -> str:
-        from layerscope.reporters.notebook import comparison_html
-
-        return comparison_html(self)
