@@ -1,8 +1,9 @@
-"""Writes a file whole, or leaves things as they were."""
+"""Writes a file whole or not at all, and keeps outputs from replacing the user's files."""
 
+import mmap
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -37,7 +38,20 @@ def whole_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
-def refuse_to_overwrite(path: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]]) -> None:
-    """An event log and a Chrome trace both end in .json, so one slip could destroy a measurement."""
-    if os.path.exists(path) and any(os.path.exists(each) and os.path.samefile(path, each) for each in inputs):
-        raise LayerscopeError(f"{os.fspath(path)} is an input: choose another name for the output")
+def protect_inputs(output: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]]) -> None:
+    """Refuses an output that is one of the inputs, under any name."""
+    for path in inputs:
+        if os.path.exists(output) and os.path.exists(path) and os.path.samefile(output, path):
+            raise LayerscopeError(f"{os.fspath(output)} is an input: choose another name for the output")
+
+
+def protect_foreign_file(output: str | os.PathLike[str], is_ours: Callable[[mmap.mmap], bool]) -> None:
+    """Refuses to replace a file, unless it is empty or `is_ours` recognises an earlier output in it."""
+    if not os.path.isfile(output) or not os.path.getsize(output):
+        return
+    with open(output, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if not is_ours(content):
+            raise LayerscopeError(
+                f"{os.fspath(output)} already exists, and is not an earlier output of this command: "
+                "choose another name, or replace it with --force (force=True in Python)"
+            )

@@ -79,7 +79,7 @@ def test_an_unknown_option_shows_the_usage_of_its_command(command, capsys):
 def test_an_output_never_replaces_a_measurement(command, profile, tmp_path, capsys):
     output = shutil.copy(profile, tmp_path)
     assert main([command, RUN, "-o", str(output)]) == 2
-    assert "is a capture or a log" in capsys.readouterr().err
+    assert "already exists" in capsys.readouterr().err
     with open(output, "rb") as kept, open(profile, "rb") as original:
         assert kept.read() == original.read()
 

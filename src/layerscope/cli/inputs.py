@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from layerscope.cli.messages import say
-from layerscope.errors import InputError
 
 if TYPE_CHECKING:
     from layerscope.trace.model import Trace
@@ -46,19 +45,8 @@ def load(paths: Sequence[str]) -> "Trace":
         return load(*paths, progress=lambda step: progress.advance(task, step))
 
 
-def protect(output: str, paths: Sequence[str]) -> None:
-    """Refuses an output that would replace a measurement, as `export run.pipe -o run.json` can."""
-    from layerscope.files import refuse_to_overwrite
-    from layerscope.trace.load import load
-
-    refuse_to_overwrite(output, paths)
-    if output == "-" or not os.path.isfile(output):
-        return
-    try:
-        load(output)
-    except InputError:
-        return
-    raise InputError(f"{output} is a capture or a log: choose another name for the output")
+def add_force(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="replace the output, whatever it holds")
 
 
 def show_problems(trace: "Trace") -> None:

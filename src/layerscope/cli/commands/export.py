@@ -26,13 +26,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", required=True, metavar="OUT", help="- is standard output")
     parser.add_argument("--format", help="pftrace, json, parquet, csv or dot, whatever the extension")
     parser.add_argument("--table", help="the table for .parquet or .csv, such as layers (default: spans)")
+    inputs.add_force(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from layerscope.reporters.export import choose_format, export, write
+    from layerscope.files import protect_foreign_file, protect_inputs
+    from layerscope.reporters.export import choose_format, export, is_our_export, write
 
     format = choose_format(args.output, args.table, args.format)
-    inputs.protect(args.output, args.files)
+    if args.output != "-":
+        protect_inputs(args.output, args.files)
+        if not args.force:
+            protect_foreign_file(args.output, is_our_export)  # before the inputs take time to load
     if args.output == "-" and format in ("pftrace", "parquet") and sys.stdout.isatty():
         raise LayerscopeError(f"{format} is binary: send it to a file or a pipe")
     trace = inputs.load(args.files)
@@ -40,5 +45,5 @@ def run(args: argparse.Namespace) -> int:
     if args.output == "-":
         write(trace, sys.stdout.buffer, format, args.table)
     else:
-        export(trace, args.output, table=args.table, format=format)
+        export(trace, args.output, table=args.table, format=format, force=args.force)
     return 0

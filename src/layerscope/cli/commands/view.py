@@ -32,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="HTML", help="write one self-contained file, and serve nothing"
     )
+    inputs.add_force(parser)
     parser.add_argument("--together", action="store_true", help="show the files as one trace, not as a diff")
     inputs.add_warmup(parser)
     parser.add_argument("--port", type=port, default=0, help="listen on this port (default: a free one)")
@@ -39,13 +40,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from layerscope.files import whole_file
+    from layerscope.files import protect_foreign_file, protect_inputs, whole_file
+    from layerscope.reporters.viewer.page import is_our_page
     from layerscope.reporters.viewer.subject import Subject
 
     if len(args.files) > 2 and not args.together:
         raise LayerscopeError("view compares two files at most: add --together to see more as one trace")
     if args.output:
-        inputs.protect(args.output, args.files)
+        protect_inputs(args.output, args.files)
+        if not args.force:
+            protect_foreign_file(args.output, is_our_page)
     groups = [args.files] if args.together else [[file] for file in args.files]
     subject = Subject.of([inputs.load(group) for group in groups], args.warmup)
     if args.output:

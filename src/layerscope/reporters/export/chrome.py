@@ -1,6 +1,7 @@
 """The Chrome trace event format: JSON that Perfetto, chrome://tracing and speedscope open."""
 
 import json
+import mmap
 import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -15,12 +16,14 @@ from layerscope.trace.model import Trace
 # Readers hold microseconds in doubles, which lose nanoseconds after about 13 days.
 LATEST_NS = 2**50
 
+_START = b'{"traceEvents":[\n'
+_END_OF_EVENTS = b'\n],"displayTimeUnit":"ns","otherData":{"layerscope":'
 _ESCAPE = re.compile(r'(\\\\")|\\.')
 
 
 def write_chrome(trace: Trace, file: BinaryIO) -> None:
     timeline = build_timeline(trace, LATEST_NS)
-    file.write(b'{"traceEvents":[\n')
+    file.write(_START)
     file.write(",\n".join(f"{{{_members(**event)}}}" for event in _names(timeline)).encode())
     for frame, pieces in _events(timeline):
         for chunk in frame.iter_slices(CHUNK_ROWS):
@@ -29,7 +32,12 @@ def write_chrome(trace: Trace, file: BinaryIO) -> None:
                 lines.write_csv(include_header=False, quote_style="never", line_terminator="}").encode()
             )
     about = {"version": VERSION, "problems": [printable(problem.message) for problem in trace.problems]}
-    file.write(f"\n],{_members(displayTimeUnit='ns', otherData={'layerscope': about})}}}\n".encode())
+    file.write(_END_OF_EVENTS + b"{" + _members(**about).encode() + b"}}}\n")
+
+
+def is_our_chrome(content: mmap.mmap) -> bool:
+    """Other profilers write the same format, so only our own closing lines tell the files apart."""
+    return content[: len(_START)] == _START and content.rfind(_END_OF_EVENTS) >= 0
 
 
 def _members(**members: object) -> str:

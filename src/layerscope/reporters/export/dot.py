@@ -1,5 +1,6 @@
 """The graph of layers in Graphviz's language, with the report's times."""
 
+import mmap
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
@@ -13,15 +14,19 @@ from layerscope.text import counted, duration, printable
 from layerscope.trace.model import Role, Timing, Trace
 
 _NAME_WIDTH, _NAME_LINES = 48, 8
+_START = b'digraph layers {\n  node [shape=box, style="rounded,filled", fontname="sans-serif"];\n'
 
 
 def write_dot(trace: Trace, file: BinaryIO) -> None:
+    file.write(_START)
     file.writelines(f"{line}\n".encode() for line in _graph(trace))
 
 
+def is_our_dot(content: mmap.mmap) -> bool:
+    return content[: len(_START)] == _START
+
+
 def _graph(trace: Trace) -> Iterator[str]:
-    yield "digraph layers {"
-    yield '  node [shape=box, style="rounded,filled", fontname="sans-serif"];'
     problems = (line for problem in trace.problems for line in wrap(f"problem: {problem.message}", 120))
     yield f'  graph [fontname="sans-serif", labelloc=t, label={_quoted(*problems)}];'
     connections = trace.connections.unique(maintain_order=True).partition_by("network", as_dict=True)

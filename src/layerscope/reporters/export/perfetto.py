@@ -3,6 +3,7 @@
 The field numbers are those of Perfetto's trace_packet.proto and track_event/*.proto.
 """
 
+import mmap
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import starmap
@@ -28,8 +29,7 @@ def write_perfetto(trace: Trace, file: BinaryIO) -> None:
     interned = _Interned()
     kinds = [_field(9, kind) for kind in (_SLICE_BEGIN, _INSTANT)]
     templates = [kind + fields for fields in map(interned.event_fields, timeline.labels) for kind in kinds]
-    file.write(_packet(_field(13, _STATE_CLEARED)))
-    file.writelines(_packet(_field(12, entry)) for entry in interned.entries)
+    file.write(interned.packets())
     file.writelines(_packet(_field(60, descriptor)) for descriptor in _track_descriptors(timeline))
 
     ends = timeline.flows.ravel()
@@ -59,6 +59,11 @@ def write_perfetto(trace: Trace, file: BinaryIO) -> None:
     write_events(file, samples, [_field(9, _COUNTER)], value_fields)
 
 
+def is_our_perfetto(content: mmap.mmap) -> bool:
+    start = _Interned().packets()
+    return content[: len(start)] == start
+
+
 class _Interned:
     """Sends each text once, so that the events can refer to it by number."""
 
@@ -69,6 +74,11 @@ class _Interned:
         self.entries: list[bytes] = []
         self.annotation = lru_cache(1024)(self._annotation)
         self.number(self.KEYS, INFERENCE_KEY)
+
+    def packets(self) -> bytes:
+        """The start of the file."""
+        texts = b"".join(_packet(_field(12, entry)) for entry in self.entries)
+        return _packet(_field(13, _STATE_CLEARED)) + texts
 
     def number(self, kind: int, text: str) -> int:
         if (kind, text) not in self.numbers:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import mmap
 from collections.abc import Callable
 from typing import Any, BinaryIO, TypeVar, cast
 
@@ -59,6 +60,26 @@ def named_spans(trace: Trace) -> pl.DataFrame:
     return trace.spans.with_row_index("span").with_columns(
         column.gather(trace.spans["layer"]) for column in layers
     )
+
+
+def exported_table(trace: Trace, name: str) -> pl.DataFrame:
+    return named_spans(trace) if name == "spans" else public_tables(trace)[name]
+
+
+def is_our_parquet(content: mmap.mmap) -> bool:
+    """The tables of a fleet's data set have the same key, but no problems under it."""
+    if content[:4] != b"PAR1":
+        return False
+    footer_size = int.from_bytes(content[-8:-4], "little")
+    footer = content[-8 - footer_size :]
+    return b"layerscope" in footer and b'{"version": %d, "problems": [' % VERSION in footer
+
+
+def is_our_csv(content: mmap.mmap) -> bool:
+    """CSV has no place for a mark, so the header must be exactly that of one of our tables."""
+    empty = Trace(processes=())
+    headers = (",".join(exported_table(empty, name).columns).encode() + b"\n" for name in TABLE_NAMES)
+    return any(content[: len(header)] == header for header in headers)
 
 
 def write_parquet(frame: pl.DataFrame, file: BinaryIO, **about: object) -> None:

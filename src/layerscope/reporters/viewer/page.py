@@ -1,6 +1,7 @@
 """Puts the front end into one HTML page, which loads nothing from anywhere."""
 
 import json
+import mmap
 import secrets
 from base64 import b64encode
 from html import escape
@@ -30,6 +31,12 @@ def build_page(title: str, data: bytes | None = None) -> str:
         data=b64encode(data or b"").decode(),
         licences=escape("\n".join(licences)),
     )
+
+
+def is_our_page(content: mmap.mmap) -> bool:
+    """A notebook that was saved as HTML may hold a viewer too, but with its tags escaped."""
+    marks = " · layerscope</title>\n".encode(), b'<script type="application/gzip" id="data">'
+    return content[:15] == b"<!doctype html>" and all(content.find(mark) >= 0 for mark in marks)
 
 
 def _data_address(name: str, path: Path) -> str:
