@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from layerscope.trace.model import Process, Trace, table
-from layerscope.trace.operators import infer_operator, role_of
+from layerscope.trace.operators import role_of
+from layerscope.trace.readers.armnn.names import infer_operator
 
 
 class Step(NamedTuple):
@@ -51,7 +52,7 @@ def made_up(steps, inferences=30, outside_ms=0.01, noise=0.005, seed=0, **rest):
         "cost_ns": costs.ravel(),
     }
     return Trace(
-        (Process("made up", "pipe"),),
+        (Process("made up", "pipe", runtime="armnn"),),
         networks=table("networks", {"process": [0]}),
         layers=table("layers", layers),
         inferences=table("inferences", runs),

@@ -5,7 +5,8 @@ import pytest
 from layerscope.analysis.diff import alignment
 from layerscope.analysis.diff.alignment import Layer, align
 from layerscope.errors import InputError
-from layerscope.trace.operators import infer_operator, role_of
+from layerscope.trace.operators import role_of
+from layerscope.trace.readers.armnn.names import infer_operator
 
 
 def named(names):

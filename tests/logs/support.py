@@ -4,12 +4,13 @@ from itertools import count
 
 import polars as pl
 
-from layerscope.trace.text import read_text
+from layerscope.trace import load
+from layerscope.trace.source import open_bytes
 from tests.support import EVENT_LOGS
 
 
 def read(log):
-    return read_text(log.encode() if isinstance(log, str) else log, "log")
+    return load.read(open_bytes(log.encode() if isinstance(log, str) else log, "log"))
 
 
 def sample(name):

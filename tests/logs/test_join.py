@@ -8,8 +8,7 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from layerscope.trace.load import load
-from layerscope.trace.readers.armnn.join import join_same_runs
+from layerscope.trace.load import join, load
 from tests.logs.support import read, sample
 from tests.support import CAPTURES, EVENT_LOGS, peer, shared_file
 
@@ -61,25 +60,25 @@ def test_clocks_that_are_apart_and_drift(run, drift):
         (pl.col("duration_ns") * (1 + drift)).cast(pl.Int64),
     ]
     log = replace(log, spans=log.spans.with_columns(moved), inferences=log.inferences.with_columns(moved))
-    [joined] = join_same_runs([capture, log])
+    [joined] = join([capture, log])
     assert (joined.kernels.height, joined.problems) == (log.kernels.height, ())
 
 
 def test_logs_of_other_runs_pass_through():
     traces = [both("20.08-resnet")[0], both("20.08-resnet-neon")[1], both("23.08-resnet")[1]]
-    assert join_same_runs(traces) == traces
+    assert join(traces) == traces
 
 
 def test_other_guids_are_another_run():
     capture, log = both("23.08-resnet")
     log = replace(log, layers=log.layers.with_columns(pl.col("workload_guid") + 1))
-    assert join_same_runs([capture, log]) == [capture, log]
+    assert join([capture, log]) == [capture, log]
 
 
 def test_a_workload_without_an_event_does_not_shift_the_rest():
     log = json.loads(sample("20.08-resnet-neon.json"))
     del log["ArmNN"]["inference_measurements_#1"]["Execute_#4"]["NeonActivationWorkload_Execute_#9"]
-    [joined] = join_same_runs([both("20.08-resnet-neon")[0], read(json.dumps(log))])
+    [joined] = join([both("20.08-resnet-neon")[0], read(json.dumps(log))])
     layers = joined.layers["operator"].gather(joined.spans["layer"].gather(joined.kernels["span"]))
     assert set(layers.filter(joined.kernels["name"] == "NEActivationLayerKernel")) == {"Activation"}
     assert set(layers.filter(joined.kernels["name"] == "NEPoolingLayerKernel")) == {"AveragePool2D"}
@@ -91,7 +90,7 @@ def test_gpu_layers_take_their_cost_from_the_log():
         b"Layer of type Pad is not supported on requested backend X, falling back to the next backend.\n"
     )
     log = read(warning + re.sub(rb'"Neon(?!Kernel)', b'"Cl', sample("20.08-resnet-neon.json")))
-    [joined] = join_same_runs([capture, log])
+    [joined] = join([capture, log])
     spans = joined.spans.join(joined.layers, on="layer")
     assert spans.filter(timing="kernels")["cost_ns"].sum() == log.kernels["duration_ns"].sum()
     waits = joined.layers.filter(role="wait")
@@ -110,5 +109,5 @@ def test_of_two_identical_runs_each_log_finds_its_own_capture(release, tmp_path)
         subprocess.run(command, check=True, capture_output=True)
         traces.append([load(file) for file in files])
     (capture_a, log_a), (capture_b, log_b) = traces
-    assert len(join_same_runs([capture_a, log_b])) == len(join_same_runs([capture_b, log_a])) == 2
-    assert len(join_same_runs([capture_a, log_b, capture_b, log_a])) == 2
+    assert len(join([capture_a, log_b])) == len(join([capture_b, log_a])) == 2
+    assert len(join([capture_a, log_b, capture_b, log_a])) == 2

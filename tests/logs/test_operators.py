@@ -1,6 +1,7 @@
 import pytest
 
-from layerscope.trace.operators import infer_operator, operator_family
+from layerscope.trace.operators import operator_family
+from layerscope.trace.readers.armnn.names import infer_operator
 
 
 @pytest.mark.parametrize(

@@ -285,7 +285,7 @@ def test_any_name_survives(tmp_path_factory, names):
         (name, "Faltung²", "ЦП") for name in names
     ]
     assert trace.networks["name"].to_list() == ["réseau"]
-    assert set(trace.counters["name"]) == {trace.metadata.counter_directory.counters[0].name} == {"温度 %41"}
+    assert set(trace.counters["name"]) == set(trace.counter_tracks["name"]) == {"温度 %41"}
 
 
 def test_inferences_that_branch_are_whole_and_discarded_ones_are_not(path):

@@ -122,10 +122,3 @@ def test_old_dialects_have_the_graph_and_count_inferences_once(name):
     feeds_add = trace.connections.filter(consumer=names.index_of("add"))["producer"]
     assert (trace.connections.height, len(feeds_add)) == (8, 2)
     assert trace.counters.filter(pl.col("name") == "Inferences run")["value"].sum() == 5
-
-
-def test_a_problem_names_its_network_as_the_report_does():
-    trace = layerscope.load(CAPTURES / "23.08-threads.pipe", CAPTURES / "unusual/23.08-async.pipe")
-    assert [("of network 3 " in problem.message, problem.process) for problem in trace.problems] == [
-        (True, 1)
-    ]

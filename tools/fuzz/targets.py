@@ -7,10 +7,11 @@ from typing import NamedTuple
 from layerscope.errors import DecodeError, LayerscopeError
 from layerscope.host.framing import Framer
 from layerscope.host.script import parse_script
+from layerscope.trace.load import read
 from layerscope.trace.readers.armnn.pipe.decode import plan_for
 from layerscope.trace.readers.armnn.pipe.reader import read_pipe
 from layerscope.trace.readers.armnn.pipe.tables import decode_records
-from layerscope.trace.text import read_text
+from layerscope.trace.source import open_bytes
 from layerscope.wire.binary import ByteOrder
 from layerscope.wire.messages import decode_message
 from layerscope.wire.packets import HEADER_NAMES, Header, Packet, PacketReader
@@ -72,7 +73,7 @@ def _kernels(data):
 
 
 def _event_log(data):
-    report(read_text(file_of(data, log), "fuzz"))
+    report(read(open_bytes(file_of(data, log), "fuzz")))
 
 
 def _commands(data):

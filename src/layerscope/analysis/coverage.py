@@ -1,9 +1,15 @@
 """Whether a trace knows all the layers that ran."""
 
-from layerscope.trace.model import Trace
+from layerscope.trace.model import ProblemKind, Trace
 
 
-def has_all_layers(trace: Trace, process: int) -> bool:
-    """A log that was cut short, or a late activation that was, has whole inferences but lacks layers."""
-    kind = "truncated" if trace.processes[process].format == "event-log" else "incomplete-structure"
-    return not any(problem.process == process and problem.kind == kind for problem in trace.problems)
+def has_all_layers(trace: Trace, network: int) -> bool:
+    """A description of a network that is cut short can leave whole inferences that lack layers."""
+    process = trace.networks["process"][network]
+    for problem in trace.problems:
+        if problem.network == network and problem.kind == ProblemKind.TRUNCATED:
+            return False
+        is_about_it = problem.process == process and problem.network in (None, network)
+        if is_about_it and problem.kind == ProblemKind.INCOMPLETE_STRUCTURE:
+            return False
+    return True

@@ -11,7 +11,7 @@ import polars as pl
 from layerscope.analysis.samples import NetworkSamples
 from layerscope.analysis.statistics import Stats, stats_by_layer, stats_of_rows
 from layerscope.text import layer_labels
-from layerscope.trace.model import Role, Timing, Trace
+from layerscope.trace.model import ProblemKind, Role, Timing, Trace
 
 
 class LayerSummary(NamedTuple):
@@ -108,7 +108,9 @@ def ran_asynchronously(trace: Trace, samples: NetworkSamples) -> bool:
     if len(samples.inferences):
         return False
     process = trace.networks["process"][samples.network]
-    return any(problem.kind == "asynchronous" and problem.process == process for problem in trace.problems)
+    return any(
+        problem.kind == ProblemKind.ASYNCHRONOUS and problem.process == process for problem in trace.problems
+    )
 
 
 def _share(row: Sequence[object], cost: Stats, time_ns: int) -> float | None:

@@ -69,7 +69,7 @@ class _Target:
 
     def _note_problems(self, trace: Trace, ended: bool) -> None:
         self._problems = {kind: text for kind, text in self._problems.items() if kind not in _PASSING}
-        for kind, message, offset, _ in trace.problems:
+        for kind, message, offset, *_ in trace.problems:
             if offset is not None:
                 # Its offset counts from the start of the window.
                 self._problems[kind] = "Some packets are damaged; layerscope dump shows where."

@@ -150,14 +150,14 @@ class CounterTally:
         self._ran = self._runs_seen = 0
 
     def add(self, trace: Trace, inferences: InferenceTally) -> None:
-        directory = trace.metadata.counter_directory
+        running_totals = set(trace.counter_tracks.filter("is_total")["uid"])
         for (uid, name, units, delta), samples in trace.counters.group_by("uid", "name", "units", "delta"):
             value, per_second = samples["value"][-1], None
             if delta:
                 totals = self._totals.setdefault(
                     uid, deque([(samples["time_ns"][0], samples["value"][0])], 64)
                 )
-                restarts = uid not in self._views or (directory and directory.running_totals)
+                restarts = uid not in self._views or uid in running_totals
                 value = float(samples["value"].sum()) + (0 if restarts else self._views[uid].value)
                 totals.append((samples["time_ns"][-1], value))
                 while len(totals) > 2 and totals[-1][0] - totals[1][0] > _RATE_NS:
@@ -165,7 +165,7 @@ class CounterTally:
                 (then, before), (now, _) = totals[0], totals[-1]
                 per_second = (value - before) * 1e9 / (now - then) if now > then else None
             self._views[uid] = CounterView(name, units, value, per_second)
-            if name == INFERENCES_RUN and not (directory and directory.running_totals):
+            if name == INFERENCES_RUN and not running_totals:
                 self._runs += samples.select("time_ns", "value").rows()
         while self._runs and self._runs[0][0] <= inferences.last_start:
             time_ns, count = self._runs.popleft()

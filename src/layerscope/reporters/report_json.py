@@ -11,13 +11,10 @@ SCHEMA = 1
 
 def report_json(summary: Summary) -> dict[str, Any]:
     trace = summary.trace
-    processes = [process._asdict() for process in trace.processes]
     return {
         "schema": SCHEMA,
         "findings": [finding._asdict() for finding in summary.findings],
-        "processes": [
-            {key: process[key] for key in process if key != "counter_directory"} for process in processes
-        ],
+        "processes": [process._asdict() for process in trace.processes],
         "networks": [_network(network) for network in summary.networks],
         "other_spans": [_layer(layer) for layer in summary.other_spans],
         "phases": trace.phases.to_dicts(),

@@ -31,7 +31,10 @@ def print_report(summary: Summary, selection: Selection | None = None) -> None:
 def describe_problem(trace: Trace, problem: Problem) -> str:
     process = trace.processes[problem.process]
     source = process.source + (f" (pid {process.pid})" if process.pid else "")
-    return f"{source}: {problem.message}" if len(trace.processes) > 1 else problem.message
+    places = [source] if len(trace.processes) > 1 else []
+    if problem.network is not None and trace.networks.height > 1:
+        places.append(trace.networks["name"][problem.network] or f"network {problem.network}")
+    return ": ".join([*places, problem.message])
 
 
 class _Report:

@@ -1,6 +1,5 @@
 """Puts several traces side by side in one."""
 
-import re
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -18,6 +17,7 @@ _REFERS_TO = {
     "thread": "threads",
     "inference": "inferences",
     "span": "spans",
+    "track": "counter_tracks",
 }
 
 
@@ -54,6 +54,5 @@ def combine(traces: Sequence[Trace]) -> Trace:
 
 
 def _moved(problem: Problem, processes: int, networks: int) -> Problem:
-    """A message names a network by its row, as reports do."""
-    message = re.sub(r"(?<= of network )[0-9]+", lambda row: str(int(row[0]) + networks), problem.message)
-    return problem._replace(process=problem.process + processes, message=message)
+    network = None if problem.network is None else problem.network + networks
+    return problem._replace(process=problem.process + processes, network=network)

@@ -1,37 +1,96 @@
-"""Any input as a Trace, recognised by its content."""
+"""The registry of runtimes and of joins. It turns any input into a Trace, recognised by its content."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from layerscope.errors import InputError
 from layerscope.trace.combine import combine
-from layerscope.trace.model import Trace
-from layerscope.trace.readers.armnn.pipe.gather import Progress
-from layerscope.trace.readers.armnn.pipe.reader import read_pipe
-from layerscope.trace.source import PathLike, read_source, source_name
-from layerscope.wire.resync import capture_order, is_incoming
+from layerscope.trace.model import Problem, ProblemKind, Process, Trace
+from layerscope.trace.readers.armnn import runtime as armnn
+from layerscope.trace.readers.onnxruntime import runtime as onnxruntime
+from layerscope.trace.readers.pytorch import runtime as pytorch
+from layerscope.trace.runtime import Backend, Reader, Runtime
+from layerscope.trace.source import OpenFile, PathLike, Progress, open_file
+
+
+class Join(NamedTuple):
+    """A format that adds to the trace of a run. `apply(run, extra)` is None for a file of another run."""
+
+    format: str
+    run_formats: tuple[str, ...]
+    apply: Callable[[Trace, Trace], Trace | None]
+
+
+RUNTIMES = [armnn.RUNTIME, onnxruntime.RUNTIME, pytorch.RUNTIME]
+JOINS = [Join("event-log", ("pipe",), armnn.join_event_log)]
+
+# Nearly every file shows its format this early, so that no reader has to search all of a large one.
+_START = 1 << 16
+_SEARCHED_FOR_HINTS = 1 << 24
 
 
 def load(path: PathLike, *more: PathLike, progress: Progress | None = None) -> Trace:
-    """Reads captures of the pipe, Arm NN's event logs and ONNX Runtime's profiles. "-" is standard input.
+    """Reads profiles of any runtime. "-" is standard input.
 
-    Each file adds its own processes, but a capture and a log of the same run become one.
+    Each file adds its own processes, but files of the same run, such as a capture and a log, become one.
     `progress` is called with the number of bytes that each step has read.
     """
-    traces = [_load_one(each, progress) for each in (path, *more)]
-    if more:
-        from layerscope.trace.readers.armnn.join import join_same_runs
-
-        traces = join_same_runs(traces)
-    return combine(traces)
+    return combine(join([read(open_file(each, progress)) for each in (path, *more)]))
 
 
-def _load_one(path: PathLike, progress: Progress | None) -> Trace:
-    data, source = read_source(path), source_name(path)
-    if capture_order(data):
-        return read_pipe(data, source, progress)
-    if is_incoming(data):
-        raise InputError(f"{source} holds the host's commands, not a profile; layerscope dump prints them")
-    from layerscope.trace.text import read_text
-
-    trace = read_text(data, source)
-    if progress:
-        progress(len(data))
+def read(file: OpenFile) -> Trace:
+    reader = recognise(file)
+    if reader is None:
+        raise InputError(f"{file.name}: {file.damage or _why_unreadable(file)}")
+    trace = reader.read(file)
+    if file.damage:
+        return replace(trace, problems=(Problem(ProblemKind.DAMAGED, file.damage), *trace.problems))
     return trace
+
+
+def recognise(file: OpenFile) -> Reader | None:
+    for data in (file.data[:_START], file.data):
+        for reader in _readers():
+            if reader.recognises(data):
+                return reader
+    return None
+
+
+def join(traces: Sequence[Trace]) -> list[Trace]:
+    """Folds each trace that adds to a run into that run's trace. The others stay as they are."""
+    joined = dict(enumerate(traces))
+    for rule in JOINS:
+        runs = [index for index, trace in joined.items() if trace.metadata.format in rule.run_formats]
+        for extra in [index for index, trace in joined.items() if trace.metadata.format == rule.format]:
+            for run in runs:
+                if both := rule.apply(joined[run], joined[extra]):
+                    joined[run] = both
+                    del joined[extra]
+                    break
+    return list(joined.values())
+
+
+def runtime_of(process: Process) -> Runtime:
+    """A runtime that is not in the registry has no advice."""
+    return next((each for each in RUNTIMES if each.name == process.runtime), Runtime(process.runtime))
+
+
+def backend_named(name: str | None) -> Backend:
+    """Looks in every runtime, since a program that marks its own layers can name any backend."""
+    return next((each.backends[name] for each in RUNTIMES if name and name in each.backends), Backend())
+
+
+def _readers() -> list[Reader]:
+    return [reader for runtime in RUNTIMES for reader in runtime.readers]
+
+
+def _why_unreadable(file: OpenFile) -> str:
+    start = file.data[:_SEARCHED_FOR_HINTS]
+    if not start.decode("utf-8-sig", "replace").strip():
+        return "the file is empty"
+    for runtime in RUNTIMES:
+        if cause := runtime.explain_unreadable(start):
+            return cause
+    *titles, last = (reader.title for reader in _readers())
+    return f"not {', '.join(titles)} or {last}"

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from layerscope.display import ShownInNotebooks
-from layerscope.wire.counter_directory import CounterDirectory
 
 ID = pl.UInt32
 # Three days. A longer duration is a damaged time, and a few of them would overflow a sum.
@@ -50,6 +49,9 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "output_shapes": pl.List(pl.List(pl.Int64)),
         "data_type": pl.String,
         "macs": pl.Int64,
+        "weight_bytes": pl.Int64,
+        "activation_bytes": pl.Int64,  # of the inputs that are no constants, and of the outputs
+        "model_index": ID,  # the operator's index in the model file
     },
     "connections": {"network": ID, "producer": ID, "consumer": ID},
     "threads": {"thread": ID, "process": ID, "tid": pl.UInt64},
@@ -62,6 +64,10 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "start_ns": pl.Int64,
         "duration_ns": pl.Int64,  # null where it is not known
         "whole": pl.Boolean,
+        "failed": pl.Boolean,  # such an inference is never whole
+        "label": pl.String,
+        "input_shapes": pl.List(pl.List(pl.Int64)),
+        "input_types": pl.List(pl.String),
     },
     # One finished execution each, in no promised order. `inference` and `layer` are null where unknown.
     "spans": {
@@ -76,7 +82,16 @@ SCHEMAS: dict[str, dict[str, Any]] = {
     "instants": {"thread": ID, "time_ns": pl.Int64, "name": pl.String},
     # Work outside inferences, such as optimising and loading.
     "phases": {"process": ID, "name": pl.String, "depth": ID, "start_ns": pl.Int64, "duration_ns": pl.Int64},
-    # One sample each. `value` has the multiplier applied, and is a change wherever `delta` is true.
+    "counter_tracks": {
+        "track": ID,
+        "process": ID,
+        "uid": pl.UInt16,  # null for a counter from outside the pipe
+        "name": pl.String,
+        "units": pl.String,
+        "delta": pl.Boolean,
+        "is_total": pl.Boolean,  # its `raw` samples are running totals
+    },
+    # One sample each, with its track's columns repeated. `value` is a change wherever `delta` is true.
     "counters": {
         "process": ID,
         "uid": pl.UInt16,
@@ -87,8 +102,11 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "raw": pl.UInt32,
         "value": pl.Float64,
         "job": pl.UInt64,  # the object id of a per-job sample
+        "track": ID,
     },
 }
+# The column that numbers a table's own rows.
+_ROW_NUMBERS = {name: name[:-1] for name in SCHEMAS} | {"counter_tracks": "track"}
 
 
 def table(name: str, columns: pl.DataFrame | Mapping[str, Any] | None = None) -> pl.DataFrame:
@@ -99,20 +117,40 @@ def table(name: str, columns: pl.DataFrame | Mapping[str, Any] | None = None) ->
     if not isinstance(columns, pl.DataFrame):
         columns = pl.DataFrame(dict(columns), schema={column: schema[column] for column in columns})
     # Constant columns take no memory.
-    missing = {name[:-1]: pl.int_range(pl.len())}
+    missing = {_ROW_NUMBERS[name]: pl.int_range(pl.len())}
     return columns.select(
         (pl.col(column) if column in columns else missing.get(column, pl.lit(None))).cast(dtype).alias(column)
         for column, dtype in schema.items()
     )
 
 
+class ProblemKind(StrEnum):
+    """docs/tables.md explains each."""
+
+    ASYNCHRONOUS = "asynchronous"
+    DAMAGED = "damaged"
+    DROPPED = "dropped"
+    INCOMPLETE_INFERENCES = "incomplete-inferences"
+    INCOMPLETE_STRUCTURE = "incomplete-structure"
+    JOIN = "join"
+    LIMIT = "limit"
+    LOSS = "loss"
+    NO_TIMELINE = "no-timeline"
+    NOT_CLOSED = "not-closed"
+    REUSED_GUID = "reused-guid"
+    TRUNCATED = "truncated"
+    UNREADABLE = "unreadable"
+    VERSION = "version"
+
+
 class Problem(NamedTuple):
     """Something that a reader could not use, or that makes the numbers less than they seem."""
 
-    kind: str
+    kind: ProblemKind
     message: str
     offset: int | None = None
     process: int = 0
+    network: int | None = None  # if it concerns only one
 
 
 class Fallback(NamedTuple):
@@ -125,7 +163,7 @@ class Fallback(NamedTuple):
 
 
 class Process(NamedTuple):
-    """One profiled runtime. `format` is `pipe`, `event-log` or `onnxruntime`."""
+    """One profiled runtime. `format` names its reader in the registry, and `runtime` its runtime."""
 
     source: str
     format: str
@@ -134,9 +172,9 @@ class Process(NamedTuple):
     software_version: str = ""
     hardware_version: str = ""
     info: str = ""
-    counter_directory: CounterDirectory | None = None
     skipped_packets: int = 0
     skipped_records: int = 0
+    runtime: str = ""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -153,6 +191,7 @@ class Trace(ShownInNotebooks):
     kernels: pl.DataFrame = field(default_factory=lambda: table("kernels"))
     instants: pl.DataFrame = field(default_factory=lambda: table("instants"))
     phases: pl.DataFrame = field(default_factory=lambda: table("phases"))
+    counter_tracks: pl.DataFrame = field(default_factory=lambda: table("counter_tracks"))
     counters: pl.DataFrame = field(default_factory=lambda: table("counters"))
     fallbacks: tuple[Fallback, ...] = ()
     problems: tuple[Problem, ...] = ()

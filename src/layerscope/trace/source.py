@@ -1,34 +1,82 @@
-"""The bytes of an input: a mapped file, or all of a pipe."""
+"""Opens an input once for all readers: a mapped file, standard input, or either of them under gzip."""
 
+import codecs
 import mmap
 import os
 import stat
 import sys
+import zlib
+from collections.abc import Callable
+from typing import NamedTuple
 
 from layerscope.errors import InputError
 
 PathLike = str | os.PathLike[str]
 Data = bytes | mmap.mmap
+Progress = Callable[[int], None]
 STANDARD_INPUT = "-"
+UNPACKED_LIMIT = 16 << 30
+_GZIP_MAGIC = b"\x1f\x8b\x08"
 _HUGE_PAGE = 1 << 21
+
+
+class OpenFile(NamedTuple):
+    """`data` is unpacked, and text is in UTF-8. A mapping is closed when its last reference goes."""
+
+    name: str
+    data: Data
+    progress: Progress | None = None  # a slow reader calls it with the bytes that each step has read
+    damage: str | None = None  # why `data` is only the start of a compressed file
 
 
 def source_name(path: PathLike) -> str:
     return "standard input" if path == STANDARD_INPUT else os.fsencode(path).decode(errors="replace")
 
 
-def read_source(path: PathLike) -> Data:
-    """A mapping is closed when its last reference goes."""
+def open_file(path: PathLike, progress: Progress | None = None) -> OpenFile:
+    name = source_name(path)
     try:
         with open(sys.stdin.fileno() if path == STANDARD_INPUT else path, "rb", closefd=path != "-") as file:
             status = os.fstat(file.fileno())
             mappable = stat.S_ISREG(status.st_mode) and status.st_size and not file.tell()
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mappable else file.read()
+        return open_bytes(data, name, progress)
     except OSError as error:
-        raise InputError(f"{source_name(path)}: {error.strerror}") from None
+        raise InputError(f"{name}: {error.strerror}") from None
+
+
+def open_bytes(data: Data, name: str, progress: Progress | None = None) -> OpenFile:
+    damage = None
+    if data[:3] == _GZIP_MAGIC:
+        data, damage = _unpacked(data, name)
+    # PowerShell saves a program's output as UTF-16.
+    if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) and data[:256].count(0) > 1:
+        data = str(data, "utf-16", "replace").encode()
     if not len(data):
-        raise InputError(f"{source_name(path)} is empty")
-    return data
+        raise InputError(f"{name}: {damage or 'the file is empty'}")
+    return OpenFile(name, data, progress, damage)
+
+
+def _unpacked(packed: Data, name: str) -> tuple[Data, str | None]:
+    """Unpacks into a temporary file, so that the result can be larger than memory, as any input can."""
+    import gzip
+    import io
+    import tempfile
+
+    damage = None
+    stream = io.BytesIO(packed) if isinstance(packed, bytes) else packed
+    with gzip.GzipFile(fileobj=stream) as reader, tempfile.TemporaryFile() as unpacked:
+        try:
+            while block := reader.read1(1 << 20):
+                unpacked.write(block)
+                if unpacked.tell() > UNPACKED_LIMIT:
+                    raise InputError(f"{name} holds more than {UNPACKED_LIMIT >> 30} GiB: unpack it first")
+        except EOFError:
+            damage = f"the gzip file is cut short, after {unpacked.tell():,} unpacked bytes"
+        except (gzip.BadGzipFile, zlib.error) as error:
+            damage = f"the gzip file is damaged, after {unpacked.tell():,} unpacked bytes: {error}"
+        unpacked.flush()
+        return mmap.mmap(unpacked.fileno(), 0, access=mmap.ACCESS_READ) if unpacked.tell() else b"", damage
 
 
 def release(data: Data, start: int, end: int) -> None:

@@ -101,7 +101,7 @@ def _runs(trace: Trace, warmup: int | None) -> list[Run]:
         run = runs[process]
         name = networks[samples.network]["name"] or f"network {len(run.networks)}"
         rows = [layers[layer] for layer in samples.layers.tolist()]
-        run.networks.append(_measured(name, samples, rows, has_all_layers(trace, process)))
+        run.networks.append(_measured(name, samples, rows, has_all_layers(trace, samples.network)))
     return runs
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from layerscope.analysis.coverage import has_all_layers
 from layerscope.analysis.findings import backends, latency, layers
-from layerscope.analysis.findings.subject import Finding, Layer, Runtime, Subject, middle
+from layerscope.analysis.findings.subject import Finding, Layer, Subject, middle
 from layerscope.text import shortened
 from layerscope.trace.model import Trace
 
@@ -58,7 +58,7 @@ def _subjects(trace: Trace, networks: Sequence["NetworkSummary"]) -> Iterator[Su
             outside_ns=network.outside.median_ns or 0,
             process=process,
             fallbacks=[fallback for fallback in trace.fallbacks if fallback.process == process],
-            has_all_layers=has_all_layers(trace, process),
-            runtime=Runtime.of(trace.processes[process]),
+            has_all_layers=has_all_layers(trace, samples.network),
+            trace=trace,
             prefix=f"{shortened(network.name)}: " if len(networks) > 1 else "",
         )

@@ -2,22 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from layerscope.analysis.findings.subject import Finding, Layer, Runtime, Subject, total_ns
+from layerscope.analysis.findings.subject import Finding, Layer, Subject, total_ns
 from layerscope.text import counted, duration, shortened
+from layerscope.trace.load import backend_named
 from layerscope.trace.model import Fallback, Role, Timing
 from layerscope.trace.operators import operator_family
+from layerscope.trace.runtime import BackendKind, Topic
 
-# Where a runtime puts what the backend of choice refuses.
-_LAST_RESORTS = ("CpuRef", "CPUExecutionProvider")
 _MOST_FALLBACKS = 3
 _REASON_WIDTH = 120
 _COPY_SHARE, _INPUT_OUTPUT_SHARE, _WAIT_SHARE = 0.01, 0.1, 0.1
-_GPU_TIMING = {
-    Runtime.ARM_NN: "Get an event log with ExecuteNetwork -e, m_EnableGpuProfiling, or the delegate's "
-    "gpu-enable-profiling and gpu-kernel-profiling-enabled.",
-    Runtime.ONNX_RUNTIME: "Profile with the provider's own tools.",
-    Runtime.PYTHON: "Give instrument() a way to wait, such as synchronize=torch.cuda.synchronize.",
-}
 
 
 def _refusal(fallback: Fallback) -> str:
@@ -25,43 +19,56 @@ def _refusal(fallback: Fallback) -> str:
     return f"{fallback.backend} refused {fallback.operator}: {reason}."
 
 
-def is_all_on_reference(subject: Subject) -> bool:
-    return {layer.backend for layer in subject.working if layer.backend} == {"CpuRef"}
+def reference_backend(subject: Subject) -> str | None:
+    """Returns the backend if it runs every layer and is a reference backend."""
+    backends = {layer.backend for layer in subject.working if layer.backend}
+    only = backends.pop() if len(backends) == 1 else None
+    return only if backend_named(only).kind is BackendKind.REFERENCE else None
 
 
 def all_on_reference(subjects: Sequence[Subject]) -> Iterator[Finding]:
     """One finding for all such networks, since they share the cause."""
-    slow = [subject for subject in subjects if is_all_on_reference(subject)]
-    if not slow:
-        return
+    by_backend: dict[str, list[Subject]] = {}
+    for subject in subjects:
+        if backend := reference_backend(subject):
+            by_backend.setdefault(backend, []).append(subject)
+    return (_all_on(backend, slow) for backend, slow in by_backend.items())
+
+
+def _all_on(backend: str, slow: list[Subject]) -> Finding:
     refusals = [fallback for subject in slow for fallback in subject.fallbacks]
     advice = (
         f"{_refusal(refusals[0])} Change the model to avoid that."
         if refusals
-        else "Put CpuAcc or GpuAcc first in the backend list, and check that your build has it."
+        else slow[0].advice(Topic.ALL_ON_REFERENCE)
     )
-    cause = "on CpuRef, the unoptimised reference backend"
+    kind, cause = f"all-on-{backend.lower()}", f"on {backend}, the unoptimised reference backend"
     if len(slow) == 1:
         time_ns, has_all = slow[0].latency_ns, slow[0].has_all_layers
         took = f": {duration(time_ns)} an inference" if time_ns and has_all else ""
         layer = "layer" if has_all else "known layer"
-        yield slow[0].finding("all-on-cpuref", f"Every {layer} runs {cause}{took}. {advice}", time_ns)
-    else:
-        time_ns = sum(total_ns(subject.working) * subject.inferences for subject in slow)
-        message = f"Every layer of {len(slow):,} networks runs {cause}: {duration(time_ns)} in all. {advice}"
-        yield Finding("all-on-cpuref", message, time_ns)
+        return slow[0].finding(kind, f"Every {layer} runs {cause}{took}. {advice}", time_ns)
+    time_ns = sum(total_ns(subject.working) * subject.inferences for subject in slow)
+    message = f"Every layer of {len(slow):,} networks runs {cause}: {duration(time_ns)} in all. {advice}"
+    return Finding(kind, message.strip(), time_ns)
 
 
 def fallen_layers(subject: Subject) -> list[Layer]:
     backends = {layer.backend for layer in subject.working if layer.backend}
     if len(backends) < 2:
         return []
-    refusals = {(operator_family(each.operator), each.backend) for each in subject.fallbacks}
+    refused_by_accelerator = {
+        operator_family(each.operator)
+        for each in subject.fallbacks
+        if backend_named(each.backend).kind is BackendKind.ACCELERATOR
+    }
+    last_resorts = {name for name in backends if backend_named(name).is_last_resort}
+    on_cpu = {name for name in backends if backend_named(name).kind is BackendKind.CPU}
     return [
         layer
         for layer in subject.working
-        if layer.backend in _LAST_RESORTS
-        or (layer.backend == "CpuAcc" and (operator_family(layer.operator), "GpuAcc") in refusals)
+        if layer.backend in last_resorts
+        or (layer.backend in on_cpu and operator_family(layer.operator) in refused_by_accelerator)
     ]
 
 
@@ -88,13 +95,9 @@ def _fallback(subject: Subject, layers: list[Layer], only_one: bool) -> Finding:
         logged = list(subject.fallbacks)
     if logged:
         # The last backend to refuse it was the nearest to running it.
-        why = f"{_refusal(logged[-1])} Change the layer to avoid that, or try a newer Arm NN."
-    elif subject.runtime is Runtime.ONNX_RUNTIME:
-        why = "ONNX Runtime's verbose log shows the placement. Use an operator that the provider supports."
+        why = f"{_refusal(logged[-1])} {subject.advice(Topic.FALLBACK_WITH_REASON)}"
     else:
-        why = (
-            "Arm NN gives the reason in a warning as it optimises: save the console output, and report that."
-        )
+        why = subject.advice(Topic.FALLBACK_WITHOUT_REASON)
     what = subject.label(worst) if len(layers) == 1 else f"{len(layers):,} {worst.operator or 'other'} layers"
     message = f"{what} fell back to {worst.backend}: {subject.cost(total_ns(layers))}. {why}"
     return subject.finding("fallback", message, total_ns(layers), layer=worst.layer)
@@ -103,7 +106,7 @@ def _fallback(subject: Subject, layers: list[Layer], only_one: bool) -> Finding:
 def unplaced_fallbacks(logged: Sequence[Fallback], subjects: Sequence[Subject]) -> Iterator[Finding]:
     """Warnings that no other finding gives, as when the run ended before its first inference."""
     explained = {
-        subject.process for subject in subjects if is_all_on_reference(subject) or fallen_layers(subject)
+        subject.process for subject in subjects if reference_backend(subject) or fallen_layers(subject)
     }
     if left := [fallback for fallback in logged if fallback.process not in explained]:
         message = f"The log has {counted(len(left), 'fallback warning')}. {_refusal(left[0])}"
@@ -125,16 +128,13 @@ def copies(subject: Subject) -> Iterator[Finding]:
             if len(between) == 1
             else f"{len(between):,} copies between backends take"
         )
-        message = (
-            f"{what} {subject.cost(total_ns(between))}. "
-            "Each change of backend copies a tensor: remove the fallbacks, or use one backend throughout."
-        )
+        message = f"{what} {subject.cost(total_ns(between))}. {subject.advice(Topic.COPIES)}"
         worst = max(between, key=lambda layer: layer.time_ns)
         yield subject.finding("copies", message, total_ns(between), layer=worst.layer)
     if subject.share(total_ns(ends)) >= _INPUT_OUTPUT_SHARE:
         message = (
             f"Copying the inputs and outputs takes {subject.cost(total_ns(ends))}. "
-            "Have your buffers used in place: --import-inputs-if-aligned, or the delegate's memory-import."
+            f"{subject.advice(Topic.INPUT_OUTPUT)}"
         )
         worst = max(ends, key=lambda layer: layer.time_ns)
         yield subject.finding("input-output", message, total_ns(ends), layer=worst.layer)
@@ -145,14 +145,14 @@ def gpu(subject: Subject) -> Iterator[Finding]:
     waited_ns = total_ns(subject.with_role(*roles))
     if subject.is_queued:
         waiting = f" The {duration(waited_ns)} in copies is waiting, not copying." if waited_ns else ""
-        advice = _GPU_TIMING[subject.runtime]
+        advice = subject.advice(Topic.DEVICE_NOT_TIMED)
         on_cpu = [layer for layer in subject.working if layer.timing != Timing.QUEUE]
         unknown_ns = max(subject.latency_ns - total_ns(on_cpu), waited_ns)
         yield subject.finding("gpu-not-timed", f"GPU times were not measured.{waiting} {advice}", unknown_ns)
     elif subject.share(waited_ns) >= _WAIT_SHARE:
         kernels_ns = total_ns([layer for layer in subject.layers if layer.timing == Timing.KERNELS])
         message = (
-            f"The {duration(waited_ns)} of Synchronize buffers is waiting for the GPU, not copying: "
-            f"its kernels take {duration(kernels_ns)}. For the slowest GPU layers, try tuning or FP16."
+            f"The {duration(waited_ns)} of synchronising is waiting for the GPU, not copying: "
+            f"its kernels take {duration(kernels_ns)}. {subject.advice(Topic.DEVICE_WAIT)}"
         )
         yield subject.finding("gpu-wait", message, waited_ns)

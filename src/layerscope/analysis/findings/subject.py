@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,8 +10,9 @@ from numpy.typing import NDArray
 
 from layerscope.analysis.samples import NetworkSamples
 from layerscope.text import duration, shortened
-from layerscope.trace.model import Fallback, Process, Role, Timing
-from layerscope.wire.conventions import version_of
+from layerscope.trace.load import runtime_of
+from layerscope.trace.model import Fallback, Role, Timing, Trace
+from layerscope.trace.runtime import Topic
 
 
 class Finding(NamedTuple):
@@ -24,20 +24,6 @@ class Finding(NamedTuple):
     network: int | None = None
     layer: int | None = None
     inference: int | None = None
-
-
-class Runtime(Enum):
-    """What ran the network, which decides the advice."""
-
-    ARM_NN = auto()
-    ONNX_RUNTIME = auto()
-    PYTHON = auto()
-
-    @classmethod
-    def of(cls, process: Process) -> "Runtime":
-        if process.format == "onnxruntime":
-            return cls.ONNX_RUNTIME
-        return cls.ARM_NN if version_of(process.info) is None else cls.PYTHON
 
 
 class Layer(NamedTuple):
@@ -63,7 +49,7 @@ class Subject:
     process: int
     fallbacks: list[Fallback]
     has_all_layers: bool
-    runtime: Runtime
+    trace: Trace
     prefix: str  # names the network, where there are several
 
     @cached_property
@@ -85,6 +71,9 @@ class Subject:
     @property
     def inferences(self) -> int:
         return max(len(self.durations_ns), 1)
+
+    def advice(self, topic: Topic) -> str:
+        return runtime_of(self.trace.processes[self.process]).advise(topic, self.trace, self.samples.network)
 
     def costs_in(self, inferences: NDArray[np.intp]) -> NDArray[np.int64]:
         return self.samples.cost_ns[:, inferences]
@@ -108,7 +97,9 @@ class Subject:
 
     def finding(self, kind: str, message: str, time_ns: int, layer: int | None = None) -> Finding:
         """For time that each inference loses."""
-        return Finding(kind, self.prefix + message, time_ns * self.inferences, self.samples.network, layer)
+        return Finding(
+            kind, self.prefix + message.strip(), time_ns * self.inferences, self.samples.network, layer
+        )
 
     def once(
         self, kind: str, message: str, time_ns: int, layer: Layer | None, inference: int | None = None

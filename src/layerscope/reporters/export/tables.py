@@ -29,9 +29,10 @@ RECORD_SCHEMAS = {
         "info": pl.String,
         "skipped_packets": pl.Int64,
         "skipped_records": pl.Int64,
+        "runtime": pl.String,
     },
     "fallbacks": {"process": ID, "operator": pl.String, "backend": pl.String, "reason": pl.String},
-    "problems": {"process": ID, "kind": pl.String, "message": pl.String, "offset": pl.Int64},
+    "problems": {"process": ID, "kind": pl.String, "message": pl.String, "offset": pl.Int64, "network": ID},
 }
 TABLE_NAMES = (*SCHEMAS, *RECORD_SCHEMAS)
 

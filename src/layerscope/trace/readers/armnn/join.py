@@ -1,30 +1,18 @@
 """Joins a capture and an event log of the same run: one has the names and the graph, the other the detail."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import polars as pl
 
-from layerscope.trace.model import ID, Problem, Role, Timing, Trace, table
+from layerscope.trace.model import ID, Problem, ProblemKind, Role, Timing, Trace, table
 from layerscope.trace.readers.armnn.same_run import Match, match_networks
 
 
-def join_same_runs(traces: Sequence[Trace]) -> list[Trace]:
-    """Folds each event log into the capture of its run, if that is there. The rest pass through."""
-    joined = dict(enumerate(traces))
-    captures = [index for index, trace in joined.items() if trace.metadata.format == "pipe"]
-    for index, log in enumerate(traces):
-        if log.metadata.format != "event-log":
-            continue
-        for position in captures:
-            if match := match_networks(joined[position], log):
-                joined[position] = _join(joined[position], log, match)
-                del joined[index]
-                break
-    return list(joined.values())
-
-
-def _join(capture: Trace, log: Trace, match: Match) -> Trace:
+def join_same_run(capture: Trace, log: Trace) -> Trace | None:
+    """Returns None if the log is of another run."""
+    match = match_networks(capture, log)
+    if match is None:
+        return None
     process = capture.networks["process"][capture.layers["network"][match.layers["layer"][0]]]
     waits = log.layers.filter(pl.col("parent").is_not_null()).select(log_layer="layer")
     waits = waits.with_row_index("layer", offset=capture.layers.height)
@@ -56,7 +44,7 @@ def _join(capture: Trace, log: Trace, match: Match) -> Trace:
         phases=pl.concat([capture.phases, phases]),
         fallbacks=capture.fallbacks + tuple(each._replace(process=process) for each in log.fallbacks),
         problems=capture.problems
-        + tuple(each._replace(process=process) for each in (*log.problems, *problems)),
+        + tuple(each._replace(process=process, network=None) for each in (*log.problems, *problems)),
     )
 
 
@@ -110,7 +98,7 @@ def _inferences(
     problems = []
     if extra := log.inferences.height - match.inferences.height:
         message = f"{extra:,} inferences of {log.metadata.source} are not in the capture, and are left out"
-        problems.append(Problem("join", message))
+        problems.append(Problem(ProblemKind.JOIN, message))
     networks = layers[match.layers["layer"]].filter(pl.col("timing") == Timing.KERNELS)["network"]
     unmeasured = (
         pl.col("whole")
@@ -119,5 +107,5 @@ def _inferences(
     )
     if count := capture.inferences.select(unmeasured.sum()).item():
         message = f"{count:,} inferences have no GPU times in {log.metadata.source}, and are left out"
-        problems.append(Problem("join", message))
+        problems.append(Problem(ProblemKind.JOIN, message))
     return capture.inferences.with_columns(whole=pl.col("whole") & ~unmeasured), problems

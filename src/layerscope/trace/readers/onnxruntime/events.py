@@ -6,9 +6,8 @@ from typing import Annotated
 
 import msgspec
 
-from layerscope.trace.model import LONGEST_NS, Problem
+from layerscope.trace.model import LONGEST_NS, Problem, ProblemKind
 
-_CATEGORY = re.compile(r'"cat"\s*:\s*"(?:Session|Node)"')
 _ARRAY = re.compile(r"\[\s*\{")
 _BEFORE_NAME, _AFTER_NAME = '"name" :"', '","args" : '
 
@@ -41,10 +40,6 @@ _ONE = msgspec.json.Decoder(Event, strict=False)
 _UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
 
 
-def is_onnxruntime_profile(text: str) -> bool:
-    return _CATEGORY.search(text) is not None
-
-
 def read_events(text: str) -> tuple[list[Event], list[Problem]]:
     cause = "it is not a JSON array"
     if array := _ARRAY.search(text):
@@ -74,16 +69,20 @@ def _read_lines(text: str, cause: str) -> tuple[list[Event], list[Problem]]:
         else:
             skipped.append(number)
     if not events:
-        return [], [Problem("unreadable", f"the ONNX Runtime profile is cut short or damaged: {cause}")]
+        return [], [
+            Problem(ProblemKind.UNREADABLE, f"the ONNX Runtime profile is cut short or damaged: {cause}")
+        ]
     problems = []
     if not closed:
-        problems.append(Problem("truncated", f"the ONNX Runtime profile is cut short at line {number:,}"))
+        problems.append(
+            Problem(ProblemKind.TRUNCATED, f"the ONNX Runtime profile is cut short at line {number:,}")
+        )
         skipped = [line for line in skipped if line != number]
     if skipped:
         message = (
             f"{len(skipped):,} lines of the profile are not valid events; the first is line {skipped[0]:,}"
         )
-        problems.append(Problem("unreadable", message))
+        problems.append(Problem(ProblemKind.UNREADABLE, message))
     return events, problems
 
 

@@ -8,6 +8,7 @@ import msgspec
 from layerscope.trace.macs import RANK_LIMIT, convolution_macs, dense_macs, matmul_macs
 from layerscope.trace.model import Role, Timing
 from layerscope.trace.operators import operator_family, role_of
+from layerscope.trace.readers.onnxruntime.backends import BACKENDS
 from layerscope.trace.readers.onnxruntime.events import Arguments
 
 Shapes = list[list[int]]
@@ -16,10 +17,6 @@ _Dimension = Annotated[int, msgspec.Meta(ge=-1, le=2**62)]
 _TENSORS = msgspec.json.Decoder(
     list[dict[str, Annotated[list[_Dimension], msgspec.Meta(max_length=RANK_LIMIT)]]], strict=False
 )
-# These hand their work to a GPU and return.
-_QUEUEING_PROVIDERS = {
-    f"{name}ExecutionProvider" for name in ("CUDA", "Dml", "Js", "MIGraphX", "ROCM", "Tensorrt", "WebGpu")
-}
 
 
 @dataclass(slots=True)
@@ -56,7 +53,7 @@ class Node:
         role, timing = role_of(operator), Timing.WALL
         if self.has_kernels and role is not Role.COPY:
             timing = Timing.KERNELS
-        elif provider in _QUEUEING_PROVIDERS:
+        elif provider in BACKENDS and BACKENDS[provider].queues:
             # A copy to the host returns when all the work before it is done.
             role, timing = (Role.WAIT, timing) if operator == "MemcpyToHost" else (role, Timing.QUEUE)
         return {

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from layerscope.errors import InputError
-from layerscope.trace.model import Problem, Process, Timing, Trace, table
+from layerscope.trace.model import Problem, ProblemKind, Process, Timing, Trace, table
 from layerscope.trace.readers.onnxruntime.events import read_events
 from layerscope.trace.readers.onnxruntime.linking import Linker
 
@@ -23,7 +23,7 @@ def read_onnxruntime_profile(text: str, source: str) -> Trace:
             f"{stray:,} node executions belong to no finished run, and are left out of the statistics: "
             "the run failed, or the profile is cut short or reached ONNX Runtime's limit on events"
         )
-        problems.append(Problem("incomplete-inferences", message))
+        problems.append(Problem(ProblemKind.INCOMPLETE_INFERENCES, message))
     rows = [node.row() for node in linker.nodes]
     layers = table("layers", {column: [row[column] for row in rows] for column in rows[0]})
     by_kernels = (layers["timing"] == Timing.KERNELS).to_list()
@@ -39,10 +39,10 @@ def read_onnxruntime_profile(text: str, source: str) -> Trace:
         },
     )
     inferences, span_table = _in_order(linker.inferences, span_table)
-    lost = any(problem.kind == "unreadable" for problem in problems)
+    lost = any(problem.kind == ProblemKind.UNREADABLE for problem in problems)
     tids = [tid % 2**64 for tid in linker.threads]
     return Trace(
-        processes=(Process(source, "onnxruntime", pid=events[0].pid),),
+        processes=(Process(source, "onnxruntime", pid=events[0].pid, runtime="onnxruntime"),),
         networks=table("networks", {"process": [0] * (spans[-1].network + 1)}),
         layers=_with_macs_per_inference(layers, span_table),
         threads=table("threads", {"process": [0] * len(tids), "tid": tids}),

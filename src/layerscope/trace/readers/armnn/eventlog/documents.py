@@ -26,10 +26,6 @@ class Document(NamedTuple):
     after: str  # the console output up to the next document
 
 
-def is_event_log(text: str) -> bool:
-    return _ROOT.search(text) is not None
-
-
 def console_before(text: str) -> str:
     first = _ROOT.search(text)
     return text[: first.start()] if first else text

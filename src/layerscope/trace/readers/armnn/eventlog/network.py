@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 
 from layerscope.trace.model import Role
 from layerscope.trace.operators import role_of
+from layerscope.trace.readers.armnn.backends import GPU_BACKENDS
 from layerscope.trace.readers.armnn.eventlog.details import parse_guid
 from layerscope.trace.readers.armnn.eventlog.events import Event, UnreadableError, nanoseconds, read_event
 from layerscope.trace.readers.armnn.eventlog.keys import Node
 from layerscope.trace.readers.armnn.eventlog.lines import UNFINISHED
-from layerscope.trace.readers.armnn.eventlog.workloads import GPU_BACKENDS, describe
+from layerscope.trace.readers.armnn.eventlog.workloads import describe
 
 _NOT_WORKLOADS = ("Working Memory Allocation", "PrepareInputs", "PrepareOutputs")
 _SYNCHRONISE = "Synchronize buffers"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from layerscope.errors import InputError
-from layerscope.trace.model import Problem, Process, Trace, table
+from layerscope.trace.model import Problem, ProblemKind, Process, Trace, table
 from layerscope.trace.readers.armnn.eventlog import console
 from layerscope.trace.readers.armnn.eventlog.details import read_details
 from layerscope.trace.readers.armnn.eventlog.documents import Document, console_before, read_documents
@@ -45,7 +45,9 @@ def read_event_log(text: str, source: str) -> Trace:
     phases = with_logged_steps(phases, console.start_up_steps(printed), built["inferences"]["start_ns"][0])
     columns = dict(zip(Phase._fields, zip(*phases, strict=True), strict=False))
     return Trace(
-        processes=(Process(source, "event-log", software_version=console.software_version(printed)),),
+        processes=(
+            Process(source, "event-log", software_version=console.software_version(printed), runtime="armnn"),
+        ),
         phases=table("phases", {"process": [0] * len(phases), **columns}),
         fallbacks=tuple(console.fallbacks(printed)),
         problems=tuple(problems),
@@ -94,16 +96,16 @@ def _extent(profile: _Profile) -> tuple[bool, int]:
 
 
 def _add_network(tables: Tables, document: Document, inference: Event, problems: list[Problem]) -> None:
-    workloads = read_workloads(inference)
+    workloads, network = read_workloads(inference), tables.networks
     if broken := tables.add(inference, workloads, read_details(document.root)):
         message = (
             f"{broken:,} of {workloads.inferences:,} inferences in the document at line {document.line:,} "
             "lack a valid time for some layer, and are left out of the statistics"
         )
-        problems.append(Problem("incomplete-inferences", message))
+        problems.append(Problem(ProblemKind.INCOMPLETE_INFERENCES, message, network=network))
     if document.damage:
         message = f"the event log {document.damage}, and any layers after that point are missing"
-        problems.append(Problem("truncated", message))
+        problems.append(Problem(ProblemKind.TRUNCATED, message, network=network))
 
 
 def _phases(document: Document, problems: list[Problem]) -> list[Phase]:
@@ -112,14 +114,14 @@ def _phases(document: Document, problems: list[Problem]) -> list[Phase]:
         message = (
             f"{invalid:,} steps of optimising or loading after line {document.line:,} have no valid time"
         )
-        problems.append(Problem("unreadable", message))
+        problems.append(Problem(ProblemKind.UNREADABLE, message))
     return phases
 
 
 def _unused(document: Document, error: UnreadableError | None = None) -> Problem:
     cause = document.damage or error
     return Problem(
-        "unreadable", f"the document that begins at line {document.line:,} is not used: it {cause}"
+        ProblemKind.UNREADABLE, f"the document that begins at line {document.line:,} is not used: it {cause}"
     )
 
 

@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from layerscope.trace.model import ID, LONGEST_NS, SCHEMAS, Role, Timing, table
+from layerscope.trace.readers.armnn.backends import GPU_BACKENDS
 from layerscope.trace.readers.armnn.eventlog.details import Details
 from layerscope.trace.readers.armnn.eventlog.events import (
     Event,
@@ -19,7 +20,6 @@ from layerscope.trace.readers.armnn.eventlog.events import (
     nanoseconds,
 )
 from layerscope.trace.readers.armnn.eventlog.network import Workloads
-from layerscope.trace.readers.armnn.eventlog.workloads import GPU_BACKENDS
 
 Times = NDArray[np.float64]
 

@@ -3,18 +3,10 @@
 import re
 from functools import lru_cache
 
-from layerscope.trace.operators import KNOWN_OPERATORS, canonical_operator, infer_operator, operator_family
+from layerscope.trace.operators import canonical_operator, operator_family
+from layerscope.trace.readers.armnn.backends import BACKEND_OF_PREFIX
+from layerscope.trace.readers.armnn.names import KNOWN_OPERATORS, infer_operator
 
-GPU_BACKENDS = ("GpuAcc", "GpuFsa")
-
-_BACKENDS = {
-    "Ref": "CpuRef",
-    "Neon": "CpuAcc",
-    "Cl": "GpuAcc",
-    "GpuFsa": "GpuFsa",
-    "EthosN": "EthosNAcc",
-    "TosaRef": "TosaRef",
-}
 _GENERIC = {"CopyMemGeneric": "MemCopy", "ImportMemGeneric": "MemImport", "SyncMemGeneric": "MemSync"}
 # Older releases have a workload for each data type.
 _DATA_TYPE = re.compile(r"(?<=[a-z0-9])(Float(16|32)?|Uint8)$")
@@ -49,7 +41,7 @@ def _workload(workload: str) -> tuple[str | None, str | None, bool] | None:
     splits = [(stem[: word.start()], stem[word.start() :]) for word in _WORD_START.finditer(stem)]
     # A vendor's prefix is whatever stands before a known operator, or else the first word.
     candidates = (
-        [split for split in splits if split[0] in _BACKENDS]
+        [split for split in splits if split[0] in BACKEND_OF_PREFIX]
         or [split for split in splits if split[1] in KNOWN_OPERATORS]
         or splits
     )
@@ -66,4 +58,4 @@ def _workload(workload: str) -> tuple[str | None, str | None, bool] | None:
         "Split",
         "Pad",
     )
-    return operator, _BACKENDS.get(prefix, prefix), vague
+    return operator, BACKEND_OF_PREFIX.get(prefix, prefix), vague

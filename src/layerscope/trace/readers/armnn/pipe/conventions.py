@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from layerscope.trace.model import ID, Problem, Process, Role, Timing, Trace
+from layerscope.trace.model import ID, Problem, ProblemKind, Process, Role, Timing, Trace
 from layerscope.trace.readers.armnn.pipe.graph import Graph
 from layerscope.trace.readers.armnn.pipe.nesting import self_times
 from layerscope.trace.readers.armnn.pipe.vocabulary import signed
@@ -17,7 +17,7 @@ _TOTALS = {
     Attribute.MESSAGES_DROPPED: "counter samples or other messages",
 }
 _NOT_CLOSED = Problem(
-    "not-closed",
+    ProblemKind.NOT_CLOSED,
     "The capture ends before the program closed its profiler, so its last spans, and the count of any that "
     "it dropped, may be missing.",
 )
@@ -36,7 +36,7 @@ def apply(trace: Trace, graph: Graph) -> Trace:
         links = _stated(graph, Attribute.ENCLOSES)
         spans = spans.with_columns(cost_ns=self_times(spans, layers, trace.threads, graph, links))
     # Spans outside inferences are no loss, and the advice on loss is about Arm NN.
-    problems = [problem for problem in trace.problems if problem.kind != "loss"]
+    problems = [problem for problem in trace.problems if problem.kind != ProblemKind.LOSS]
     trace = _without_outside_network(replace(trace, layers=layers, inferences=inferences, spans=spans), graph)
     return with_names(replace(trace, problems=(*problems, *_problems(trace, graph))))
 
@@ -44,21 +44,11 @@ def apply(trace: Trace, graph: Graph) -> Trace:
 def with_names(trace: Trace) -> Trace:
     """Undoes the escaping of every text but those of layers. A stream without a timeline needs only this."""
     process = trace.metadata
-    if directory := process.counter_directory:
-        categories = tuple(
-            category._replace(
-                counters=tuple(
-                    counter._replace(name=unescape(counter.name), description=unescape(counter.description))
-                    for counter in category.counters
-                )
-            )
-            for category in directory.categories
-        )
-        directory = directory._replace(categories=categories)
     return replace(
         trace,
-        processes=(process._replace(name=unescape(process.name), counter_directory=directory),),
+        processes=(process._replace(name=unescape(process.name), runtime="python"),),
         networks=trace.networks.with_columns(_unescaped(trace.networks["name"])),
+        counter_tracks=trace.counter_tracks.with_columns(_unescaped(trace.counter_tracks["name"])),
         counters=trace.counters.with_columns(_unescaped(trace.counters["name"])),
     )
 
@@ -137,20 +127,22 @@ def _problems(trace: Trace, graph: Graph) -> list[Problem]:
     problems, inferences = [], trace.inferences
     if (version := version_of(trace.metadata.info)) != VERSION:
         message = f"The capture uses version {version} of layerscope's conventions, and this is {VERSION}."
-        problems.append(Problem("version", f"{message} Names and nesting may be wrong: update layerscope."))
+        problems.append(
+            Problem(ProblemKind.VERSION, f"{message} Names and nesting may be wrong: update layerscope.")
+        )
     totals = {what: _total(graph, attribute) for attribute, what in _TOTALS.items()}
     if dropped := [f"{total:,} {what}" for what, total in totals.items() if total]:
         cause = "Its log names the cause, which is most often a collector that was slow or absent."
-        problems.append(Problem("dropped", f"The program dropped {' and '.join(dropped)}. {cause}"))
+        problems.append(Problem(ProblemKind.DROPPED, f"The program dropped {' and '.join(dropped)}. {cause}"))
     if partial := inferences.height - inferences["whole"].sum():
         message = (
             f"{partial:,} of {inferences.height:,} inferences are incomplete and left out of the statistics."
         )
-        problems.append(Problem("loss", message))
+        problems.append(Problem(ProblemKind.LOSS, message))
     strays = trace.spans.filter(pl.col("inference").is_null() | pl.col("layer").is_null())["layer"]
     if count := strays.null_count() + trace.layers["network"].gather(strays).count():
         problems.append(
-            Problem("loss", f"{count:,} spans belong to an inference or a layer that is missing.")
+            Problem(ProblemKind.LOSS, f"{count:,} spans belong to an inference or a layer that is missing.")
         )
     if not _total(graph, Attribute.CLOSED):
         problems.append(_NOT_CLOSED)

@@ -1,5 +1,7 @@
 """Counter samples, with the names and meaning that the directories give them."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -17,10 +19,11 @@ _MEANING = {
 Meaning = tuple[str, str | None, bool, float, bool]
 
 
-def counter_table(gathered: Gathered) -> pl.DataFrame:
+def counter_tables(gathered: Gathered) -> dict[str, Any]:
+    """Returns the Trace's `counter_tracks` and `counters`."""
     times, uids, raw = gathered.samples.take()
     if not len(times):
-        return table("counters")
+        return {"counters": table("counters")}
     frame = pl.DataFrame({"uid": uids, "time_ns": times, "raw": raw})
     if gathered.sample_jobs.length:
         rows, jobs = gathered.sample_jobs.take()
@@ -39,14 +42,20 @@ def counter_table(gathered: Gathered) -> pl.DataFrame:
         if column.n_unique() == 1
         else column.gather(places)
         for column in known
-    )
+    ).with_columns(track=places)
 
     amount = pl.col("raw")
     if known["is_total"].any():
         frame = frame.sort("time_ns", maintain_order=True)
         change = (amount.cast(pl.Int64) - amount.shift(fill_value=0).over("uid")) % (1 << 32)
         amount = pl.when("is_total").then(change).otherwise(amount)
-    return table("counters", frame.with_columns(process=pl.lit(0, ID), value=amount * pl.col("multiplier")))
+    process = pl.lit(0, ID)
+    return {
+        "counter_tracks": table("counter_tracks", known.with_columns(sampled, process=process)),
+        "counters": table(
+            "counters", frame.with_columns(process=process, value=amount * pl.col("multiplier"))
+        ),
+    }
 
 
 def _meanings(uids: np.ndarray, directories: list[CounterDirectory]) -> dict[int, Meaning]:

@@ -4,7 +4,7 @@ Nearly every record belongs to an execution that starts and ends within a chunk.
 into spans as the chunks go by. What is left is linked once, at the end, by the same kernel.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,10 +17,9 @@ from layerscope.trace.readers.armnn.pipe.labels import label_texts
 from layerscope.trace.readers.armnn.pipe.scan import Scan
 from layerscope.trace.readers.armnn.pipe.streams import Chunk, Stream
 from layerscope.trace.readers.armnn.pipe.vocabulary import link_words, vocabulary
-from layerscope.trace.source import Data
+from layerscope.trace.source import Data, Progress
 
 CHUNK_SIZE = 1 << 22
-Progress = Callable[[int], None]
 
 
 class Growing:

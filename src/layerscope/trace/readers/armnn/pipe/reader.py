@@ -3,11 +3,11 @@
 import numpy as np
 
 from layerscope.trace.combine import combine
-from layerscope.trace.model import Problem, Process, Trace, table
+from layerscope.trace.model import Problem, ProblemKind, Process, Trace, table
 from layerscope.trace.readers.armnn.pipe import conventions
-from layerscope.trace.readers.armnn.pipe.counters import counter_table
+from layerscope.trace.readers.armnn.pipe.counters import counter_tables
 from layerscope.trace.readers.armnn.pipe.decode import NONE
-from layerscope.trace.readers.armnn.pipe.gather import Gathered, Progress, gather
+from layerscope.trace.readers.armnn.pipe.gather import Gathered, gather
 from layerscope.trace.readers.armnn.pipe.graph import build_graph
 from layerscope.trace.readers.armnn.pipe.link import START, THREAD
 from layerscope.trace.readers.armnn.pipe.plain import Plain
@@ -16,10 +16,10 @@ from layerscope.trace.readers.armnn.pipe.scan import warily_if_needed
 from layerscope.trace.readers.armnn.pipe.streams import Stream
 from layerscope.trace.readers.armnn.pipe.structure import build_structure
 from layerscope.trace.readers.armnn.pipe.wholeness import Evidence, judge
-from layerscope.trace.source import Data
+from layerscope.trace.source import Data, Progress
 
 NO_TIMELINE = Problem(
-    "no-timeline",
+    ProblemKind.NO_TIMELINE,
     "The capture has no timeline, so it holds no layers or inferences. Switch on m_TimelineEnabled in C++ "
     "and PyArmNN, --timeline-profiling in ExecuteNetwork or timeline-profiling in the TFLite delegate, or "
     "use layerscope record, which activates it.",
@@ -35,12 +35,12 @@ def read_pipe(data: Data, source: str, progress: Progress | None = None) -> Trac
 
 def _read_stream(gathered: Gathered, source: str) -> Trace:
     stream = gathered.stream
-    process, counters, problems = _process(stream, source), counter_table(gathered), stream.problems
+    process, counters, problems = _process(stream, source), counter_tables(gathered), stream.problems
     is_ours = conventions.are_used(process)
     if not stream.has_records:
         # A capture that is cut before its timeline says nothing about the options.
         timeline_was_off = stream.directory is None and not problems and not is_ours
-        trace = Trace((process,), counters=counters, problems=(*problems, *[NO_TIMELINE] * timeline_was_off))
+        trace = Trace((process,), **counters, problems=(*problems, *[NO_TIMELINE] * timeline_was_off))
         return conventions.with_names(trace) if is_ours else trace
 
     graph = build_graph(gathered)
@@ -50,7 +50,7 @@ def _read_stream(gathered: Gathered, source: str) -> Trace:
     started = runs.inference_rows[graph[START][runs.inference_rows] != NONE]
     tids = np.unique(np.concatenate([runs.tids, plain.tids, graph[THREAD][started]]))
     inferences, spans, tallies = runs.tables(structure.network_of, structure.layer_of, tids)
-    evidence = Evidence(np.isin(runs.inference_rows, graph.restated_runs), plain.strays, counters)
+    evidence = Evidence(np.isin(runs.inference_rows, graph.restated_runs), plain.strays, counters["counters"])
     inferences, found = judge(inferences, tallies, structure, evidence, not is_ours)
     layers, spans = plain.add_spans(structure.layers, spans, tids)
     trace = Trace(
@@ -62,7 +62,7 @@ def _read_stream(gathered: Gathered, source: str) -> Trace:
         inferences=inferences,
         spans=spans,
         instants=plain.instants(tids),
-        counters=counters,
+        **counters,
         problems=(*problems, *found),
     )
     return conventions.apply(trace, graph) if is_ours else trace
@@ -72,7 +72,7 @@ def _process(stream: Stream, source: str) -> Process:
     process = Process(
         source,
         "pipe",
-        counter_directory=stream.counter_directories[-1] if stream.counter_directories else None,
+        runtime="armnn",
         skipped_packets=stream.skipped_packets,
         skipped_records=stream.skipped_records,
     )

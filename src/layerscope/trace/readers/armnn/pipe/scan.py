@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from layerscope.errors import DecodeError, InputError
+from layerscope.trace.model import ProblemKind
 from layerscope.trace.readers.armnn.pipe import decode as d
 from layerscope.trace.readers.armnn.pipe.streams import Chunk, HiddenStreamError, chunks
 from layerscope.trace.source import Data, release
@@ -98,7 +99,7 @@ class Scan(Generic[T]):
         chunk.stream.guessed_directory = best
         cause = "does not fit the records" if chunk.directory else "is missing"
         chunk.stream.note(
-            "damaged", f"The timeline directory {cause}; Arm NN's usual one was used.", chunk.start
+            ProblemKind.DAMAGED, f"The timeline directory {cause}; Arm NN's usual one was used.", chunk.start
         )
 
     def _finish(self, chunk: Chunk, counts: list[int], result: T) -> tuple[Chunk, T]:
@@ -111,7 +112,7 @@ class Scan(Generic[T]):
             cause = self._cause(chunk, at)
             message = f"The packet at byte {at:,} is damaged and the rest of it was skipped{cause}."
             more = f" So were {damaged - 1:,} more before byte {chunk.end:,}." if damaged > 1 else ""
-            chunk.stream.note("damaged", message + more, at)
+            chunk.stream.note(ProblemKind.DAMAGED, message + more, at)
         return chunk, result
 
     def _cause(self, chunk: Chunk, at: int) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from layerscope.errors import DecodeError
-from layerscope.trace.model import Problem
+from layerscope.trace.model import Problem, ProblemKind
 from layerscope.trace.readers.armnn.pipe.decode import PASS, PASS_AND_COUNT, STOP, hurry
 from layerscope.trace.source import Data
 from layerscope.wire.binary import ByteOrder
@@ -44,7 +44,7 @@ class Stream:
     _unlisted: int = 0
     past_limit: Problem | None = None
 
-    def note(self, kind: str, message: str, offset: int) -> None:
+    def note(self, kind: ProblemKind, message: str, offset: int) -> None:
         if len(self._listed) < _PROBLEMS_LISTED:
             self._listed.append(Problem(kind, message, offset))
         else:
@@ -52,7 +52,7 @@ class Stream:
 
     @property
     def problems(self) -> list[Problem]:
-        rest = Problem("damaged", f"{self._unlisted:,} more places are damaged.")
+        rest = Problem(ProblemKind.DAMAGED, f"{self._unlisted:,} more places are damaged.")
         listed = sorted(self._listed, key=lambda problem: problem.offset or 0) + [rest] * bool(self._unlisted)
         return [self.past_limit, *listed] if self.past_limit else listed
 
@@ -102,14 +102,16 @@ class _Splitter:
         for step in walk(self._data, self._stream.order, None if wary else self._pass_bulk):
             if cause := self._limit_met(step):
                 message = f"The file has more than {cause}, so it was not read past byte {step.start:,}."
-                self._stream.past_limit = Problem("limit", message, step.start)
+                self._stream.past_limit = Problem(ProblemKind.LIMIT, message, step.start)
                 yield self._close(step.start)
                 return
             if isinstance(step, Gap):
                 self._breaks += 1
                 if step.frame and step.frame.header == Header.STREAM_METADATA:
                     yield from self._begin_stream(step.frame, None)
-                self._stream.note("truncated" if step.cut else "damaged", step.message, step.start)
+                self._stream.note(
+                    ProblemKind.TRUNCATED if step.cut else ProblemKind.DAMAGED, step.message, step.start
+                )
                 yield self._close(step.end, step.start) if step.frame else self._close(step.start)
                 self._start = step.end
                 continue
@@ -149,12 +151,14 @@ class _Splitter:
                 yield from self._begin_stream(frame, None)
             if not (self._begun or self._stream.metadata or self._stream.problems):
                 self._stream.note(
-                    "damaged", "The start of the capture, with its metadata, is missing.", frame.start
+                    ProblemKind.DAMAGED,
+                    "The start of the capture, with its metadata, is missing.",
+                    frame.start,
                 )
             self._begun = True
         stream = self._stream
         if damage:
-            stream.note("damaged", f"A packet was skipped: {damage}.", frame.start)
+            stream.note(ProblemKind.DAMAGED, f"A packet was skipped: {damage}.", frame.start)
         elif isinstance(message, CounterDirectory) and message not in stream.counter_directories[-1:]:
             stream.counter_directories.append(message)
         elif isinstance(message, TimelineDirectory):

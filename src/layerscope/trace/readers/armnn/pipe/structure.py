@@ -7,14 +7,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from layerscope.trace.model import Role, Timing, table
-from layerscope.trace.operators import infer_operator, role_of
+from layerscope.trace.operators import role_of
+from layerscope.trace.readers.armnn.backends import GPU_BACKENDS
+from layerscope.trace.readers.armnn.names import infer_operator
 from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
 from layerscope.trace.readers.armnn.pipe.graph import Graph, Links, Rows
 from layerscope.trace.readers.armnn.pipe.link import BACKEND, NAME, PARENT, RUNS, START
 from layerscope.wire.labels import WellKnown
 from layerscope.wire.records import RelationshipType
 
-GPU_BACKENDS = ("GpuAcc", "GpuFsa")
 UNKNOWN_NAME = "<unknown>"
 
 

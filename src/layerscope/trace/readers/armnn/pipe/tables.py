@@ -9,7 +9,7 @@ from layerscope.trace.model import Problem
 from layerscope.trace.readers.armnn.pipe import decode as d
 from layerscope.trace.readers.armnn.pipe.scan import WORKERS, Scan, warily_if_needed
 from layerscope.trace.readers.armnn.pipe.streams import Chunk
-from layerscope.trace.source import Data, PathLike, read_source, source_name
+from layerscope.trace.source import Data, PathLike, open_file
 from layerscope.wire.records import Entity, Event, EventClass, Relationship
 
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 20, 1 << 29
@@ -29,7 +29,8 @@ class Records(NamedTuple):
 
 def read_records(path: PathLike) -> Records:
     """Decodes every timeline record of a capture, and links none of them."""
-    return decode_records(read_source(path), source_name(path))
+    file = open_file(path)
+    return decode_records(file.data, file.name)
 
 
 def decode_records(data: Data, source: str) -> Records:

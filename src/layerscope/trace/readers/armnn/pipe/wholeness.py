@@ -5,14 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from layerscope.trace.model import Problem, Role
+from layerscope.trace.model import Problem, ProblemKind, Role
 from layerscope.trace.readers.armnn.pipe.decode import Ints
 from layerscope.trace.readers.armnn.pipe.runs import Mask, Tallies, null_where
 from layerscope.trace.readers.armnn.pipe.structure import UNKNOWN_NAME, Structure
 from layerscope.wire.counter_directory import INFERENCES_RUN
 
-ASYNCHRONOUS = "asynchronous"
-_INCOMPLETE = "incomplete-structure"
 _LOSS_ADVICE = (
     "Arm NN drops packets when its reader stalls, and a program that dies takes its last ones with it."
 )
@@ -90,10 +88,10 @@ def judge(
             f'the "{INFERENCES_RUN}" counter shows at least {missing:,} more inferences than arrived'
         )
     if signs:
-        problems.append(Problem("loss", f"Data was lost: {'; '.join(signs)}. {_LOSS_ADVICE}"))
+        problems.append(Problem(ProblemKind.LOSS, f"Data was lost: {'; '.join(signs)}. {_LOSS_ADVICE}"))
     if evidence.restated.any():
         message = f"{evidence.restated.sum():,} inferences start or end twice, so their GUIDs were reused."
-        problems.append(Problem("reused-guid", message))
+        problems.append(Problem(ProblemKind.REUSED_GUID, message))
     durations = null_where(inferences["duration_ns"], asynchronous)
     return inferences.with_columns(durations, pl.Series("whole", whole)), problems
 
@@ -113,41 +111,47 @@ def _expected(runs: Ints, is_fixed: Mask, is_constant: Mask, inferences: int) ->
     return int((is_fixed & normally_runs).sum()), int((runs > 0).sum())
 
 
-def _unlabelled(layers: pl.DataFrame, has_workload: Mask, kinds: set[str]) -> list[Problem]:
+def _unlabelled(layers: pl.DataFrame, has_workload: Mask, kinds: set[ProblemKind]) -> list[Problem]:
     """Arm NN gives every layer a name, and every workload a backend."""
     no_name = layers["name"].to_numpy() == UNKNOWN_NAME
     no_backend = layers["backend"].is_null().to_numpy() & has_workload
     lacking = (no_name & ~no_name.all()) | (no_backend & (has_workload & ~no_backend).any())
-    if not lacking.any() or _INCOMPLETE in kinds:
+    if not lacking.any() or ProblemKind.INCOMPLETE_STRUCTURE in kinds:
         return []
     return [
-        Problem(_INCOMPLETE, f"The name or backend of {lacking.sum():,} layers is lost. The times stand.")
+        Problem(
+            ProblemKind.INCOMPLETE_STRUCTURE,
+            f"The name or backend of {lacking.sum():,} layers is lost. The times stand.",
+        )
     ]
 
 
 def _asynchronous(network: int, count: int, saw_layers: bool) -> Problem:
     seen = "The layers shown are those that arrived." if saw_layers else "None of their layers arrived."
     return Problem(
-        ASYNCHRONOUS,
-        f"{count:,} inferences of network {network} ran asynchronously. Arm NN then marks the end before the "
+        ProblemKind.ASYNCHRONOUS,
+        f"{count:,} inferences ran asynchronously. Arm NN then marks the end before the "
         f"layers start and loses the last ones, so the latency is unknown. {seen}",
+        network=network,
     )
 
 
 def _unknown_attribution(network: int, layers: int, workloads: int) -> Problem:
     return Problem(
-        _INCOMPLETE,
-        f"The structure of network {network} is incomplete: the late activation described {layers:,} of the "
+        ProblemKind.INCOMPLETE_STRUCTURE,
+        f"The structure is incomplete: the late activation described {layers:,} of the "
         f"layers for its {workloads:,} workloads, so their attribution is unknown. The inference times "
         "stand. Switch the timeline on before the network loads.",
+        network=network,
     )
 
 
 def _undescribed(network: int, count: int, total: int) -> Problem:
     return Problem(
-        _INCOMPLETE,
-        f"The structure of network {network} is incomplete: {count:,} of the {total:,} workloads that it "
+        ProblemKind.INCOMPLETE_STRUCTURE,
+        f"The structure is incomplete: {count:,} of the {total:,} workloads that it "
         "runs belong to no described layer. The inference times stand.",
+        network=network,
     )
 
 

@@ -1,0 +1,78 @@
+"""Sorts many files into runs, so that each run can be loaded alone and with every join applied."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from layerscope.errors import InputError
+from layerscope.trace.load import JOINS, load, recognise
+from layerscope.trace.model import Trace
+from layerscope.trace.source import STANDARD_INPUT, PathLike, open_file
+
+# Files of one run whose names differ are found by loading them together, which takes memory for them all.
+MOST_FILES_WITHOUT_PARTNER = 64
+
+
+def load_runs(paths: Iterable[PathLike]) -> Iterator[Trace]:
+    """Takes files and folders. Each process of each trace is one run."""
+    for group in group_files(list_files(paths)):
+        yield load(*group)
+
+
+def list_files(paths: Iterable[PathLike]) -> list[str]:
+    """A folder stands for its files. A file counts once, or it would pass for two runs that agree."""
+    files: dict[str, str] = {}
+    for given in paths:
+        path = os.fspath(given)
+        found = [path]
+        if path != STANDARD_INPUT and os.path.isdir(path):
+            found = sorted(
+                str(each) for each in Path(path).iterdir() if each.is_file() and each.name[0] != "."
+            )
+            if not found:
+                raise InputError(f"{path}: the folder holds no files")
+        for file in found:
+            files.setdefault(os.path.realpath(file), file)
+    return list(files.values())
+
+
+def group_files(paths: Iterable[str]) -> list[tuple[str, ...]]:
+    """Groups the files that may be of one run: those of one name, and then the rest of their folder.
+
+    A file that cannot be read is a group of its own, so that loading it gives the error.
+    """
+    formats = {path: _format_of(path) for path in paths}
+    by_name = defaultdict(list)
+    for path in formats:
+        by_name[os.path.splitext(path.removesuffix(".gz"))[0]].append(path)
+    groups = [_joinable(alike, formats) for alike in by_name.values()]
+    grouped = {path for group in groups for path in group}
+    by_folder = defaultdict(list)
+    for path in formats:
+        if path not in grouped:
+            by_folder[os.path.dirname(path)].append(path)
+    for rest in by_folder.values():
+        group = _joinable(rest, formats)
+        if len(group) <= MOST_FILES_WITHOUT_PARTNER:
+            groups.append(group)
+    group_of = {path: group for group in groups for path in group}
+    return list(dict.fromkeys(group_of.get(path, (path,)) for path in formats))
+
+
+def _joinable(paths: list[str], formats: dict[str, str | None]) -> tuple[str, ...]:
+    present = {formats[path] for path in paths}
+    wanted = set()
+    for join in JOINS:
+        if join.format in present and present.intersection(join.run_formats):
+            wanted.update([join.format, *join.run_formats])
+    return tuple(path for path in paths if formats[path] in wanted)
+
+
+def _format_of(path: str) -> str | None:
+    """A stream can be read only once, so it is not looked at."""
+    try:
+        reader = recognise(open_file(path)) if os.path.isfile(path) else None
+    except InputError:
+        return None
+    return reader.format if reader else None

@@ -1,0 +1,74 @@
+"""Arm NN's entry in the registry."""
+
+import re
+
+from layerscope.trace.model import Trace
+from layerscope.trace.readers.armnn.backends import BACKENDS
+from layerscope.trace.runtime import Reader, Runtime, Topic
+from layerscope.trace.source import OpenFile
+from layerscope.trace.text import garbage_collector_paused, text_of
+from layerscope.wire.resync import capture_order, is_incoming
+
+_EVENT_LOG = re.compile(rb'"ArmNN"(?:\s|\xc2\xa0)*:(?:\s|\xc2\xa0)*\{')
+_HINTS = {
+    b"Event Sequence - Name": "it holds the table of AnalyzeEventsAndWriteResults; save the JSON of "
+    "IProfiler::Print or ExecuteNetwork -e",
+    b"Wall clock time": 'it holds part of an event log, without the "ArmNN" line that begins it; '
+    "save the whole output",
+    b"ArmNN v": "it is Arm NN's console output without a profile; run ExecuteNetwork with -e, or the "
+    "delegate with enable-internal-profiling",
+}
+_ADVICE = {
+    Topic.ALL_ON_REFERENCE: "Put CpuAcc or GpuAcc first in the backend list, and check that your build "
+    "has it.",
+    Topic.FALLBACK_WITH_REASON: "Change the layer to avoid that, or try a newer Arm NN.",
+    Topic.FALLBACK_WITHOUT_REASON: "Arm NN gives the reason in a warning as it optimises: save the console "
+    "output, and report that.",
+    Topic.COPIES: "Each change of backend copies a tensor: remove the fallbacks, or use one backend "
+    "throughout.",
+    Topic.INPUT_OUTPUT: "Have your buffers used in place: --import-inputs-if-aligned, or the delegate's "
+    "memory-import.",
+    Topic.DEVICE_NOT_TIMED: "Get an event log with ExecuteNetwork -e, m_EnableGpuProfiling, or the "
+    "delegate's gpu-enable-profiling and gpu-kernel-profiling-enabled.",
+    Topic.DEVICE_WAIT: "For the slowest GPU layers, try tuning or FP16.",
+}
+
+
+def _read_capture(file: OpenFile) -> Trace:
+    from layerscope.trace.readers.armnn.pipe.reader import read_pipe
+
+    return read_pipe(file.data, file.name, file.progress)
+
+
+def _read_event_log(file: OpenFile) -> Trace:
+    from layerscope.trace.readers.armnn.eventlog.reader import read_event_log
+
+    with garbage_collector_paused():
+        return read_event_log(text_of(file), file.name)
+
+
+def join_event_log(capture: Trace, log: Trace) -> Trace | None:
+    from layerscope.trace.readers.armnn.join import join_same_run
+
+    return join_same_run(capture, log)
+
+
+def _explain_unreadable(start: bytes) -> str | None:
+    if is_incoming(start):
+        return "it holds the host's commands, not a profile; layerscope dump prints them"
+    return next((hint for sign, hint in _HINTS.items() if sign in start), None)
+
+
+RUNTIME = Runtime(
+    "armnn",
+    readers=[
+        Reader("pipe", "an Arm NN capture", lambda data: capture_order(data) is not None, _read_capture),
+        Reader(
+            "event-log", "an Arm NN event log", lambda data: bool(_EVENT_LOG.search(data)), _read_event_log
+        ),
+    ],
+    backends=BACKENDS,
+    advice=_ADVICE,
+    name_suffix="Workload_Execute",
+    explain_unreadable=_explain_unreadable,
+)

@@ -1,0 +1,73 @@
+"""What a folder under readers/ declares about its runtime: formats, backends and advice."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from layerscope.trace.model import Trace
+from layerscope.trace.source import Data, OpenFile
+
+
+class BackendKind(StrEnum):
+    UNKNOWN = auto()
+    REFERENCE = auto()
+    CPU = auto()
+    ACCELERATOR = auto()
+
+    @property
+    def rank(self) -> int | None:
+        """A layer has fallen back if it moved to a lower rank. An unknown backend has no rank."""
+        return None if self is BackendKind.UNKNOWN else list(BackendKind).index(self)
+
+
+class Backend(NamedTuple):
+    kind: BackendKind = BackendKind.UNKNOWN
+    queues: bool = False  # it hands the work to a device, and returns before the work is done
+    is_last_resort: bool = False  # the runtime puts here what the chosen backends refuse
+    short_name: str | None = None  # for narrow tables
+
+
+class Topic(StrEnum):
+    """The situations in which a finding asks the runtime what to try."""
+
+    ALL_ON_REFERENCE = auto()
+    FALLBACK_WITH_REASON = auto()
+    FALLBACK_WITHOUT_REASON = auto()
+    COPIES = auto()
+    INPUT_OUTPUT = auto()
+    DEVICE_NOT_TIMED = auto()
+    DEVICE_WAIT = auto()
+
+
+# Advice that depends on the case gets the trace and the network's row, and may return "" for none.
+Advice = str | Callable[[Trace, int], str]
+
+
+class Reader(NamedTuple):
+    """One file format. `recognises` must be cheap, and `read` imports the code that it needs."""
+
+    format: str
+    title: str  # as in "this file is not ..."
+    recognises: Callable[[Data], bool]
+    read: Callable[[OpenFile], Trace]
+
+
+@dataclass(frozen=True)
+class Runtime:
+    name: str
+    readers: Sequence[Reader] = ()
+    backends: Mapping[str, Backend] = field(default_factory=dict)
+    advice: Mapping[Topic, Advice] = field(default_factory=dict)
+    # The ending of many layer names that tells nothing about the layer.
+    name_suffix: str = ""
+    # Gets the start of a file that no reader knows, and says what it is and what to save instead.
+    explain_unreadable: Callable[[bytes], str | None] = lambda start: None
+
+    def backend_kind(self, name: str | None) -> BackendKind:
+        return self.backends.get(name or "", Backend()).kind
+
+    def advise(self, topic: Topic, trace: Trace, network: int) -> str:
+        """Returns full sentences, or "" if this runtime has no advice that is known to work."""
+        advice = self.advice.get(topic, "")
+        return advice if isinstance(advice, str) else advice(trace, network)
