@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from layerscope.reporters.notebook import to_html as to_html
     from layerscope.reporters.notebook import view as view
     from layerscope.sql import query as query
+    from layerscope.target.handler_runner import HandlerRunner as HandlerRunner
     from layerscope.target.profiler import Profiler as Profiler
     from layerscope.target.registry import CounterRegistry as CounterRegistry
     from layerscope.target.writer import PacketWriter as PacketWriter
@@ -80,6 +81,7 @@ _HOMES = {
     "Collector": "host.collector",
     "Plan": "host.plan",
     "CounterRegistry": "target.registry",
+    "HandlerRunner": "target.handler_runner",
     "PacketWriter": "target.writer",
 }
 __all__ = list(_HOMES)

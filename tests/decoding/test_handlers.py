@@ -2,10 +2,11 @@ import threading
 
 import pytest
 
+from layerscope import HandlerRunner
 from layerscope.errors import EncodeError
 from layerscope.host.replay import replay
 from layerscope.wire.binary import ByteOrder, Version
-from layerscope.wire.handlers import CommandRegistry, HandlerRunner, PacketHandler, make_header
+from layerscope.wire.handlers import CommandRegistry, PacketHandler, make_header
 from layerscope.wire.metadata import StreamMetadata
 from layerscope.wire.packets import Header, Packet
 from tests.support import CAPTURES

@@ -109,7 +109,9 @@ def replay(
 
     Each stream of a joined file has a connection of its own. Closing it skips the rest of that stream.
     """
-    group = HandlerGroup([*handlers, *([CommandDispatcher(commands)] if commands else [])])
+    if commands:
+        handlers = [*handlers, CommandDispatcher(commands)]
+    group = HandlerGroup(handlers, interruptible=True)
     damage: list[DecodeError] = []
     returned: list[Packet] = []
     connection, packets = _Connection(0, returned), 0
@@ -120,7 +122,8 @@ def replay(
         if isinstance(item, DecodeError):
             if not damage:
                 _log.warning("%s: %s", os.fsdecode(path), item)
-            damage += [item] * (len(damage) < KEPT)
+            if len(damage) < KEPT:
+                damage.append(item)
         elif connection.is_open and not is_filler(item):
             if not connection.has_packets:
                 connection.order, connection.has_packets = item.order, True

@@ -3,9 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
+from layerscope.target.handler_runner import HandlerRunner
 from layerscope.target.template import ORDER
 from layerscope.wire.binary import ByteOrder
-from layerscope.wire.handlers import HandlerRunner, PacketHandler
+from layerscope.wire.handlers import PacketHandler
 from layerscope.wire.packets import Packet, PacketReader
 
 # For a handler that lags. Meanwhile spans wait in the backlog, and the application runs on.

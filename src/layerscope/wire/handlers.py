@@ -1,14 +1,12 @@
 """Two ways to act on packets, shared by both ends of the pipe.
 
 A `CommandRegistry` picks the one function that carries a packet out. A `PacketHandler` watches packets, and a
-`HandlerRunner` calls any number of them on a thread of their own.
+`HandlerGroup` calls any number of them.
 """
 
 from __future__ import annotations
 
 import logging
-import threading
-from collections import deque
 from contextlib import suppress
 from typing import Callable, Collection, Iterable, NamedTuple, Protocol
 
@@ -19,10 +17,7 @@ from layerscope.wire.packets import FAMILY_SHIFT, KIND_MASK, Header, Packet
 
 CommandHandler = Callable[[Packet], object]
 
-BACKLOG_LIMIT = 64 << 20
 FAILURES_KEPT = 16
-# What a queued packet takes beyond its body, so that empty packets fill the backlog too.
-_PACKET_OVERHEAD = 256
 _FIRST_VERSION = Version()
 _log = logging.getLogger("layerscope")
 
@@ -137,9 +132,13 @@ class HandlerFailure(NamedTuple):
 
 
 class HandlerGroup:
-    """Calls handlers on the caller's thread. One that raises is counted, and still gets the next packet."""
+    """Calls handlers on the caller's thread. One that raises is counted, and still gets the next packet.
 
-    def __init__(self, handlers: Iterable[PacketHandler]) -> None:
+    If the group is `interruptible`, a KeyboardInterrupt reaches the caller.
+    """
+
+    def __init__(self, handlers: Iterable[PacketHandler], interruptible: bool = False) -> None:
+        self._interruptible = interruptible
         self.failure_count = 0
         self.failures: list[HandlerFailure] = []  # the first few
         self._logged: set[int] = set()
@@ -164,8 +163,7 @@ class HandlerGroup:
                 elif not kinds or packet.kind in kinds:
                     handler.handle(packet, connection)
             except BaseException as error:
-                on_main_thread = threading.current_thread() is threading.main_thread()
-                if on_main_thread and isinstance(error, KeyboardInterrupt):
+                if self._interruptible and isinstance(error, KeyboardInterrupt):
                     raise
                 self._note(HandlerFailure(handler, packet, error))
 
@@ -176,81 +174,8 @@ class HandlerGroup:
         if id(failure.handler) not in self._logged:
             self._logged.add(id(failure.handler))
             _log.error(
-                "packet handler %s failed on %s; its further failures are only counted",
+                "The packet handler %s failed on %s. Its later failures are only counted.",
                 type(failure.handler).__name__,
-                failure.packet.name if failure.packet else "the close",
+                failure.packet.name if failure.packet else "the end of the stream",
                 exc_info=failure.error,
             )
-
-
-class HandlerRunner(HandlerGroup):
-    """Calls handlers on one thread of their own, in the order of submission, for any number of connections.
-
-    At most `limit` bytes wait for them. The thread does not survive `fork`: a child needs a new runner.
-    """
-
-    def __init__(self, handlers: Iterable[PacketHandler], limit: int = BACKLOG_LIMIT) -> None:
-        super().__init__(handlers)
-        self.dropped = 0
-        self._limit = limit
-        self._backlog: deque[tuple[Packet | None, HandlerConnection, int]] = deque()
-        self._size = 0
-        self._closing = False
-        self._changed = threading.Condition()
-        # A daemon, so that a handler that hangs cannot keep the application from exiting.
-        self._thread = threading.Thread(target=self._run, name="layerscope-handlers", daemon=True)
-        if self._handlers:
-            self._thread.start()
-
-    def submit(self, packet: Packet, connection: HandlerConnection, timeout: float | None = None) -> bool:
-        """Queues a packet, waiting up to `timeout` seconds for room. Returns False if it was dropped."""
-        if not self.accepts(packet):
-            return True
-        size = len(packet.body) + _PACKET_OVERHEAD
-        with self._changed:
-            has_room = self._changed.wait_for(lambda: self._closing or self._size < self._limit, timeout)
-            if has_room and not self._closing:
-                self._enqueue(packet, connection, size)
-                return True
-            self.dropped += 1
-            is_first = self.dropped == 1
-        if is_first:
-            _log.warning("packet handlers are missing packets: they %s", "are closed" if has_room else "lag")
-        return False
-
-    def end(self, connection: HandlerConnection) -> None:
-        """Tells the handlers, after the packets that wait, that this connection has closed. Never blocks."""
-        with self._changed:
-            if self._handlers and not self._closing:
-                self._enqueue(None, connection, 0)
-
-    def close(self, timeout: float | None = None) -> bool:
-        """Waits until the handlers have had every queued packet, and says whether they have."""
-        with self._changed:
-            self._closing = True
-            self._changed.notify_all()
-        if self._thread.is_alive() and self._thread is not threading.current_thread():
-            self._thread.join(timeout)
-        return not self._thread.is_alive()
-
-    def __enter__(self) -> HandlerRunner:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def _enqueue(self, packet: Packet | None, connection: HandlerConnection, size: int) -> None:
-        self._backlog.append((packet, connection, size))
-        self._size += size
-        self._changed.notify_all()
-
-    def _run(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._backlog or self._closing)
-                if not self._backlog:
-                    return
-                packet, connection, size = self._backlog.popleft()
-                self._size -= size
-                self._changed.notify_all()
-            self.deliver(packet, connection)

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from layerscope.trace import self_time
 from layerscope.trace.readers.armnn.pipe.graph import Graph
 from layerscope.trace.readers.armnn.pipe.link import END, PARENT, RUNS, START, THREAD
 
@@ -17,20 +18,10 @@ def self_times(
     parents = _by_time(rows, layers)
     if not (linked := _by_link(rows, layers, threads, graph, links)).is_empty():
         parents = pl.concat([parents.join(linked, on="span", how="anti"), linked])
+    parent_rows = np.full(spans.height, self_time.NO_PARENT)
+    parent_rows[parents["span"].to_numpy()] = parents["parent"].to_numpy()
     start, duration = spans["start_ns"].to_numpy(), spans["duration_ns"].to_numpy()
-    child, parent = parents["span"].to_numpy(), parents["parent"].to_numpy()
-
-    # With the parents laid end to end, one running maximum merges the children that overlap in each.
-    origin = (np.cumsum(duration) - duration)[parent]
-    offset = start[child] - start[parent]
-    begins = origin + np.clip(offset, 0, duration[parent])
-    ends = origin + np.clip(offset + duration[child], 0, duration[parent])
-    order = np.argsort(begins, kind="stable")
-    begins, ends = begins[order], np.maximum.accumulate(ends[order])
-    begins[1:] = np.maximum(begins[1:], ends[:-1])
-    cost = duration.copy()
-    np.subtract.at(cost, parent[order], ends - begins)
-    return pl.Series(cost)
+    return pl.Series(self_time.self_times(start, duration, parent_rows))
 
 
 def _by_time(spans: pl.DataFrame, layers: pl.DataFrame) -> pl.DataFrame:
