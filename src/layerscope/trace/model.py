@@ -78,6 +78,17 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "duration_ns": pl.Int64,
         "cost_ns": pl.Int64,  # charged to the layer: the duration less nested spans, or its GPU kernels' time
     },
+    # Of an input that has only averages, and so no inferences or spans. Its warm-up is already left out.
+    "network_totals": {
+        "network": ID,
+        "inferences": pl.Int64,
+        "total_ns": pl.Int64,
+        "is_sum_of_layers": pl.Boolean,  # the input has no latency, so the times are those of all its layers
+        "min_ns": pl.Int64,
+        "max_ns": pl.Int64,
+        "stdev_ns": pl.Int64,
+    },
+    "layer_totals": {"layer": ID, "executions": pl.Int64, "duration_ns": pl.Int64, "cost_ns": pl.Int64},
     "kernels": {"span": ID, "name": pl.String, "duration_ns": pl.Int64},
     "instants": {"thread": ID, "time_ns": pl.Int64, "name": pl.String},
     # Work outside inferences, such as optimising and loading.
@@ -188,6 +199,8 @@ class Trace(ShownInNotebooks):
     threads: pl.DataFrame = field(default_factory=lambda: table("threads"))
     inferences: pl.DataFrame = field(default_factory=lambda: table("inferences"))
     spans: pl.DataFrame = field(default_factory=lambda: table("spans"))
+    network_totals: pl.DataFrame = field(default_factory=lambda: table("network_totals"))
+    layer_totals: pl.DataFrame = field(default_factory=lambda: table("layer_totals"))
     kernels: pl.DataFrame = field(default_factory=lambda: table("kernels"))
     instants: pl.DataFrame = field(default_factory=lambda: table("instants"))
     phases: pl.DataFrame = field(default_factory=lambda: table("phases"))
