@@ -25,8 +25,7 @@ def main():
     parser.add_argument("--repeat", type=Path, metavar="FILE")
     args = parser.parse_args()
     folder = args.output / args.name
-    # Numba's cache does not tell code with bounds checks from code without.
-    os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(args.output.absolute() / "numba"))
+    os.environ["NUMBA_BOUNDSCHECK"] = "1"
     if args.repeat:
         from tools.fuzz.targets import TARGETS
 
@@ -61,7 +60,7 @@ def _with_kernels(name):
     source = Path(__file__).parents[2] / "src"
     paths = (path for path in source.rglob("*.py") if "layerscope.trace.jit " in path.read_text())
     modules = [".".join(path.relative_to(source).with_suffix("").parts) for path in paths]
-    return [*modules, "layerscope.trace.jit", "layerscope.trace.jit_numba"] if name == "kernels" else []
+    return [*modules, "layerscope.trace.unaligned", "layerscope.trace.jit_numba"] if name == "kernels" else []
 
 
 main()

@@ -2,14 +2,16 @@
 
 import io
 import json
+import os
 from contextlib import contextmanager, redirect_stdout
+from functools import cache
 from unittest.mock import patch
 
 from layerscope.analysis.summary import summarise
 from layerscope.errors import DecodeError
 from layerscope.reporters.report_json import report_json
 from layerscope.reporters.report_text import print_report
-from layerscope.trace.jit import Kernel
+from layerscope.trace.jit import HELPERS, Kernel
 from layerscope.wire.messages import decode_message
 from layerscope.wire.streams import StreamTracker
 
@@ -17,8 +19,24 @@ from layerscope.wire.streams import StreamTracker
 @contextmanager
 def kernels(compiled):
     """Runs every kernel in one form, whatever the size of its job."""
-    with patch.object(Kernel, "sized", lambda self, _: self.compiled if compiled else self.uncompiled):
+
+    def sized(kernel, _steps):
+        if not compiled:
+            return kernel.uncompiled
+        return _with_bounds_checks(kernel) if os.environ.get("NUMBA_BOUNDSCHECK") else kernel.compiled
+
+    with patch.object(Kernel, "sized", sized):
         yield
+
+
+@cache
+def _with_bounds_checks(kernel):
+    """The usual entry of a kernel is a C function, which cannot pass an IndexError on."""
+    from layerscope.trace.jit_numba import numba, register
+
+    for helper in HELPERS:
+        register(helper)
+    return numba.njit(kernel.function, error_model="numpy")
 
 
 def report(trace):

@@ -1,12 +1,13 @@
-"""Hot loops that run compiled on large inputs, and as they are on small ones.
+"""Hot loops that run compiled on large inputs, and as plain Python on small ones.
 
-Importing Numba takes longer than a small capture takes to read, so nothing here does until it pays.
-A kernel takes numbers and contiguous arrays, allocates nothing, and indexes arrays without slicing them.
+A kernel takes numbers and contiguous arrays. It allocates nothing, raises nothing, and indexes arrays without
+slicing them. Its annotation says whether it returns nothing, an integer or a tuple of integers.
 """
 
-import struct
+import logging
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
@@ -15,59 +16,67 @@ P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Uncompiled, this many loop steps take about as long as loading Numba, or as loading one more kernel.
-_STEPS_WORTH_NUMBA = 100_000
-_STEPS_WORTH_KERNEL = 10_000
+# The loop steps from which it pays to load a kernel from the cache, and to compile one for the cache.
+_FIRST_KERNEL = 15_000, 100_000
+_LATER_KERNELS = 500, 10_000
 
-_helpers: list[Callable[..., Any]] = []
+HELPERS: list[Callable[..., Any]] = []
 _lock = threading.Lock()
-_numba_loaded = False
-_NUMBERS = {
-    (size, big): struct.Struct("<>"[big] + code).unpack_from
-    for size, code in ((2, "H"), (4, "I"), (8, "q"))
-    for big in (False, True)
-}
-
-
-def number_at(data: Any, at: int, size: int, big_endian: bool) -> int:
-    """Reads 0, 2, 4 or 8 bytes, whose bounds the caller has checked. Only 8 bytes are signed."""
-    return _NUMBERS[size, big_endian](data, at)[0] if size else 0
 
 
 def inlined(function: F) -> F:
     """Marks a function that kernels call."""
-    _helpers.append(function)
+    HELPERS.append(function)
     return function
 
 
 class Kernel(Generic[P, R]):
+    _thresholds = _FIRST_KERNEL
+    _can_compile = True
+
     def __init__(self, function: Callable[P, R]) -> None:
-        self._function = function
-        self._compiled: Callable[P, R] | None = None
+        self.function = function
+        self._loaded: dict[tuple[tuple[str, int], ...], Callable[..., Any]] = {}
         self._steps = 0
 
     def sized(self, steps: int) -> Callable[P, R]:
         """Returns the faster form for a job of about that many loop steps. Small jobs add up."""
         self._steps += steps
-        worth = _STEPS_WORTH_KERNEL if _numba_loaded else _STEPS_WORTH_NUMBA
-        return self.compiled if self._steps > worth else self.uncompiled
+        worth_loading, worth_compiling = Kernel._thresholds
+        if self._steps <= worth_loading:
+            return self.uncompiled
+        return self.compiled if self._steps > worth_compiling else partial(self._run, False)
 
     def uncompiled(self, *args: P.args, **kwargs: P.kwargs) -> R:
         # A memoryview gives plain integers, several times as fast as an array gives its scalars.
         views: Any = (arg.data if isinstance(arg, np.ndarray) else arg for arg in args)
-        return self._function(*views, **kwargs)
+        return self.function(*views, **kwargs)
 
-    @property
-    def compiled(self) -> Callable[P, R]:
-        global _numba_loaded
+    def compiled(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._run(True, *args, **kwargs)
+
+    def _run(self, may_compile: bool, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        arrays = [np.asarray(arg) for arg in args]
+        signature = tuple((array.dtype.char, array.ndim) for array in arrays)
         with _lock:
-            if self._compiled is None:
-                from layerscope.trace.jit_numba import compile_kernel
+            if signature not in self._loaded and Kernel._can_compile:
+                self._load(signature, may_compile)
+        if signature not in self._loaded or not all(array.flags.c_contiguous for array in arrays):
+            return self.uncompiled(*args, **kwargs)
+        result: R = self._loaded[signature](arrays)
+        return result
 
-                self._compiled = compile_kernel(self._function, _helpers)
-                _helpers.clear()
-                _numba_loaded = True
-            return self._compiled
+    def _load(self, signature: tuple[tuple[str, int], ...], may_compile: bool) -> None:
+        try:
+            from layerscope.trace.jit_cache import load_kernel
+
+            if loaded := load_kernel(self.function, HELPERS, signature, may_compile):
+                self._loaded[signature], Kernel._thresholds = loaded, _LATER_KERNELS
+        except (ImportError, OSError) as error:
+            Kernel._can_compile = False
+            logging.getLogger("layerscope").warning(
+                "Numba cannot be loaded (%s), so large inputs are read far more slowly.", error
+            )
 
 
 def kernel(function: Callable[P, R]) -> Kernel[P, R]:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from layerscope.trace.jit import inlined, kernel, number_at
+from layerscope.trace.jit import inlined, kernel
+from layerscope.trace.unaligned import number_at
 from layerscope.wire.counters import CAPTURE_HEADS, SAMPLE_LAYOUT
 from layerscope.wire.layouts import SKIPPED, layouts
 from layerscope.wire.packets import (
