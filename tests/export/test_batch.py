@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -100,6 +101,50 @@ def test_other_folders_stay_and_a_moved_one_is_not_counted_twice(in_this_process
     (tmp_path / "tuesday").rename(tmp_path / "archive")
     paths = batch([tmp_path / "archive"], tmp_path / "out").data_set["networks"]["path"]
     assert paths.to_list() == [f"{tmp_path}/archive/tuesday.pipe", f"{tmp_path}/monday/monday.pipe"]
+
+
+@pytest.mark.parametrize("differs_in", ["time", "content"])
+def test_a_new_file_of_the_same_name_and_size_is_not_a_moved_one(differs_in, in_this_process, tmp_path):
+    for day in (1, 2):
+        path = put(tmp_path / f"day{day}/run.json", EVENT_LOGS / "23.08-resnet.json")
+        if differs_in == "content":
+            path.write_text(re.sub(r'("raw": \[\s*)\d', rf"\g<1>{day}", path.read_text()))
+        os.utime(path, (0, day if differs_in == "time" else 0))
+        result = batch([path.parent], tmp_path / "out", warmup=0)
+        shutil.rmtree(path.parent)
+    assert result.data_set["files"]["size_bytes"].n_unique() == 1
+    assert (result.removed, result.data_set["networks"].height) == (0, 2)
+
+
+def test_deleted_files_that_were_not_searched_for_stay(in_this_process, tmp_path):
+    put(tmp_path / "farm/a.pipe", CAPTURES / "20.05-branch.pipe")
+    log = put(tmp_path / "farm/b.json", EVENT_LOGS / "23.08-resnet.json")
+    batch(tmp_path / "farm", tmp_path / "out")
+    log.unlink()
+    assert batch(tmp_path / "farm", tmp_path / "out", include="*.pipe").removed == 0
+    assert batch(tmp_path / "farm", tmp_path / "out").removed == 1
+
+
+def test_a_file_that_is_out_of_reach_keeps_its_rows(in_this_process, tmp_path):
+    capture = put(tmp_path / "disk/run.pipe", CAPTURES / "20.05-branch.pipe")
+    (tmp_path / "farm").mkdir()
+    (tmp_path / "farm/run.pipe").symlink_to(capture)
+    layers = batch(tmp_path / "farm", tmp_path / "out").data_set["layers"]
+    capture.unlink()
+    messages = []
+    assert batch(tmp_path / "farm", tmp_path / "out", say=messages.append).data_set["layers"].equals(layers)
+    assert "keeps its earlier rows" in messages[0]
+
+
+def test_a_damaged_table_is_made_again_only_if_no_row_is_lost(in_this_process, tmp_path):
+    days = [put(tmp_path / f"day{day}/run.pipe", CAPTURES / "20.05-branch.pipe") for day in (1, 2)]
+    data_set = batch(days, tmp_path / "out").data_set
+    data_set.path_of("findings").write_text("damaged")
+    with pytest.raises(LayerscopeError, match="would lose the rows of 1 file"):
+        batch(days[1], tmp_path / "out")
+    assert data_set["networks"].height == 2
+    assert batch(days, tmp_path / "out").data_set["networks"].height == 2
+    assert not data_set.unfinished
 
 
 def test_a_rerun_goes_on_after_a_kill(in_this_process, tmp_path):

@@ -44,9 +44,13 @@ def _walk(top: str, include: Sequence[str]) -> Iterator[str]:
             if name.startswith(".") or (ours and DataSet.owns(name)):
                 continue
             path = os.path.join(folder, name)
-            if not include or any(map(PurePath(path).match, include)):
+            if is_included(path, include):
                 yield path
     yield from (error.filename for error in unlisted)
+
+
+def is_included(path: str, include: Sequence[str]) -> bool:
+    return not include or any(map(PurePath(path).match, include))
 
 
 def path_tags(path: str) -> dict[str, str]:

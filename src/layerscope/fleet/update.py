@@ -1,7 +1,8 @@
 """Brings a data set up to date with a fleet's files."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence, Set
 from contextlib import closing, suppress
 from functools import partial
 from itertools import islice
@@ -12,15 +13,20 @@ import polars as pl
 
 from layerscope.errors import InputError
 from layerscope.files import PARTIAL_FILES
-from layerscope.fleet.dataset import SCHEMAS, DataSet, Status
+from layerscope.fleet.dataset import SCHEMAS, STATISTICS, DataSet, Status
 from layerscope.fleet.journal import open_journal
 from layerscope.fleet.rows import decode_file_row, decode_rows, failure_rows, made_with, summary_rows
-from layerscope.fleet.sources import Source, find_sources, path_tags
+from layerscope.fleet.sources import Source, find_sources, is_included, path_tags
 from layerscope.fleet.workers import run_locally, run_on_dask
 from layerscope.reporters.export.tables import storable
+from layerscope.text import counted
 from layerscope.trace.readers.armnn.pipe.scan import USABLE_CORES
 
+Tables = dict[str, pl.DataFrame]
+Row = dict[str, object]
+
 _FILES_DECODED_AT_ONCE = 500
+_WORKER_DIED = "the process that read it died, as when memory runs out"
 
 
 class Update(NamedTuple):
@@ -56,12 +62,14 @@ def batch(
     if not sources:
         raise InputError(f"found no files in {', '.join(roots)}")
     data_set = DataSet.create(folder)
+    was_cut_short = data_set.unfinished
     with open_journal(data_set.folder / DataSet.JOURNAL) as journal:
-        for leftover in data_set.folder.glob(PARTIAL_FILES):
-            leftover.unlink()
-        tables = _earlier_tables(data_set, say)
-        known = {row["path"]: row for row in tables["files"].iter_rows(named=True)}
-        known |= {row["path"]: row for row in map(decode_file_row, journal)}
+        if was_cut_short:
+            for leftover in data_set.folder.glob(PARTIAL_FILES):
+                leftover.unlink()
+        saved = {row["path"]: row for row in map(decode_file_row, journal)}
+        tables = _earlier_tables(data_set, sources.keys() | saved.keys(), say)
+        known = {row["path"]: row for row in tables["files"].iter_rows(named=True)} | saved
         todo = [source for path, source in sources.items() if not _is_done(source, known.get(path), warmup)]
 
         job = partial(summary_rows, warmup=warmup)
@@ -71,28 +79,52 @@ def batch(
             results = run_locally(job, todo, min(jobs or USABLE_CORES, len(todo)))
         with closing(results):
             for done, (source, rows) in enumerate(results, 1):
-                died = "the process that read it died, as when memory runs out"
-                journal.add(storable(source.path), rows or failure_rows(source, warmup, Status.FAILED, died))
+                rows = rows or failure_rows(source, warmup, Status.FAILED, _WORKER_DIED)
+                row = decode_file_row(rows)
+                if _would_lose_a_summary(known.get(row["path"]), row):
+                    say(f"{row['path']} keeps its earlier rows, as it cannot be read now: {row['error']}")
+                else:
+                    journal.add(row["path"], rows)
                 progress(done, len(todo))
 
-        gone = set() if keep_missing else _gone(known, sources, roots)
-        tags = {path: path_tags(path) for path in (known.keys() | sources.keys()) - gone}
+        tables = _merged(tables, journal)
+        gone = set() if keep_missing else _gone(tables, sources.keys(), roots, include)
+        tags = {path: path_tags(path) for path in tables["files"]["path"] if path not in gone}
         # `files` goes first: it then never lists a file whose other rows a crash has lost.
-        for name, frame in _merged(tables, journal).items():
+        for name, frame in tables.items():
             data_set.write(name, frame, tags)
     return Update(data_set, len(todo), len(sources) - len(todo), len(gone))
 
 
-def _earlier_tables(data_set: DataSet, say: Callable[[str], None]) -> dict[str, pl.DataFrame]:
-    try:
-        return {name: data_set.read(name, schema) for name, schema in SCHEMAS.items()}
-    except InputError:
-        if any(data_set.path_of(name).exists() for name in SCHEMAS):
-            say(f"{data_set.folder} has a table that is missing or damaged, so all its tables are made again")
-        return {name: pl.DataFrame(schema=schema) for name, schema in SCHEMAS.items()}
+def _earlier_tables(data_set: DataSet, at_hand: Set[str], say: Callable[[str], None]) -> Tables:
+    """A data set with a damaged table is made again, but only if all of its files are `at_hand`."""
+    tables, damaged = {}, []
+    for name, schema in SCHEMAS.items():
+        try:
+            tables[name] = data_set.read(name, schema)
+        except InputError:
+            damaged.append(data_set.path_of(name))
+    if not damaged:
+        return tables
+    if others := {path for table in tables.values() for path in table["path"]} - at_hand:
+        raise InputError(
+            f"{damaged[0]} is missing or damaged, and making the tables again would lose the rows of "
+            f"{counted(len(others), 'file')}, such as {min(others)}. Restore that table, give those "
+            "files too, or write to another folder"
+        )
+    if tables or any(path.exists() for path in damaged):
+        say(f"{damaged[0]} is missing or damaged, so all the tables are made again")
+    return {name: pl.DataFrame(schema=schema) for name, schema in SCHEMAS.items()}
 
 
-def _is_done(source: Source, row: dict[str, object] | None, warmup: int | None) -> bool:
+def _would_lose_a_summary(old: Row | None, new: Row) -> bool:
+    """Only a change to a file's content may replace its rows with an error."""
+    if old is None or old["status"] != Status.OK or new["status"] == Status.OK:
+        return False
+    return new["status"] == Status.FAILED or all(old[key] == new[key] for key in Source._fields)
+
+
+def _is_done(source: Source, row: Row | None, warmup: int | None) -> bool:
     return (
         row is not None
         and row["status"] != Status.FAILED
@@ -101,19 +133,17 @@ def _is_done(source: Source, row: dict[str, object] | None, warmup: int | None) 
     )
 
 
-def _gone(known: dict[str, dict[str, object]], sources: dict[str, Source], roots: list[str]) -> set[str]:
-    """Files that were deleted from the paths of this run, or moved into them. Other files are left alone."""
-
-    def identity(path: str, size_bytes: object) -> object:
-        return os.path.basename(path), size_bytes, *path_tags(path).items()
-
+def _gone(tables: Tables, found: Set[str], roots: list[str], include: Sequence[str]) -> set[str]:
+    """Finds the files that were deleted from the paths of this run, or moved into them."""
     searched = {PurePath(storable(root)) for root in roots}
-    present = {identity(path, source.size_bytes) for path, source in sources.items()}
+    identities = _identities(tables)
+    present = {identities[path] for path in found}
     gone = set()
-    for path in known.keys() - sources.keys():
-        if identity(path, known[path]["size_bytes"]) in present or searched & set(PurePath(path).parents):
+    for path in identities.keys() - found:
+        was_searched = searched & set(PurePath(path).parents) and is_included(path, include)
+        if was_searched or identities[path] in present:
             # A folder that cannot be read today does not show that its files are gone.
-            with suppress(PermissionError):
+            with suppress(OSError):
                 try:
                     os.lstat(path)
                 except (FileNotFoundError, NotADirectoryError):
@@ -121,7 +151,18 @@ def _gone(known: dict[str, dict[str, object]], sources: dict[str, Source], roots
     return gone
 
 
-def _merged(tables: dict[str, pl.DataFrame], journal: Iterable[bytes]) -> dict[str, pl.DataFrame]:
+def _identities(tables: Tables) -> dict[str, object]:
+    """What a file keeps when it is moved. Two runs often share a name and a size, but not their latencies."""
+    latencies = defaultdict(list)
+    for path, *statistics in tables["networks"].select("path", *STATISTICS).iter_rows():
+        latencies[path] += statistics
+    return {
+        path: (os.path.basename(path), size, modified, *path_tags(path).items(), *latencies[path])
+        for path, size, modified in tables["files"].select(Source._fields).iter_rows()
+    }
+
+
+def _merged(tables: Tables, journal: Iterable[bytes]) -> Tables:
     summaries = iter(journal)
     parts = [decode_rows([])]
     while some := list(islice(summaries, _FILES_DECODED_AT_ONCE)):
