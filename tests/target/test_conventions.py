@@ -1,9 +1,11 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from layerscope import Profiler
+from layerscope import PacketWriter, Profiler
+from layerscope.target.structure import labelled
 from layerscope.trace.load import load
-from layerscope.wire.conventions import VERSION, escape, unescape
+from layerscope.wire.conventions import VERSION, Attribute, as_text, escape, unescape
 from layerscope.wire.packets import PacketReader
 from tests.support import ROOT
 from tests.target.scripted import kinds, named_spans
@@ -59,3 +61,36 @@ def test_whichever_packet_is_lost_no_inference_that_lacks_spans_is_whole(path):
             whole = trace.inferences.filter("whole")
             assert trace.spans.join(whole, on="inference").drop_nulls("layer").height == 20 * whole.height
             assert trace.problems or whole.height == 4 or len(kept) == 3
+
+
+def with_attributes(path, statements):
+    """Adds to the stored capture. `statements` has a head, an attribute and a value in each row."""
+    with path.open("wb") as file, PacketWriter(file.write) as writer:
+        file.write(STORED.read_bytes())
+        for number, (head, attribute, value) in enumerate(statements):
+            writer.send(*labelled(2**40 + number, head, attribute, as_text(value)))
+    return load(path)
+
+
+def test_sizes_inputs_and_the_runtime_are_read(path):
+    stored = load(STORED)
+    layer, inference = stored.layers["guid"][0], stored.inferences["guid"][0]
+    of_layer = {"input_shapes": [[1, 3], []], "output_shapes": [[1, -1]], "data_type": "int8", "role": "copy"}
+    of_layer |= {"macs": 2**40, "weight_bytes": 0, "activation_bytes": 7, "model_index": 3}
+    of_inference = {"label": "é 1%", "input_shapes": [[], [2]], "input_types": ["int64", "é"]}
+    statements = [(layer, Attribute[name.upper()], value) for name, value in of_layer.items()]
+    statements += [(inference, Attribute[name.upper()], value) for name, value in of_inference.items()]
+    trace = with_attributes(path, [*statements, *statements, (1, Attribute.RUNTIME, "litert")])
+    assert trace.layers.select(*of_layer).row(0, named=True) == of_layer
+    assert trace.inferences.select(*of_inference).row(0, named=True) == of_inference
+    assert (stored.metadata.runtime, trace.metadata.runtime) == ("python", "litert")
+    assert trace.layers[1:].equals(stored.layers[1:])
+
+
+@pytest.mark.parametrize("value", ["[[1", "[1]", -1, 2**70, [[2**70]], [[1.5]], "[" * 5000, "", {"a": 1}])
+def test_a_damaged_value_is_null(path, value):
+    stored = load(STORED)
+    attributes = (Attribute.INPUT_SHAPES, Attribute.MACS, Attribute.MODEL_INDEX, Attribute.ROLE)
+    statements = [(stored.layers["guid"][0], attribute, value) for attribute in attributes]
+    trace = with_attributes(path, [*statements, (stored.inferences["guid"][0], Attribute.INPUT_TYPES, value)])
+    assert trace.layers.equals(stored.layers) and trace.inferences.equals(stored.inferences)

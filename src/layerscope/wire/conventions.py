@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from enum import Enum
 
@@ -12,6 +13,8 @@ VERSION = 1
 MARKER = f"layerscope conventions {VERSION}"
 QUEUE_TIMING = "queue"
 INCOMPLETE = "incomplete"
+# The type of the input that stands for a language model's cache. Its shape is the number of tokens held.
+CACHE_TYPE = "cache"
 
 
 class Attribute(str, Enum):
@@ -26,10 +29,29 @@ class Attribute(str, Enum):
     INFERENCES_DROPPED = "layerscope.inferences_dropped"
     MESSAGES_DROPPED = "layerscope.messages_dropped"
     CLOSED = "layerscope.closed"
+    RUNTIME = "layerscope.runtime"
+    RUN = "layerscope.run"
+    WITHDRAWN = "layerscope.withdrawn"
+    FAILED = "layerscope.failed"
+    LABEL = "layerscope.label"
+    INPUT_SHAPES = "layerscope.input_shapes"
+    INPUT_TYPES = "layerscope.input_types"
+    OUTPUT_SHAPES = "layerscope.output_shapes"
+    DATA_TYPE = "layerscope.data_type"
+    MACS = "layerscope.macs"
+    WEIGHT_BYTES = "layerscope.weight_bytes"
+    ACTIVATION_BYTES = "layerscope.activation_bytes"
+    ROLE = "layerscope.role"
+    MODEL_INDEX = "layerscope.model_index"
 
     @property
     def guid(self) -> int:
         return static_guid(self.value)
+
+
+def as_text(value: object) -> str:
+    """Returns the text of an attribute's value. A number or a list is written as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 def version_of(info: str) -> int | None:

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 
 from layerscope.trace.model import ID, Problem, ProblemKind, Process, Role, Timing, Trace
+from layerscope.trace.readers.armnn.pipe.attributes import Attributes, look_up, unescaped
 from layerscope.trace.readers.armnn.pipe.graph import Graph
 from layerscope.trace.readers.armnn.pipe.nesting import self_times
-from layerscope.trace.readers.armnn.pipe.vocabulary import signed
-from layerscope.wire.conventions import QUEUE_TIMING, VERSION, Attribute, unescape, version_of
+from layerscope.wire.conventions import VERSION, Attribute, unescape, version_of
 
 _TOTALS = {
     Attribute.SPANS_DROPPED: "spans",
@@ -29,16 +29,21 @@ def are_used(process: Process) -> bool:
 
 def apply(trace: Trace, graph: Graph) -> Trace:
     """Takes the tables of one process."""
-    layers = _layers(trace.layers, graph)
-    inferences = trace.inferences.with_columns(whole=pl.col("whole") & _has_all_spans(trace, graph))
-    spans = trace.spans
+    stated = Attributes(graph)
+    layers, spans = _layers(trace.layers, stated), trace.spans
     if layers["parent"].is_not_null().any():
-        links = _stated(graph, Attribute.ENCLOSES)
+        links = stated.links(Attribute.ENCLOSES)
         spans = spans.with_columns(cost_ns=self_times(spans, layers, trace.threads, graph, links))
+    trace = replace(trace, layers=layers, inferences=_inferences(trace, stated), spans=spans)
+
+    trace = _without_outside_network(trace, stated)
+    lost_spans = _count_lost_spans(trace)
+    trace = _without_withdrawn_inferences(trace, stated)
     # Spans outside inferences are no loss, and the advice on loss is about Arm NN.
     problems = [problem for problem in trace.problems if problem.kind != ProblemKind.LOSS]
-    trace = _without_outside_network(replace(trace, layers=layers, inferences=inferences, spans=spans), graph)
-    return with_names(replace(trace, problems=(*problems, *_problems(trace, graph))))
+    trace = with_names(replace(trace, problems=(*problems, *_problems(trace, stated, lost_spans))))
+    runtime = next(iter(stated.all_texts(Attribute.RUNTIME)), None) or trace.metadata.runtime
+    return replace(trace, processes=(trace.metadata._replace(runtime=runtime),))
 
 
 def with_names(trace: Trace) -> Trace:
@@ -47,64 +52,73 @@ def with_names(trace: Trace) -> Trace:
     return replace(
         trace,
         processes=(process._replace(name=unescape(process.name), runtime="python"),),
-        networks=trace.networks.with_columns(_unescaped(trace.networks["name"])),
-        counter_tracks=trace.counter_tracks.with_columns(_unescaped(trace.counter_tracks["name"])),
-        counters=trace.counters.with_columns(_unescaped(trace.counters["name"])),
+        networks=trace.networks.with_columns(unescaped(trace.networks["name"])),
+        counter_tracks=trace.counter_tracks.with_columns(unescaped(trace.counter_tracks["name"])),
+        counters=trace.counters.with_columns(unescaped(trace.counters["name"])),
     )
 
 
-def _unescaped(texts: pl.Series) -> pl.Series:
-    changed = {text: unescape(text) for text in texts.unique().drop_nulls() if "%" in text}
-    return texts.cast(pl.String).replace(changed).cast(texts.dtype) if changed else texts
-
-
-def _stated(graph: Graph, attribute: Attribute) -> pl.DataFrame:
-    return graph.other_links.filter(pl.col("attribute") == signed(attribute.guid)).select("head", "tail")
-
-
-def _looked_up(guids: pl.Series, keys: pl.Series, values: pl.Series) -> pl.Series:
-    """The first statement stands, since a replay repeats it."""
-    known = pl.DataFrame({"key": keys, "value": values}).unique("key", keep="first")
-    asked = guids.reinterpret(signed=True).to_frame("key")
-    return asked.join(known, on="key", how="left", maintain_order="left")["value"]
-
-
-def _labels(guids: pl.Series, graph: Graph, attribute: Attribute) -> pl.Series:
-    stated = _stated(graph, attribute)
-    return _looked_up(
-        guids, stated["head"], pl.Series(graph.texts(stated["tail"].to_numpy()), dtype=pl.String)
-    )
-
-
-def _layers(layers: pl.DataFrame, graph: Graph) -> pl.DataFrame:
-    guids, encloses = layers["guid"], _stated(graph, Attribute.ENCLOSES)
-    outer = _looked_up(guids, encloses["tail"], encloses["head"])
-    parent = _looked_up(outer, guids.reinterpret(signed=True), layers["layer"])
-    is_queued = _labels(guids, graph, Attribute.TIMING) == QUEUE_TIMING
+def _layers(layers: pl.DataFrame, stated: Attributes) -> pl.DataFrame:
+    guids, encloses = layers["guid"], stated.links(Attribute.ENCLOSES)
+    outer = look_up(guids, encloses["tail"], encloses["head"])
+    parent = look_up(outer, guids.reinterpret(signed=True), layers["layer"])
     return layers.with_columns(
-        _unescaped(layers["name"]),
-        _unescaped(layers["backend"]),
-        operator=_unescaped(_labels(guids, graph, Attribute.OPERATOR)),
-        role=pl.lit(Role.COMPUTE.value),
-        timing=pl.when(is_queued).then(pl.lit(Timing.QUEUE.value)).otherwise(pl.lit(Timing.WALL.value)),
+        unescaped(layers["name"]),
+        unescaped(layers["backend"]),
+        operator=stated.texts(guids, Attribute.OPERATOR),
+        role=_member_or(Role.COMPUTE, stated.texts(guids, Attribute.ROLE)),
+        timing=_member_or(Timing.WALL, stated.texts(guids, Attribute.TIMING)),
         # A layer is described after its parent. Holding to that keeps a damaged file from making a loop.
         parent=pl.when(parent < pl.col("layer")).then(parent).cast(ID),
+        input_shapes=stated.shapes(guids, Attribute.INPUT_SHAPES),
+        output_shapes=stated.shapes(guids, Attribute.OUTPUT_SHAPES),
+        data_type=stated.texts(guids, Attribute.DATA_TYPE),
+        macs=stated.numbers(guids, Attribute.MACS),
+        weight_bytes=stated.numbers(guids, Attribute.WEIGHT_BYTES),
+        activation_bytes=stated.numbers(guids, Attribute.ACTIVATION_BYTES),
+        model_index=stated.numbers(guids, Attribute.MODEL_INDEX).cast(ID, strict=False),
     )
 
 
-def _has_all_spans(trace: Trace, graph: Graph) -> pl.Series:
-    made = _labels(trace.inferences["guid"], graph, Attribute.SPANS).cast(pl.Int64, strict=False)
-    known = trace.spans.select("inference", "layer").drop_nulls()["inference"].to_numpy()
-    return (pl.Series(np.bincount(known, minlength=len(made))) >= made).fill_null(False)
+def _member_or(default: Role | Timing, texts: pl.Series) -> pl.Expr:
+    is_member = texts.is_in([member.value for member in type(default)])
+    return pl.when(is_member).then(texts).otherwise(pl.lit(default.value))
 
 
-def _without_outside_network(trace: Trace, graph: Graph) -> Trace:
+def _inferences(trace: Trace, stated: Attributes) -> pl.DataFrame:
+    guids = trace.inferences["guid"]
+    failed = stated.texts(guids, Attribute.FAILED).is_not_null()
+    of_spans = trace.spans.select("inference", "layer").drop_nulls()["inference"].to_numpy()
+    spans_arrived = pl.Series(np.bincount(of_spans, minlength=len(guids)))
+    has_all_spans = (spans_arrived >= stated.numbers(guids, Attribute.SPANS)).fill_null(False)
+    return trace.inferences.with_columns(
+        whole=pl.col("whole") & has_all_spans & ~failed,
+        failed=failed,
+        label=stated.texts(guids, Attribute.LABEL),
+        input_shapes=stated.shapes(guids, Attribute.INPUT_SHAPES),
+        input_types=stated.text_lists(guids, Attribute.INPUT_TYPES),
+    )
+
+
+def _without_withdrawn_inferences(trace: Trace, stated: Attributes) -> Trace:
+    """Their spans stay, as spans outside any inference."""
+    if not stated.has(Attribute.WITHDRAWN):
+        return trace
+    numbers = _numbers_without(stated.texts(trace.inferences["guid"], Attribute.WITHDRAWN).is_not_null())
+    return replace(
+        trace,
+        inferences=trace.inferences.with_columns(inference=numbers).drop_nulls("inference"),
+        spans=trace.spans.with_columns(inference=numbers.gather(trace.spans["inference"])),
+    )
+
+
+def _without_outside_network(trace: Trace, stated: Attributes) -> Trace:
     """Arm's model has no layer without a network, so those outside inferences travel in one of their own."""
-    is_outside = _labels(trace.networks["guid"], graph, Attribute.OUTSIDE).is_not_null()
+    is_outside = stated.texts(trace.networks["guid"], Attribute.OUTSIDE).is_not_null()
     is_outside &= ~trace.networks["network"].is_in(trace.inferences["network"].implode())
     if not is_outside.any():
         return trace
-    numbers = ((~is_outside).cum_sum() - 1).cast(ID, strict=False).set(is_outside, None)
+    numbers = _numbers_without(is_outside)
 
     def renumbered(frame: pl.DataFrame) -> pl.DataFrame:
         return frame.with_columns(network=numbers.gather(frame["network"]))
@@ -118,32 +132,41 @@ def _without_outside_network(trace: Trace, graph: Graph) -> Trace:
     )
 
 
-def _total(graph: Graph, attribute: Attribute) -> int:
-    texts = pl.Series(graph.texts(_stated(graph, attribute)["tail"].to_numpy()), dtype=pl.String)
-    return max(texts.cast(pl.UInt64, strict=False).drop_nulls(), default=0)
+def _numbers_without(is_removed: pl.Series) -> pl.Series:
+    """Returns the new number of each row, or null for a row that is removed."""
+    return ((~is_removed).cum_sum() - 1).cast(ID, strict=False).set(is_removed, None)
 
 
-def _problems(trace: Trace, graph: Graph) -> list[Problem]:
+def _total(stated: Attributes, attribute: Attribute) -> int:
+    return max(stated.all_texts(attribute).cast(pl.UInt64, strict=False).drop_nulls(), default=0)
+
+
+def _count_lost_spans(trace: Trace) -> int:
+    """Counts the spans with no layer, and those whose layer is of a network but that have no inference."""
+    layers = trace.spans.filter(pl.col("inference").is_null() | pl.col("layer").is_null())["layer"]
+    return layers.null_count() + trace.layers["network"].gather(layers).count()
+
+
+def _problems(trace: Trace, stated: Attributes, lost_spans: int) -> list[Problem]:
     problems, inferences = [], trace.inferences
     if (version := version_of(trace.metadata.info)) != VERSION:
-        message = f"The capture uses version {version} of layerscope's conventions, and this is {VERSION}."
-        problems.append(
-            Problem(ProblemKind.VERSION, f"{message} Names and nesting may be wrong: update layerscope.")
+        message = (
+            f"The capture uses version {version} of layerscope's conventions, and this is {VERSION}. "
+            "Names and nesting may be wrong: update layerscope."
         )
-    totals = {what: _total(graph, attribute) for attribute, what in _TOTALS.items()}
+        problems.append(Problem(ProblemKind.VERSION, message))
+    totals = {what: _total(stated, attribute) for attribute, what in _TOTALS.items()}
     if dropped := [f"{total:,} {what}" for what, total in totals.items() if total]:
         cause = "Its log names the cause, which is most often a collector that was slow or absent."
         problems.append(Problem(ProblemKind.DROPPED, f"The program dropped {' and '.join(dropped)}. {cause}"))
-    if partial := inferences.height - inferences["whole"].sum():
+    if partial := (~inferences["whole"] & ~inferences["failed"]).sum():
         message = (
             f"{partial:,} of {inferences.height:,} inferences are incomplete and left out of the statistics."
         )
         problems.append(Problem(ProblemKind.LOSS, message))
-    strays = trace.spans.filter(pl.col("inference").is_null() | pl.col("layer").is_null())["layer"]
-    if count := strays.null_count() + trace.layers["network"].gather(strays).count():
-        problems.append(
-            Problem(ProblemKind.LOSS, f"{count:,} spans belong to an inference or a layer that is missing.")
-        )
-    if not _total(graph, Attribute.CLOSED):
+    if lost_spans:
+        message = f"{lost_spans:,} spans belong to an inference or a layer that is missing."
+        problems.append(Problem(ProblemKind.LOSS, message))
+    if not _total(stated, Attribute.CLOSED):
         problems.append(_NOT_CLOSED)
     return problems
