@@ -25,8 +25,8 @@ from layerscope.errors import InputError
 if TYPE_CHECKING:
     from layerscope.host.captures import Capture
     from layerscope.host.collector import Collector, Recording
-    from layerscope.host.launch import Remote
     from layerscope.host.plan import Plan
+    from layerscope.host.remote import Remote
     from layerscope.host.script import Step
 
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "": 1, "m": 60, "min": 60, "h": 3600}
@@ -63,7 +63,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="whose processes to record (default: the command's, or without one your own)",
     )
     add("--no-priority", action="store_true", help="leave the scheduling of all threads alone")
-    add("--ssh", metavar="USER@BOARD", help="record there; it needs only Python 3.8")
+    add_ssh_arguments(parser)
+
+
+def add_ssh_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("on a board").add_argument
+    add("--ssh", metavar="USER@BOARD", help="run there; the board needs Python 3.8 or later")
     add("--ssh-command", metavar="COMMAND", help="in place of ssh, such as 'ssh -p 2222'")
     add("--remote-python", metavar="COMMAND", help="the board's Python (default: python3)")
 
@@ -77,7 +82,7 @@ def collector_for(args: argparse.Namespace, **options: Any) -> Collector:
     if str(args.output) == "-":
         raise InputError("-o needs a file: standard output is for the command and the report")
     options.setdefault("notify", say)
-    return Collector(args.output, _plan(args), overwrite=args.force, remote=_remote(args), **options)
+    return Collector(args.output, _plan(args), overwrite=args.force, remote=remote_from(args), **options)
 
 
 @contextmanager
@@ -185,8 +190,8 @@ def _script(path: Path) -> list[Step]:
     return steps
 
 
-def _remote(args: argparse.Namespace) -> Remote | None:
-    from layerscope.host.launch import Remote
+def remote_from(args: argparse.Namespace) -> Remote | None:
+    from layerscope.host.remote import Remote
 
     if args.ssh is None:
         if args.ssh_command or args.remote_python:

@@ -67,7 +67,7 @@ class Agent:
         for fd in (link_in, link_out):
             os.set_inheritable(fd, False)
         self._listener = Listener(plan, self._outbox, self._poll)
-        self._command = Command(plan.command, piped=remote) if plan.command else None
+        self._command = Command(plan, piped=remote) if plan.command else None
         os.set_blocking(link_out, False)
         self._outbox.put(Kind.READY)
         self._relay = Relay(self._command.process, self._outbox) if self._command and remote else None

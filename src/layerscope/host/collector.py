@@ -16,9 +16,9 @@ from layerscope.errors import LayerscopeError
 from layerscope.host import launch, link
 from layerscope.host.captures import Capture, CaptureFiles
 from layerscope.host.feed import Echo, Feed
-from layerscope.host.launch import Remote
 from layerscope.host.link import Kind
 from layerscope.host.plan import Plan
+from layerscope.host.remote import Remote
 from layerscope.wire.handlers import CommandRegistry, HandlerFailure, PacketHandler
 
 _log = logging.getLogger("layerscope")
@@ -122,7 +122,6 @@ class Collector:
     def _greet(self) -> None:
         agent, where = self._agent, f" on {self.remote.destination}" if self.remote else ""
         try:
-            self._write(agent.preamble)
             lines = iter(lambda: agent.reader.readline(_BANNER_LIMIT), b"")
             if any(line.endswith(link.GREETING) for line in lines):
                 self.under_way = True
@@ -138,11 +137,9 @@ class Collector:
             raise LayerscopeError(json.loads(payload) + (f" ({where.strip()})" if where else ""))
 
     def _why(self, status: int) -> str:
-        if not self.remote:
-            return f"the reading process ended with status {status}"
-        if status == 127:
-            return f"{self.remote.ssh[0]} here, or {self.remote.python} there, was not found"
-        return f"ssh ended with status {status}"
+        if self.remote:
+            return self.remote.explain_failure(status)
+        return f"the reading process ended with status {status}"
 
     def _read(self) -> tuple[int, int, bytes]:
         head = self._agent.reader.read(link.HEAD.size)

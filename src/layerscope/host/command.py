@@ -7,10 +7,11 @@ import signal
 import subprocess
 from contextlib import suppress
 from math import inf
-from typing import Sequence
 
 from layerscope.errors import InputError
 from layerscope.host import processes, scheduling
+from layerscope.host.environment import command_environment
+from layerscope.host.plan import Plan
 
 GRACE_SECONDS = 5.0
 
@@ -18,7 +19,7 @@ GRACE_SECONDS = 5.0
 class Command:
     """`status` is None while it runs, and minus the signal's number if a signal ended it."""
 
-    def __init__(self, arguments: Sequence[str], piped: bool) -> None:
+    def __init__(self, plan: Plan, piped: bool) -> None:
         self.status: int | None = None
         self.has_children = True
         self.deadline = inf
@@ -27,16 +28,16 @@ class Command:
         pipe = subprocess.PIPE if piped else None
         try:
             self.process = subprocess.Popen(
-                arguments,
+                plan.command,
                 bufsize=0,
                 stdin=pipe,
                 stdout=pipe,
                 stderr=pipe,
                 close_fds=False,  # for `3<file` and `<(...)`; our own are not inheritable
-                env=processes.original_environment(),
+                env=command_environment(plan),
             )
         except OSError as error:
-            raise InputError(f"cannot run {arguments[0]}: {error.strerror}") from None
+            raise InputError(f"cannot run {plan.command[0]}: {error.strerror}") from None
 
     def reap(self) -> None:
         try:

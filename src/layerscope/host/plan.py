@@ -31,6 +31,8 @@ class Plan(NamedTuple):
     leak_guard: bool = True
     priority: bool = True
     buffer_bytes: int = 64 << 20
+    environment: Sequence[tuple[str, str]] = ()  # names and values to set for the command
+    python_archive: bytes = b""  # a zip file, which comes first on the command's PYTHONPATH
 
     def check(self) -> None:
         socket_address(self.socket)
@@ -48,11 +50,13 @@ class Plan(NamedTuple):
     def encode(self) -> bytes:
         # Arguments travel as their bytes, because the board's locale need not be ours.
         command = [os.fsencode(argument).hex() for argument in self.command]
-        return json.dumps(self._replace(command=command)._asdict()).encode()
+        fields = {**self._asdict(), "command": command, "python_archive": self.python_archive.hex()}
+        return json.dumps(fields).encode()
 
     @classmethod
     def decode(cls, data: bytes) -> Plan:
-        plan = cls(**json.loads(data))
+        fields = json.loads(data)
+        plan = cls(**{**fields, "python_archive": bytes.fromhex(fields["python_archive"])})
         return plan._replace(
             command=[os.fsdecode(bytes.fromhex(argument)) for argument in plan.command],
             script=None if plan.script is None else [Step(*step) for step in plan.script],

@@ -51,9 +51,3 @@ def threads_that_wrote(pid: int, size: int, writes: int) -> list[int] | None:
                 if int(name) != pid and wanted <= set(file.read().splitlines()):
                     found.append(int(name))
     return found
-
-
-def original_environment() -> dict[bytes, bytes]:
-    """The environment from before Python added its own locale variable."""
-    entries = (entry.partition(b"=") for entry in Path("/proc/self/environ").read_bytes().split(b"\0"))
-    return {name: value for name, _, value in entries if name}
