@@ -1,8 +1,10 @@
 """Made-up traces, for the cases that no real capture at hand shows."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from layerscope.trace.model import Process, Trace, table
 from layerscope.trace.operators import role_of
@@ -59,3 +61,12 @@ def made_up(steps, inferences=30, outside_ms=0.01, noise=0.005, seed=0, **rest):
         spans=table("spans", spans),
         **rest,
     )
+
+
+def with_inputs(trace, shapes=None, labels=None, types=None):
+    """Gives each inference its input shapes, label and data types."""
+    given = {"input_shapes": shapes, "label": labels, "input_types": types}
+    columns = [
+        pl.Series(name, values, trace.inferences[name].dtype) for name, values in given.items() if values
+    ]
+    return replace(trace, inferences=trace.inferences.with_columns(columns))

@@ -6,12 +6,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from layerscope.analysis.groups import InferenceGroup, Ints, group_inferences
 from layerscope.errors import InputError
 from layerscope.trace.jit import kernel
 from layerscope.trace.model import LONGEST_NS, Trace
 
-Ints = NDArray[np.int64]
 _ABSENT = -1
+_NULL_ID = (1 << 32) - 1
 _LARGEST_SUM = 1 << 62
 # A program that names a span anew in each inference would need layers x inferences cells.
 _CELLS_PER_SPAN, _SPARE_CELLS = 8, 1 << 22
@@ -31,6 +32,29 @@ class NetworkSamples(NamedTuple):
     cost_ns: Ints  # [layer, inference], 0 where the layer did not run
     executions: Ints  # of each layer, after the warm-up
     presence: Ints  # the inferences after the warm-up in which each layer ran
+    groups: list[InferenceGroup]
+    calls: NDArray[np.int32] | None  # [layer, inference]: the executions, if there are several groups
+
+    def of_group(self, group: InferenceGroup) -> "NetworkSamples":
+        """Returns the samples of one of `groups`. It has warm-up only if it holds the network's."""
+        if self.calls is None or len(self.groups) == 1:
+            return self
+        columns = np.searchsorted(self.inferences, group.inferences)
+        warmup = int(np.count_nonzero(columns < self.warmup))
+        steady_calls = self.calls[:, columns[warmup:]]
+        return self._replace(
+            warmup=warmup,
+            inferences=group.inferences,
+            start_ns=self.start_ns[columns],
+            duration_ns=self.duration_ns[columns],
+            covered_ns=self.covered_ns[columns],
+            unattributed_ns=self.unattributed_ns[columns],
+            cost_ns=self.cost_ns[:, columns],
+            executions=steady_calls.sum(axis=1, dtype=np.int64),
+            presence=np.count_nonzero(steady_calls, axis=1),
+            groups=[group],
+            calls=None,
+        )
 
 
 # Columns of the kernel's facts about each inference, and about each layer. It fills in the last two.
@@ -40,10 +64,18 @@ _NETWORK, _FIRST_CELL, _IS_OUTERMOST, _EXECUTIONS, _PRESENCE = range(5)
 
 @kernel
 def _spread(
-    inferences: Any, layers: Any, durations: Any, costs: Any, of_run: Any, of_layer: Any, cells: Any
+    inferences: Any,
+    layers: Any,
+    durations: Any,
+    costs: Any,
+    of_run: Any,
+    of_layer: Any,
+    cells: Any,
+    calls: Any,
 ) -> None:
     """Adds each span to its cell. The facts' last rows stand for an unknown inference and layer."""
     no_inference, no_layer = of_run.shape[0] - 1, of_layer.shape[0] - 1
+    counts_calls = len(calls) > 0
     for span in range(len(inferences)):
         inference, layer = min(inferences[span], no_inference), min(layers[span], no_layer)
         column, is_steady = of_run[inference, _COLUMN], of_run[inference, _IS_STEADY]
@@ -59,6 +91,8 @@ def _spread(
             continue
         cell = of_layer[layer, _FIRST_CELL] + column
         of_layer[layer, _EXECUTIONS] += is_steady
+        if counts_calls:
+            calls[cell] += 1
         if cells[cell] == _ABSENT:
             cells[cell] = costs[span]
             of_layer[layer, _PRESENCE] += is_steady
@@ -67,67 +101,70 @@ def _spread(
 
 
 def network_samples(trace: Trace, warmup: int | None = None) -> list[NetworkSamples]:
-    """The default warm-up is one inference, in networks that have more."""
+    """The default warm-up is a network's first inference, if a later one has the same label and shapes."""
     if warmup is not None and warmup < 0:
-        raise InputError(f"the warm-up is a number of inferences, not {warmup}")
+        raise InputError(f"the warm-up must be 0 or more inferences, not {warmup}")
     _refuse_overflow(trace)
     count = trace.networks.height
+    groups = group_inferences(trace)
     whole = trace.inferences.select("inference", "network", "start_ns", "duration_ns").filter(
         trace.inferences["whole"]
     )
     ids, networks, starts, durations = (column.to_numpy().astype(np.int64, copy=False) for column in whole)
     layer_networks = trace.layers["network"].fill_null(count).to_numpy()
-    groups = list(zip(_groups(networks, count), _groups(layer_networks, count), strict=True))
-    if (
-        sum(len(runs) * len(layers) for runs, layers in groups)
-        > _CELLS_PER_SPAN * trace.spans.height + _SPARE_CELLS
-    ):
+    members = list(zip(_by_network(networks, count), _by_network(layer_networks, count), strict=True))
+    cell_count = sum(len(runs) * len(layers) for runs, layers in members)
+    if cell_count > _CELLS_PER_SPAN * trace.spans.height + _SPARE_CELLS:
         spans = np.bincount(trace.spans["layer"].drop_nulls().to_numpy(), minlength=trace.layers.height)
-        groups = [(runs, layers[_CELLS_PER_SPAN * spans[layers] >= len(runs)]) for runs, layers in groups]
+        members = [(runs, layers[_CELLS_PER_SPAN * spans[layers] >= len(runs)]) for runs, layers in members]
 
     of_run = np.zeros((trace.inferences.height + 1, 5), np.int64)
     of_layer = np.zeros((trace.layers.height + 1, 5), np.int64)
     of_run[:, _COLUMN] = of_layer[:, _FIRST_CELL] = _ABSENT
     of_run[ids, _NETWORK], of_layer[:-1, _NETWORK] = networks, layer_networks
     of_layer[:, _IS_OUTERMOST] = np.append(trace.layers["parent"].is_null().to_numpy(), True)
-    firsts, warmups = [0], []
-    for runs, layers in groups:
-        warmups.append(min(int(len(runs) > 1) if warmup is None else warmup, len(runs)))
+    first_cells, warmups = [0], []
+    for network, (runs, layers) in enumerate(members):
+        warmups.append(_default_warmup(groups.get(network)) if warmup is None else min(warmup, len(runs)))
         of_run[ids[runs], _COLUMN] = np.arange(len(runs))
         of_run[ids[runs[warmups[-1] :]], _IS_STEADY] = 1
-        of_layer[layers, _FIRST_CELL] = firsts[-1] + len(runs) * np.arange(len(layers))
-        firsts.append(firsts[-1] + len(runs) * len(layers))
+        of_layer[layers, _FIRST_CELL] = first_cells[-1] + len(runs) * np.arange(len(layers))
+        first_cells.append(first_cells[-1] + len(runs) * len(layers))
 
-    cells = np.full(firsts[-1], _ABSENT, np.int64)
+    cells = np.full(first_cells[-1], _ABSENT, np.int64)
+    counts_calls = any(len(each) > 1 for each in groups.values())
+    calls = np.zeros(len(cells) if counts_calls else 0, np.int32)
     spread = _spread.sized(trace.spans.height)
     for part in trace.spans.iter_slices(1 << 20):
-        inference, layer = (_frozen(part[name], (1 << 32) - 1) for name in ("inference", "layer"))
-        spread(
-            inference,
-            layer,
-            _frozen(part["duration_ns"], 0),
-            _frozen(part["cost_ns"], 0),
-            of_run,
-            of_layer,
-            cells,
-        )
+        inference, layer = _read_only(part["inference"], _NULL_ID), _read_only(part["layer"], _NULL_ID)
+        duration, cost = _read_only(part["duration_ns"], 0), _read_only(part["cost_ns"], 0)
+        spread(inference, layer, duration, cost, of_run, of_layer, cells, calls)
     np.maximum(cells, 0, out=cells)
-    return [
-        NetworkSamples(
-            network,
-            warmups[network],
-            ids[runs],
-            starts[runs],
-            durations[runs],
-            of_run[ids[runs], _COVERED],
-            of_run[ids[runs], _UNATTRIBUTED],
-            layers,
-            cells[firsts[network] : firsts[network + 1]].reshape(len(layers), len(runs)),
-            of_layer[layers, _EXECUTIONS],
-            of_layer[layers, _PRESENCE],
+
+    found = []
+    for network, (runs, layers) in enumerate(members):
+        own_cells, shape = slice(first_cells[network], first_cells[network + 1]), (len(layers), len(runs))
+        samples = NetworkSamples(
+            network=network,
+            warmup=warmups[network],
+            inferences=ids[runs],
+            start_ns=starts[runs],
+            duration_ns=durations[runs],
+            covered_ns=of_run[ids[runs], _COVERED],
+            unattributed_ns=of_run[ids[runs], _UNATTRIBUTED],
+            layers=layers,
+            cost_ns=cells[own_cells].reshape(shape),
+            executions=of_layer[layers, _EXECUTIONS],
+            presence=of_layer[layers, _PRESENCE],
+            groups=groups.get(network, []),
+            calls=calls[own_cells].reshape(shape) if counts_calls else None,
         )
-        for network, (runs, layers) in enumerate(groups)
-    ]
+        found.append(samples)
+    return found
+
+
+def _default_warmup(groups: list[InferenceGroup] | None) -> int:
+    return 1 if groups and len(groups[0].like_the_first()) else 0
 
 
 def _refuse_overflow(trace: Trace) -> None:
@@ -136,13 +173,14 @@ def _refuse_overflow(trace: Trace) -> None:
             raise InputError(f"{trace.metadata.source}: its times add up to more than 146 years")
 
 
-def _groups(networks: NDArray[Any], count: int) -> list[Ints]:
+def _by_network(networks: NDArray[Any], count: int) -> list[Ints]:
+    """Returns the positions at which each network occurs."""
     order = np.argsort(networks, kind="stable")
     return np.split(order, np.searchsorted(networks[order], np.arange(1, count + 1)))[:count]
 
 
-def _frozen(column: pl.Series, for_null: int) -> NDArray[Any]:
-    """Numba compiles once more for an array that can be written."""
+def _read_only(column: pl.Series, for_null: int) -> NDArray[Any]:
+    """Numba would compile the kernel once more for an array that can be written."""
     array = (column.fill_null(for_null) if column.has_nulls() else column).to_numpy()
     array.flags.writeable = False
     return array

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
-from layerscope.analysis.samples import Ints
+from layerscope.analysis.groups import Ints
 
 _BLOCK_CELLS = 1 << 19
 _QUANTILES = (0, 0.5, 0.9, 0.99, 1)

@@ -1,0 +1,206 @@
+"""Sorts a network's inferences into groups that did the same work, by their label and input shapes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from layerscope.text import shapes_text
+from layerscope.trace.model import Trace
+
+Shapes = tuple[tuple[int, ...], ...]
+Ints = NDArray[np.int64]
+
+# With more labels than this, each names one input and not a kind of work.
+MOST_LABELS = 64
+MOST_SHAPES = 16
+_FEW_SHAPES, _FEWEST_OF_EACH_SHAPE = 3, 3
+_GROWING_STEPS = 0.75
+_LARGEST_SIZE = 1 << 52
+_KEYS = ("label", "input_shapes", "input_types")
+
+
+class GroupKind(StrEnum):
+    FIXED = "fixed"  # one shape, or none that is known
+    VARYING = "varying"  # too many shapes to have a group each
+    PREFILL = "prefill"  # the steps of a generation that read a prompt
+    DECODE = "decode"  # the steps that add one token
+
+
+class InferenceGroup(NamedTuple):
+    """`name` differs from those of the network's other groups, and is the same in a run of the same work."""
+
+    name: str
+    kind: GroupKind
+    label: str | None
+    input_shapes: Shapes | None  # None where they differ or are not known
+    input_types: tuple[str, ...] | None
+    inferences: Ints  # rows of `Trace.inferences`, in order
+    # Where the work differs within the group: each inference's size, such as its number of tokens.
+    sizes: Ints | None = None
+
+    def like_the_first(self) -> NDArray[np.intp]:
+        """Returns the positions of the later inferences that did the same work as the first."""
+        if self.sizes is None:
+            return np.arange(1, len(self.inferences))
+        return np.flatnonzero(self.sizes == self.sizes[0])[1:]
+
+
+class _Inputs(NamedTuple):
+    shapes: Shapes | None
+    types: tuple[str, ...] | None
+
+    @property
+    def has_empty_cache(self) -> bool:
+        return ("cache", (0,)) in zip(self.types or (), self.shapes or (), strict=False)
+
+
+class _Series(NamedTuple):
+    """Inferences of one network and label, in order."""
+
+    label: str | None
+    rows: Ints
+    inputs: list[_Inputs]  # each different one, once
+    input_of: Ints  # of each inference, as an index into `inputs`
+
+    @property
+    def shapes(self) -> list[Shapes]:
+        return [each.shapes or () for each in self.inputs]
+
+    def spread(self, values: Sequence[int]) -> Ints:
+        """Turns a value for each of `inputs` into a value for each inference."""
+        return np.array(values, np.int64)[self.input_of]
+
+    def where(self, is_kept: NDArray[np.bool_]) -> "_Series":
+        used, input_of = np.unique(self.input_of[is_kept], return_inverse=True)
+        return _Series(self.label, self.rows[is_kept], [self.inputs[index] for index in used], input_of)
+
+    def group(self, name: str, kind: GroupKind, sizes: Ints | None = None) -> InferenceGroup:
+        shapes, types = (set(values) for values in zip(*self.inputs, strict=True))
+        if sizes is None and len(shapes) > 1:
+            sizes = self.spread(_sizes(self.shapes))
+        if self.label is not None and self.label != name:
+            name = f"{self.label} {name}".rstrip()
+        only_shapes = shapes.pop() if len(shapes) == 1 else None
+        only_types = types.pop() if len(types) == 1 else None
+        return InferenceGroup(name or "all", kind, self.label, only_shapes, only_types, self.rows, sizes)
+
+
+def group_inferences(trace: Trace) -> dict[int, list[InferenceGroup]]:
+    """Returns the groups of each network that has whole inferences, in order of their first inference."""
+    groups: dict[int, list[InferenceGroup]] = {}
+    for network, series in _series(trace):
+        groups.setdefault(network, []).extend(_groups(series))
+    for found in groups.values():
+        found.sort(key=lambda group: group.inferences[0])
+    return groups
+
+
+def _series(trace: Trace) -> Iterator[tuple[int, _Series]]:
+    inferences = trace.inferences
+    # Grouping by columns that hold nothing would be most of the work in a long capture.
+    known = [name for name in _KEYS if inferences[name].null_count() < inferences.height]
+    whole = inferences.select("inference", "network", *known).filter(inferences["whole"])
+    if "label" in known:
+        has_few_labels = pl.col("label").n_unique().over("network") <= MOST_LABELS
+        whole = whole.with_columns(label=pl.when(has_few_labels).then("label"))
+    alike = whole.group_by("network", *known, maintain_order=True).agg("inference")
+    found: dict[tuple[int, str | None], dict[_Inputs, Ints]] = defaultdict(dict)
+    for key, rows in zip(alike.drop("inference").to_dicts(), alike["inference"], strict=True):
+        shapes, types = key.get("input_shapes"), key.get("input_types")
+        inputs = _Inputs(
+            None if shapes is None else tuple(tuple(shape or ()) for shape in shapes),
+            None if types is None else tuple(types),
+        )
+        found[key["network"], key.get("label")][inputs] = rows.to_numpy().astype(np.int64)
+    for (network, label), rows_of in found.items():
+        all_rows = np.concatenate(list(rows_of.values()))
+        input_of = np.repeat(np.arange(len(rows_of)), [len(each) for each in rows_of.values()])
+        order = np.argsort(all_rows, kind="stable")
+        yield network, _Series(label, all_rows[order], list(rows_of), input_of[order])
+
+
+def _groups(series: _Series) -> list[InferenceGroup]:
+    count = len(series.inputs)
+    if series.label in (GroupKind.PREFILL, GroupKind.DECODE):
+        return [series.group(series.label, GroupKind(series.label))]
+    if count == 1:
+        shapes = series.inputs[0].shapes
+        return [series.group(shapes_text(shapes[:1]) if shapes and not series.label else "", GroupKind.FIXED)]
+    if generation := _generation(series):
+        return generation
+    if _is_decoding(series):
+        return [series.group("decode", GroupKind.DECODE)]
+    if count > MOST_SHAPES or (count > _FEW_SHAPES and len(series.rows) < _FEWEST_OF_EACH_SHAPE * count):
+        return [series.group("varying shapes", GroupKind.VARYING)]
+    names = _names(series.inputs)
+    return [series.where(series.input_of == at).group(name, GroupKind.FIXED) for at, name in enumerate(names)]
+
+
+def _names(inputs: list[_Inputs]) -> list[str]:
+    """Returns the shortest kind of description that tells all the inputs apart."""
+    first_shapes = [shapes_text((each.shapes or ())[:1]) or "unknown shape" for each in inputs]
+    all_shapes = [shapes_text(each.shapes or ()) or "unknown shape" for each in inputs]
+    types = [" ".join(map(str, each.types or ())) for each in inputs]
+    with_types = [f"{shapes} {kinds}".rstrip() for shapes, kinds in zip(all_shapes, types, strict=True)]
+    for names in (first_shapes, all_shapes, with_types):
+        if len(set(names)) == len(names):
+            return names
+    return [f"{name} ({number})" for number, name in enumerate(with_types, 1)]
+
+
+def _generation(series: _Series) -> list[InferenceGroup] | None:
+    """Finds prompts of several tokens that are each followed by steps of one token."""
+    shapes = series.shapes
+    has_empty_cache = series.spread([each.has_empty_cache for each in series.inputs]).astype(bool)
+    for tensor in range(min(map(len, shapes))):
+        # Tokens come as [batch, tokens] or as [batch, tokens, features].
+        if any(len(each[tensor]) not in (2, 3) for each in shapes):
+            continue
+        tokens = series.spread([each[tensor][1] for each in shapes])
+        is_step = (tokens == 1) & ~has_empty_cache
+        prompts = np.flatnonzero(~is_step)
+        answered = np.count_nonzero(~is_step[:-1] & is_step[1:])
+        steps = np.flatnonzero(is_step)
+        # Inputs of mixed lengths can have one token too, but not in long rows after the others.
+        is_likely = 2 * answered >= len(prompts) and len(steps) >= 2 * len(prompts)
+        if is_step[0] or not len(steps) or not (is_likely or has_empty_cache.any()):
+            continue
+        own_prompts = prompts[np.searchsorted(prompts, steps) - 1]
+        tokens_so_far = tokens[own_prompts] + steps - own_prompts
+        return [
+            series.where(~is_step).group("prefill", GroupKind.PREFILL),
+            series.where(is_step).group("decode", GroupKind.DECODE, tokens_so_far),
+        ]
+    return None
+
+
+def _is_decoding(series: _Series) -> bool:
+    """Whether each inference takes one token and a cache that has grown, with the prompt read elsewhere."""
+    shapes = series.shapes
+    takes_one_token = any(
+        set(each) == {each[0]} and each[0][1:2] == (1,) for each in zip(*shapes, strict=False)
+    )
+    growth = np.diff(series.spread(_sizes(shapes)))
+    return takes_one_token and int(np.count_nonzero(growth == 1)) >= _GROWING_STEPS * len(growth)
+
+
+def _sizes(shapes: list[Shapes]) -> list[int]:
+    """Multiplies the dimensions that vary in the first input that varies, which is often just a length."""
+    for tensor in zip(*shapes, strict=False):
+        if len(set(tensor)) == 1:
+            continue
+        if len(set(map(len, tensor))) > 1:
+            return [_product(shape) for shape in tensor]
+        axes = [axis for axis, sizes in enumerate(zip(*tensor, strict=True)) if len(set(sizes)) > 1]
+        return [_product([shape[axis] for axis in axes]) for shape in tensor]
+    return [len(each) for each in shapes]
+
+
+def _product(dimensions: Sequence[int]) -> int:
+    return min(prod(max(size or 0, 0) for size in dimensions), _LARGEST_SIZE)
