@@ -38,6 +38,12 @@ class Topic(StrEnum):
     INPUT_OUTPUT = auto()
     DEVICE_NOT_TIMED = auto()
     DEVICE_WAIT = auto()
+    SLOW_LOAD = auto()
+    SLOW_FIRST_RUN = auto()
+    WHOLE_SUBGRAPH = auto()
+    MEMORY_BOUND = auto()
+    COMPUTE_BOUND = auto()
+    FAR_FROM_LIMIT = auto()
 
 
 # Advice that depends on the case gets the trace and the network's row, and may return "" for none.
@@ -61,6 +67,8 @@ class Runtime:
     advice: Mapping[Topic, Advice] = field(default_factory=dict)
     # The ending of many layer names that tells nothing about the layer.
     name_suffix: str = ""
+    # Gets a layer's operator and backend, and says whether it stands for many layers that cannot be seen.
+    is_subgraph: Callable[[str, str], bool] = lambda operator, backend: False
     # Gets the start of a file that no reader knows, and says what it is and what to save instead.
     explain_unreadable: Callable[[bytes], str | None] = lambda start: None
 

@@ -70,5 +70,6 @@ RUNTIME = Runtime(
     backends=BACKENDS,
     advice=_ADVICE,
     name_suffix="Workload_Execute",
+    is_subgraph=lambda operator, backend: operator == "PreCompiled",
     explain_unreadable=_explain_unreadable,
 )
