@@ -12,7 +12,7 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import TrackEvent
 from perfetto.trace_builder.proto_builder import StreamingTraceProtoBuilder
 
 from benchmarks.harness import CAPTURES, LAYERSCOPE, Result, command_time, first_call, in_turn, stretched
-from layerscope.reporters.export.timeline import INSTANT, NO_INFERENCE, Timeline
+from layerscope.reporters.export.timeline import INSTANT, NO_INFERENCE, ExportTimeline
 
 LOADED = """
 from pathlib import Path
@@ -27,7 +27,7 @@ timeline = build_timeline(trace, LATEST_NS)
 """
 
 
-def packet_by_packet(timeline: Timeline, path: Path) -> None:
+def packet_by_packet(timeline: ExportTimeline, path: Path) -> None:
     """The same slices, arguments and flows. It is given the layout, and interns its texts as we do."""
     starting, ending = defaultdict(list), defaultdict(list)
     for flow, (producer, consumer) in enumerate(timeline.flows.tolist(), 1):

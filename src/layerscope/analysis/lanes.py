@@ -104,7 +104,7 @@ def placed_kernels(trace: Trace) -> pl.DataFrame:
     on_gpu = (trace.layers["timing"] == Timing.KERNELS.value).gather(spans["layer"]).fill_null(False)
     kernels = trace.kernels.with_columns(
         *spans.select("inference", "layer", "thread", "start_ns"), on_gpu=on_gpu
-    )
+    ).drop_nulls("start_ns")
     order = np.lexsort((kernels["span"].to_numpy(), kernels["start_ns"].to_numpy()))
     before = pl.col("duration_ns").cum_sum() - pl.col("duration_ns")
     idle = pl.col("start_ns") - before

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import polars as pl
 
 from layerscope.reporters.export.tables import CHUNK_ROWS, VERSION
-from layerscope.reporters.export.timeline import INSTANT, NO_INFERENCE, Timeline, build_timeline
+from layerscope.reporters.export.timeline import INSTANT, NO_INFERENCE, ExportTimeline, build_timeline
 from layerscope.text import printable
 from layerscope.trace.model import Trace
 
@@ -47,7 +47,7 @@ def _members(**members: object) -> str:
     return _ESCAPE.sub(lambda match: r'\u005c"' if match[1] else match[0], text)
 
 
-def _names(timeline: Timeline) -> Iterator[dict[str, Any]]:
+def _names(timeline: ExportTimeline) -> Iterator[dict[str, Any]]:
     for pid, name in timeline.processes:
         yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
     for index, (tid, track) in enumerate(zip(_tids(timeline), timeline.tracks, strict=True)):
@@ -56,7 +56,7 @@ def _names(timeline: Timeline) -> Iterator[dict[str, Any]]:
         yield thread | {"name": "thread_sort_index", "args": {"sort_index": index}}
 
 
-def _tids(timeline: Timeline) -> list[int]:
+def _tids(timeline: ExportTimeline) -> list[int]:
     """A tid that equals a pid would be taken for that process's main thread."""
     pids = {pid for pid, _ in timeline.processes}
     return [tid for tid in range(1, len(pids) + len(timeline.tracks) + 1) if tid not in pids][
@@ -64,7 +64,7 @@ def _tids(timeline: Timeline) -> list[int]:
     ]
 
 
-def _events(timeline: Timeline) -> Iterator[tuple[pl.DataFrame, list[pl.Expr]]]:
+def _events(timeline: ExportTimeline) -> Iterator[tuple[pl.DataFrame, list[pl.Expr]]]:
     """Yields tables, each with the pieces that make a row of it into an event."""
     pids = [pid for pid, _ in timeline.processes]
     tracks = zip(_tids(timeline), timeline.tracks, strict=True)

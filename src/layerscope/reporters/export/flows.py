@@ -8,7 +8,7 @@ from layerscope.trace.jit import kernel
 from layerscope.trace.model import Trace
 
 
-def span_flows(trace: Trace) -> NDArray[np.int64]:
+def span_flows(trace: Trace, spans: pl.DataFrame) -> NDArray[np.int64]:
     """Returns (producer, consumer) rows of `spans`: a run of a layer feeds the next run of each consumer."""
     connections = trace.connections.select("consumer", "producer").drop_nulls().unique().sort(pl.all())
     if connections.is_empty():
@@ -17,10 +17,9 @@ def span_flows(trace: Trace) -> NDArray[np.int64]:
     layers = trace.layers.height
     producers_at = np.searchsorted(connections["consumer"].to_numpy(), np.arange(layers + 1))
     inference, layer = (
-        trace.spans[name].cast(pl.Int64).fill_null(-1).to_numpy(writable=True)
-        for name in ("inference", "layer")
+        spans[name].cast(pl.Int64).fill_null(-1).to_numpy(writable=True) for name in ("inference", "layer")
     )
-    start_ns = trace.spans["start_ns"].to_numpy(writable=True)
+    start_ns = spans["start_ns"].to_numpy(writable=True)
     order = np.lexsort((start_ns, inference))
     order = order[((inference >= 0) & (layer >= 0))[order]]
     flows = np.empty((np.diff(producers_at)[layer[order]].sum(), 2), np.int64)

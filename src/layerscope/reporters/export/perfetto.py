@@ -13,7 +13,13 @@ import numpy as np
 import polars as pl
 
 from layerscope.reporters.export import track_events
-from layerscope.reporters.export.timeline import INSTANT, NO_INFERENCE, Label, Timeline, build_timeline
+from layerscope.reporters.export.timeline import (
+    INSTANT,
+    NO_INFERENCE,
+    ExportTimeline,
+    SliceLabel,
+    build_timeline,
+)
 from layerscope.reporters.export.track_events import INFERENCE_KEY, SEQUENCE, write_events
 from layerscope.trace.model import Trace
 
@@ -86,7 +92,7 @@ class _Interned:
             self.entries.append(_field(kind, _field(1, len(self.numbers)) + _field(2, text)))
         return self.numbers[kind, text]
 
-    def event_fields(self, label: Label) -> bytes:
+    def event_fields(self, label: SliceLabel) -> bytes:
         fields = _field(3, self.number(self.CATEGORIES, label.category))
         fields += _field(10, self.number(self.NAMES, label.name))
         return fields + b"".join(starmap(self.annotation, label.arguments.items()))
@@ -96,7 +102,7 @@ class _Interned:
         return _field(4, _field(1, self.number(self.KEYS, key)) + content)
 
 
-def _track_descriptors(timeline: Timeline) -> Iterator[bytes]:
+def _track_descriptors(timeline: ExportTimeline) -> Iterator[bytes]:
     """The uuids count from 1: tracks of slices, then of counters, then the processes."""
     tracks = timeline.tracks + timeline.counter_tracks
     first_process = len(tracks) + 1

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from layerscope.reporters.viewer.subject import Side
-from layerscope.reporters.viewer.tracks import SliceTrack
+from layerscope.reporters.viewer.timeline import SliceTrack
 
 _END = pl.col("start_ns") + pl.col("duration_ns")
 
@@ -22,7 +22,7 @@ def places(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
     extents = parts.group_by("inference").agg(start=pl.min("start_ns"), end=pl.max("end")).drop_nulls()
     timeline = side.timeline
     track_of = {
-        (track.process, track.thread): number
+        (track.process, track.owner.thread): number
         for number, track in reversed(list(enumerate(timeline.tracks)))
         if isinstance(track, SliceTrack) and track.kind == "inference"
     }

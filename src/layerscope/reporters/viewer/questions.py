@@ -38,7 +38,7 @@ def answer(subject: Subject, question: str, details: Mapping[str, str]) -> Any:
             describe = inferences.places if question == "place" else inferences.breakdowns
             return describe(side, [inference]).get(inference)
         case "tracks":
-            return windows.describe_tracks(side.trace, side.timeline)
+            return windows.describe_tracks(side.timeline)
         case "window":
             start = number("start", _TIMES)
             end = number("end", range(start + 1, min(start, 0) + _TIMES.stop))

@@ -44,7 +44,7 @@ def _contents(subject: Subject, budget: _Budget) -> dict[str, Any]:
     answers: dict[str, Any] = {"subject?": described}
     tiles = []
     for number, (side, run) in enumerate(zip(subject.sides, described["runs"], strict=True)):
-        tracks = windows.describe_tracks(side.trace, side.timeline, budget.tracks)
+        tracks = windows.describe_tracks(side.timeline, budget.tracks)
         answers[f"tracks?side={number}"] = tracks
         if left_out := tracks["tracks_left_out"]:
             run["notes"].append(f"This file leaves out the last {left_out:,} tracks of the timeline.")

@@ -12,7 +12,7 @@ import polars as pl
 from layerscope.analysis.lanes import placed_kernels
 from layerscope.analysis.samples import NetworkSamples
 from layerscope.analysis.summary import summarise
-from layerscope.reporters.viewer.tracks import Timeline, build_timeline, numbered
+from layerscope.reporters.viewer.timeline import Timeline, build_timeline, numbered
 from layerscope.trace.model import Trace
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Side:
         self.summary = summarise(trace, warmup)
         samples = [network.samples for network in self.summary.networks]
         warming = [int(inference) for each in samples for inference in each.inferences[: each.warmup]]
-        self.inferences = numbered(trace).with_columns(
+        self.inferences = numbered(trace.inferences).with_columns(
             state=pl.when(pl.col("inference").is_in(warming))
             .then(pl.lit(State.WARM_UP.value))
             .when("whole")

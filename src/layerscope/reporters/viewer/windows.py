@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from layerscope.reporters.viewer.tracks import CounterTrack, SliceTrack, Timeline, Times
-from layerscope.trace.model import Trace
+from layerscope.reporters.viewer.timeline import CounterTrack, SliceTrack, Timeline, Times
 
 _SEARCH_STEP = 1 << 16
 
@@ -24,13 +23,12 @@ class Window(NamedTuple):
     exact_up_to: int = 0  # a track with no more slices or samples than this in the window is sent whole
 
 
-def describe_tracks(trace: Trace, timeline: Timeline, most: int | None = None) -> dict[str, Any]:
+def describe_tracks(timeline: Timeline, most: int | None = None) -> dict[str, Any]:
     def described(track: SliceTrack | CounterTrack) -> dict[str, Any]:
         if isinstance(track, SliceTrack):
-            tid = None if track.thread is None else trace.threads["tid"][track.thread]
-            return {"kind": track.kind, "thread": track.thread, "tid": None if tid is None else str(tid)}
-        finite = track.values[np.isfinite(track.values)]
-        limits = {"low": float(finite.min(initial=0)), "high": float(finite.max(initial=0))}
+            _, thread, tid = track.owner
+            return {"kind": track.kind, "thread": thread, "tid": None if tid is None else str(tid)}
+        limits = {"low": float(track.values.min(initial=0)), "high": float(track.values.max(initial=0))}
         return {"kind": "counter", "name": track.name, "units": track.units, "delta": track.delta, **limits}
 
     return {
@@ -115,8 +113,8 @@ def _samples(track: CounterTrack, window: Window, edges: Times) -> dict[str, Any
     return {
         "start": (times[firsts] - window.start_ns).tolist(),
         "count": np.diff(firsts, append=len(times)).tolist(),
-        "low": np.fmin.reduceat(values, firsts).tolist(),
-        "high": np.fmax.reduceat(values, firsts).tolist(),
+        "low": np.minimum.reduceat(values, firsts).tolist(),
+        "high": np.maximum.reduceat(values, firsts).tolist(),
     }
 
 
