@@ -5,14 +5,14 @@ import pytest
 
 from layerscope.reporters.viewer.server import ViewerServer
 from layerscope.reporters.viewer.single_file import single_file
-from layerscope.reporters.viewer.subject import Subject
+from layerscope.reporters.viewer.subject import ViewerSubject
 from tests.support import require
 from tests.viewer.browser import CHROMIUM, LAPTOP, chromium
 
 
 @contextmanager
 def _serving(traces):
-    with ViewerServer(Subject.of(traces)) as server:
+    with ViewerServer(ViewerSubject.of(traces)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -53,7 +53,7 @@ def visit(browser):
 @pytest.fixture
 def show_file(visit, tmp_path):
     def show_file(*traces):
-        (tmp_path / "page.html").write_text(single_file(Subject.of(traces)), "utf-8")
+        (tmp_path / "page.html").write_text(single_file(ViewerSubject.of(traces)), "utf-8")
         return visit((tmp_path / "page.html").as_uri())
 
     return show_file

@@ -7,7 +7,7 @@ import numpy as np
 from playwright.sync_api import expect
 
 from layerscope.reporters.viewer.single_file import MOST_BYTES, single_file
-from layerscope.reporters.viewer.subject import Subject
+from layerscope.reporters.viewer.subject import ViewerSubject
 from layerscope.text import printable
 from tests.support import CAPTURES, HOSTILE_NAMES, chain, layerscope
 from tests.viewer.browser import open_view, sharp_timeline
@@ -36,7 +36,7 @@ def test_names_stay_text(show):
 def test_a_trace_of_endless_names_still_fits_and_says_what_is_missing():
     random = np.random.default_rng(0)
     names = [base64.b64encode(random.bytes(4500)).decode() for _ in range(2000)]
-    page = single_file(Subject.of([run_of(random.integers(1, 10**6, (2, 2000)), names=names)]))
+    page = single_file(ViewerSubject.of([run_of(random.integers(1, 10**6, (2, 2000)), names=names)]))
     assert len(page.encode()) < MOST_BYTES
     contents = json.loads(gzip.decompress(base64.b64decode(re.search('id="data">(.*)<', page)[1])))
     assert "cuts names" in " ".join(contents["answers"]["subject?"]["runs"][0]["notes"])

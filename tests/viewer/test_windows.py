@@ -3,7 +3,7 @@ import pytest
 
 from layerscope.reporters.export import timeline as export_timeline
 from layerscope.reporters.viewer.timeline import SliceTrack, build_timeline
-from layerscope.reporters.viewer.windows import Window, find, tile
+from layerscope.reporters.viewer.windows import TimeWindow, find, tile
 from layerscope.trace.combine import combine
 from layerscope.trace.load import load
 from tests.support import CAPTURES, EVENT_LOGS
@@ -11,7 +11,9 @@ from tests.viewer.traces import long_run, run_of
 
 
 def whole(timeline, columns, exact_up_to=0):
-    return tile(timeline, Window(0, timeline.length_ns, columns, range(len(timeline.tracks)), exact_up_to))
+    return tile(
+        timeline, TimeWindow(0, timeline.length_ns, columns, range(len(timeline.tracks)), exact_up_to)
+    )
 
 
 @pytest.mark.parametrize(

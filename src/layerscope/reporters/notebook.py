@@ -141,6 +141,6 @@ class View:
 def view(trace: Trace, after: Trace | None = None, *, warmup: int | None = None, height: int = 720) -> View:
     """Shows the viewer in a notebook. With a second trace, its table and graph show the diff."""
     from layerscope.reporters.viewer.single_file import single_file
-    from layerscope.reporters.viewer.subject import Subject
+    from layerscope.reporters.viewer.subject import ViewerSubject
 
-    return View(single_file(Subject.of([trace] if after is None else [trace, after], warmup)), height)
+    return View(single_file(ViewerSubject.of([trace] if after is None else [trace, after], warmup)), height)

@@ -42,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from layerscope.files import protect_foreign_file, protect_inputs, whole_file
     from layerscope.reporters.viewer.page import is_our_page
-    from layerscope.reporters.viewer.subject import Subject
+    from layerscope.reporters.viewer.subject import ViewerSubject
 
     if len(args.files) > 2 and not args.together:
         raise LayerscopeError("view compares two files at most: add --together to see more as one trace")
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         if not args.force:
             protect_foreign_file(args.output, is_our_page)
     groups = [args.files] if args.together else [[file] for file in args.files]
-    subject = Subject.of([inputs.load(group) for group in groups], args.warmup)
+    subject = ViewerSubject.of([inputs.load(group) for group in groups], args.warmup)
     if args.output:
         from layerscope.reporters.viewer.single_file import single_file
 

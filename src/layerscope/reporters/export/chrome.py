@@ -4,6 +4,7 @@ import json
 import mmap
 import re
 from collections.abc import Iterator
+from itertools import count, islice
 from typing import Any, BinaryIO
 
 import polars as pl
@@ -59,9 +60,7 @@ def _names(timeline: ExportTimeline) -> Iterator[dict[str, Any]]:
 def _tids(timeline: ExportTimeline) -> list[int]:
     """A tid that equals a pid would be taken for that process's main thread."""
     pids = {pid for pid, _ in timeline.processes}
-    return [tid for tid in range(1, len(pids) + len(timeline.tracks) + 1) if tid not in pids][
-        : len(timeline.tracks)
-    ]
+    return list(islice((tid for tid in count(1) if tid not in pids), len(timeline.tracks)))
 
 
 def _events(timeline: ExportTimeline) -> Iterator[tuple[pl.DataFrame, list[pl.Expr]]]:

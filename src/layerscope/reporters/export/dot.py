@@ -70,7 +70,9 @@ def _network(
 
 def _label(layer: Mapping[str, Any], time_ns: int | None, constants: int) -> Iterator[str]:
     yield from wrap(printable(layer["name"] or "unnamed layer"), _NAME_WIDTH, max_lines=_NAME_LINES)
-    time = None if time_ns is None else duration(time_ns) + " to queue" * (layer["timing"] == Timing.QUEUE)
+    time = None if time_ns is None else duration(time_ns)
+    if time and layer["timing"] == Timing.QUEUE:
+        time += " to queue"
     shapes = " ".join("x".join(map(str, shape)) for shape in layer["output_shapes"] or ())
     if details := ", ".join(filter(None, (layer["backend"], shapes, time))):
         yield from wrap(details, _NAME_WIDTH, max_lines=_NAME_LINES)

@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from layerscope.analysis.statistics import median
-from layerscope.reporters.viewer.subject import Side, State
+from layerscope.reporters.viewer.subject import InferenceState, Side
 
 _MOST_KERNELS = 20
 
@@ -45,7 +45,7 @@ def layer_details(side: Side, network: int, only: Container[int] | None = None) 
     if side.trace.kernels.is_empty():
         return details
     kernels = side.trace.kernels
-    steady = inferences.filter(state=State.STEADY.value)["inference"]
+    steady = inferences.filter(state=InferenceState.STEADY.value)["inference"]
     means = (
         kernels.hstack(side.trace.spans.select("inference", "layer")[kernels["span"]])
         .filter(pl.col("inference").is_in(steady.implode()))

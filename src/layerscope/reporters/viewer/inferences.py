@@ -40,10 +40,8 @@ def places(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
 
 def breakdowns(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
     """Each inference's layers in the order of their start, which counts from its place."""
-    keys, extent = (
-        ("inference", "layer"),
-        (pl.min("start_ns"), (_END.max() - pl.min("start_ns")).alias("length")),
-    )
+    keys = "inference", "layer"
+    extent = pl.min("start_ns"), (_END.max() - pl.min("start_ns")).alias("length")
     # A GPU layer's span is only the time to queue it, so it is shown where its kernels run.
     on_gpu = side.gpu_kernels.filter(pl.col("inference").is_in(ids)).group_by(keys).agg(extent)
     layers = (

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from layerscope.analysis.statistics import median
-from layerscope.reporters.viewer.subject import State
+from layerscope.reporters.viewer.subject import InferenceState
 
 
 def latency_points(inferences: pl.DataFrame, columns: int) -> dict[str, Any]:
@@ -24,14 +24,14 @@ def latency_points(inferences: pl.DataFrame, columns: int) -> dict[str, Any]:
 
 
 def slowest(inferences: pl.DataFrame, count: int) -> list[int]:
-    steady = inferences.filter(state=State.STEADY.value)
+    steady = inferences.filter(state=InferenceState.STEADY.value)
     return steady.top_k(count, by="duration_ns").sort("duration_ns", descending=True)["inference"].to_list()
 
 
 def landmarks(inferences: pl.DataFrame) -> dict[str, int]:
     """The typical inference is the one nearest to the median."""
     found = {"first": inferences["inference"][0]} if inferences.height else {}
-    steady = inferences.filter(state=State.STEADY.value)
+    steady = inferences.filter(state=InferenceState.STEADY.value)
     if steady.height:
         durations = steady["duration_ns"].to_numpy()
         found["typical"] = steady["inference"][int(np.abs(durations - median(durations)).argmin())]

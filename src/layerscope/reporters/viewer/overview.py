@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 from layerscope.reporters.report_json import report_json
 from layerscope.reporters.viewer.distributions import histogram
 from layerscope.reporters.viewer.latency import landmarks, latency_points
-from layerscope.reporters.viewer.subject import Side, Subject
+from layerscope.reporters.viewer.subject import Side, ViewerSubject
 
 OTHER_SPANS = -1  # in place of a network, for the spans outside any inference
 _CHART_COLUMNS, _BINS, _GROUPS = 800, 40, 10
 
 
-class Limits(NamedTuple):
+class PageLimits(NamedTuple):
     """For each side; None is no limit."""
 
     items: int | None = None  # of networks, processes, findings and problems, each
@@ -20,7 +20,7 @@ class Limits(NamedTuple):
     columns: int = 200_000  # of all latency charts together
 
 
-def describe_subject(subject: Subject, limits: Limits) -> dict[str, Any]:
+def describe_subject(subject: ViewerSubject, limits: PageLimits) -> dict[str, Any]:
     runs = [_run(side, limits) for side in subject.sides]
     diff = None
     if subject.comparison:
@@ -32,7 +32,7 @@ def describe_subject(subject: Subject, limits: Limits) -> dict[str, Any]:
     return {"title": subject.title, "runs": runs, "diff": diff}
 
 
-def _run(side: Side, limits: Limits) -> dict[str, Any]:
+def _run(side: Side, limits: PageLimits) -> dict[str, Any]:
     report = report_json(side.summary)
     notes: list[str] = []
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from layerscope.errors import LayerscopeError
 from layerscope.reporters.viewer import distributions, inferences, windows
-from layerscope.reporters.viewer.overview import OTHER_SPANS, Limits, describe_subject
-from layerscope.reporters.viewer.subject import Subject
+from layerscope.reporters.viewer.overview import OTHER_SPANS, PageLimits, describe_subject
+from layerscope.reporters.viewer.subject import ViewerSubject
 
 MOST_COLUMNS, MOST_TRACKS = 1 << 15, 1 << 10
 _TIMES = range(-(2**63), 2**63)
@@ -16,7 +16,7 @@ class BadQuestionError(LayerscopeError):
     """A request that the front end would never make."""
 
 
-def answer(subject: Subject, question: str, details: Mapping[str, str]) -> Any:
+def answer(subject: ViewerSubject, question: str, details: Mapping[str, str]) -> Any:
     def number(name: str, allowed: range) -> int:
         try:
             if (value := int(details[name])) in allowed:
@@ -26,7 +26,7 @@ def answer(subject: Subject, question: str, details: Mapping[str, str]) -> Any:
         raise BadQuestionError(f"{name} must be a whole number from {allowed.start} to {allowed.stop - 1}")
 
     if question == "subject":
-        return describe_subject(subject, Limits())
+        return describe_subject(subject, PageLimits())
     side = subject.sides[number("side", range(len(subject.sides)))]
     match question:
         case "layers":
@@ -45,10 +45,10 @@ def answer(subject: Subject, question: str, details: Mapping[str, str]) -> Any:
             first = number("first", range(len(side.timeline.tracks) + 1))
             tracks = range(first, number("stop", range(first, first + MOST_TRACKS)))
             columns = number("columns", range(1, MOST_COLUMNS))
-            return windows.tile(side.timeline, windows.Window(start, end, columns, tracks))
+            return windows.tile(side.timeline, windows.TimeWindow(start, end, columns, tracks))
         case "find":
             after = number("start", _TIMES), number("track", range(-1, len(side.timeline.tracks)))
             return windows.find(
                 side.timeline, details.get("text", ""), after, bool(number("backwards", range(2)))
             )
-    raise BadQuestionError("there is no such question")
+    raise BadQuestionError("the viewer has no such request")

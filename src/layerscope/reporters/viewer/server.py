@@ -13,7 +13,7 @@ import msgspec
 from layerscope.errors import LayerscopeError
 from layerscope.reporters.viewer.page import build_page
 from layerscope.reporters.viewer.questions import BadQuestionError, answer
-from layerscope.reporters.viewer.subject import Subject
+from layerscope.reporters.viewer.subject import ViewerSubject
 
 # Any port passes, so that `ssh -L` may forward from another one.
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost")
@@ -30,7 +30,7 @@ class ViewerServer(ThreadingTCPServer):
     daemon_threads = True
     allow_reuse_address = sys.platform != "win32"  # there it would let two servers share a port
 
-    def __init__(self, subject: Subject, port: int = 0) -> None:
+    def __init__(self, subject: ViewerSubject, port: int = 0) -> None:
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from layerscope.reporters.viewer import distributions, inferences, latency, windows
-from layerscope.reporters.viewer.overview import Limits, describe_subject
+from layerscope.reporters.viewer.overview import PageLimits, describe_subject
 from layerscope.reporters.viewer.page import build_page
-from layerscope.reporters.viewer.subject import Side, Subject
-from layerscope.reporters.viewer.windows import Window
+from layerscope.reporters.viewer.subject import Side, ViewerSubject
+from layerscope.reporters.viewer.windows import TimeWindow
 
 MOST_BYTES = 10_000_000
 _MOST_PACKED = 7_000_000  # Base64 adds a third, and the front end 0.3 MB
@@ -25,21 +25,21 @@ class _Budget(NamedTuple):
     entries: int = 120_000  # on the timeline: for the whole run, and again for the chosen inferences
     tracks: int = 1000
     letters: int = 4000  # in one name or message
-    limits: Limits = Limits(items=400, layers=20_000, columns=20_000)
+    limits: PageLimits = PageLimits(items=400, layers=20_000, columns=20_000)
 
     def halved(self) -> "_Budget":
-        limits = Limits._make((limit or 0) // 2 for limit in self.limits)
+        limits = PageLimits._make((limit or 0) // 2 for limit in self.limits)
         return _Budget(self.entries // 2, self.tracks // 2, max(self.letters // 2, 60), limits)
 
 
-def single_file(subject: Subject) -> str:
+def single_file(subject: ViewerSubject) -> str:
     budget = _Budget()
     while len(packed := gzip.compress(msgspec.json.encode(_contents(subject, budget)), 4)) > _MOST_PACKED:
         budget = budget.halved()
     return build_page(subject.title, packed)
 
 
-def _contents(subject: Subject, budget: _Budget) -> dict[str, Any]:
+def _contents(subject: ViewerSubject, budget: _Budget) -> dict[str, Any]:
     described = describe_subject(subject, budget.limits)
     answers: dict[str, Any] = {"subject?": described}
     tiles = []
@@ -72,7 +72,7 @@ def _timeline(side: Side, run: dict[str, Any], budget: _Budget) -> tuple[list[di
     timeline = side.timeline
     tracks = range(min(len(timeline.tracks), budget.tracks))
     margin_ns = timeline.length_ns // 50 + 4  # so that a slice at either end is drawn whole
-    whole = Window(-margin_ns, timeline.length_ns + margin_ns, 1, tracks, budget.entries)
+    whole = TimeWindow(-margin_ns, timeline.length_ns + margin_ns, 1, tracks, budget.entries)
     sizes = sorted(windows.sizes(timeline, whole))
     if sum(sizes) <= budget.entries and side.trace.spans.height + side.inferences.height <= budget.entries:
         return [windows.tile(timeline, whole)], side.inferences["inference"].to_list()
@@ -95,7 +95,9 @@ def _timeline(side: Side, run: dict[str, Any], budget: _Budget) -> tuple[list[di
     held, left = [], budget.entries
     for inference in filter(places.__contains__, wanted):
         start, length = int(places[inference]["start"]), places[inference]["length"]
-        window = Window(start - length // 8 - 1, start + length + length // 8 + 1, 1, tracks, budget.entries)
+        window = TimeWindow(
+            start - length // 8 - 1, start + length + length // 8 + 1, 1, tracks, budget.entries
+        )
         left -= _ENTRIES_PER_TRACK * len(tracks)
         if left <= 0 or places[inference]["track"] not in tracks:
             continue

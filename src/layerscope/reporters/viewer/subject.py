@@ -19,13 +19,13 @@ if TYPE_CHECKING:
     from layerscope.analysis.diff import Comparison
 
 
-class State(StrEnum):
+class InferenceState(StrEnum):
     STEADY = "steady"
     WARM_UP = "warm-up"
     DAMAGED = "damaged"
 
 
-class Network(NamedTuple):
+class SideNetwork(NamedTuple):
     samples: NetworkSamples
     inferences: pl.DataFrame  # its rows of `Side.inferences`
 
@@ -40,14 +40,16 @@ class Side:
         warming = [int(inference) for each in samples for inference in each.inferences[: each.warmup]]
         self.inferences = numbered(trace.inferences).with_columns(
             state=pl.when(pl.col("inference").is_in(warming))
-            .then(pl.lit(State.WARM_UP.value))
+            .then(pl.lit(InferenceState.WARM_UP.value))
             .when("whole")
-            .then(pl.lit(State.STEADY.value))
-            .otherwise(pl.lit(State.DAMAGED.value))
+            .then(pl.lit(InferenceState.STEADY.value))
+            .otherwise(pl.lit(InferenceState.DAMAGED.value))
         )
         parts = self.inferences.partition_by("network", as_dict=True)
         none = self.inferences.clear()
-        self.networks = {each.network: Network(each, parts.get((each.network,), none)) for each in samples}
+        self.networks = {
+            each.network: SideNetwork(each, parts.get((each.network,), none)) for each in samples
+        }
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -65,7 +67,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Subject:
+class ViewerSubject:
     sides: tuple[Side, ...]
     comparison: "Comparison | None" = None
 

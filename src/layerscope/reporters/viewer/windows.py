@@ -15,7 +15,7 @@ from layerscope.reporters.viewer.timeline import CounterTrack, SliceTrack, Timel
 _SEARCH_STEP = 1 << 16
 
 
-class Window(NamedTuple):
+class TimeWindow(NamedTuple):
     start_ns: int
     end_ns: int
     columns: int
@@ -39,7 +39,7 @@ def describe_tracks(timeline: Timeline, most: int | None = None) -> dict[str, An
     }
 
 
-def tile(timeline: Timeline, window: Window) -> dict[str, Any]:
+def tile(timeline: Timeline, window: TimeWindow) -> dict[str, Any]:
     """At most about two entries for each column of each track, however long the run."""
     length_ns = window.end_ns - window.start_ns
     edges = window.start_ns + (np.arange(1, window.columns) * (length_ns / window.columns)).astype(np.int64)
@@ -64,13 +64,13 @@ def tile(timeline: Timeline, window: Window) -> dict[str, Any]:
     }
 
 
-def sizes(timeline: Timeline, window: Window) -> list[int]:
+def sizes(timeline: Timeline, window: TimeWindow) -> list[int]:
     """How many slices or samples each track has in the window."""
     tracks = timeline.tracks[window.tracks.start : window.tracks.stop]
     return [stop - first for first, stop in (_bounds(track, window) for track in tracks)]
 
 
-def _bounds(track: SliceTrack | CounterTrack, window: Window) -> tuple[int, int]:
+def _bounds(track: SliceTrack | CounterTrack, window: TimeWindow) -> tuple[int, int]:
     if isinstance(track, SliceTrack):
         first = int(track.ends.searchsorted(window.start_ns))
         return first, max(first, int(track.starts.searchsorted(window.end_ns, "right")))
@@ -79,7 +79,9 @@ def _bounds(track: SliceTrack | CounterTrack, window: Window) -> tuple[int, int]
     return first, min(int(track.times.searchsorted(window.end_ns, "right")) + 1, len(track.times))
 
 
-def _slices(track: SliceTrack, window: Window, edges: Times, local: Callable[[int], int]) -> dict[str, Any]:
+def _slices(
+    track: SliceTrack, window: TimeWindow, edges: Times, local: Callable[[int], int]
+) -> dict[str, Any]:
     first, stop = _bounds(track, window)
     if stop - first <= max(window.exact_up_to, window.columns):
         cuts = np.arange(first, stop + 1)
@@ -103,7 +105,7 @@ def _slices(track: SliceTrack, window: Window, edges: Times, local: Callable[[in
     }
 
 
-def _samples(track: CounterTrack, window: Window, edges: Times) -> dict[str, Any]:
+def _samples(track: CounterTrack, window: TimeWindow, edges: Times) -> dict[str, Any]:
     first, stop = _bounds(track, window)
     times, values = track.times[first:stop], track.values[first:stop]
     if len(times) <= max(window.exact_up_to, window.columns):

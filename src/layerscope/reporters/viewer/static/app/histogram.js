@@ -1,5 +1,5 @@
 // A distribution of durations: with an axis, or small enough for a table's cell.
-import { duration, exactDuration, plural, ticks } from "app/format.js";
+import { duration, exactDuration, counted, ticks } from "app/format.js";
 import { html, useSize } from "app/ui.js";
 
 function bars({ counts }, width, height) {
@@ -38,6 +38,6 @@ export function Histogram({ histogram, height }) {
             <text x=${Math.max(x(median), 12)} y="-7" text-anchor="middle">median</text>
           </g>
         </svg>`}
-      ${beyond > 0 && html`<small>${plural(beyond, "slower run")} off the scale, up to ${duration(histogram.max)}</small>`}
+      ${beyond > 0 && html`<small>${counted(beyond, "slower run")} off the scale, up to ${duration(histogram.max)}</small>`}
     </div>`;
 }

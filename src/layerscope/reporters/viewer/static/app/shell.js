@@ -1,6 +1,6 @@
 // The frame around the views, and the selection that they share.
 import { useEffect, useMemo, useState } from "preact-hooks";
-import { clipped, printable } from "app/format.js";
+import { shortened, printable } from "app/format.js";
 import { Graph } from "app/graph/view.js";
 import { Inspector } from "app/layers/inspector.js";
 import { Layers } from "app/layers/view.js";
@@ -77,7 +77,7 @@ export function App({ source, subject }) {
       ${run.networks.length > 1 && html`
         <select aria-label="Network" value=${run.networks.indexOf(network)}
           onChange=${(event) => setSelection({ side, network: run.networks[event.target.value].id })}>
-          ${run.networks.map(({ name }, index) => html`<option value=${index}>${clipped(printable(name), 48)}</option>`)}
+          ${run.networks.map(({ name }, index) => html`<option value=${index}>${shortened(printable(name), 48)}</option>`)}
         </select>`}
       <button class="icon" aria-label="Switch between light and dark" onClick=${switchTheme}><${HalfMoon} /></button>
     </header>

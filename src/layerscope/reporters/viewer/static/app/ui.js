@@ -15,7 +15,7 @@ export const Card = ({ title, aside, kind = "", children }) => html`
     ${children}
   </section>`;
 
-export const Name = ({ text }) => html`<span class="name" title=${printable(text)}>${printable(text)}</span>`;
+export const Name = ({ text }) => html`<span class="name" title=${printable(text ?? "")}>${printable(text ?? "")}</span>`;
 
 export const Swatch = ({ colour }) => html`<i class="swatch" style=${{ background: colour }} />`;
 

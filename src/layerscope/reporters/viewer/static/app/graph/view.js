@@ -1,6 +1,6 @@
 // The network's layers and connections.
 import { useLayoutEffect, useMemo, useRef, useState } from "preact-hooks";
-import { clipped, count, duration, percent, printable } from "app/format.js";
+import { shortened, count, duration, percent, printable } from "app/format.js";
 import { useGestures } from "app/gestures.js";
 import { colouring } from "app/graph/colouring.js";
 import { NODE, neighbourhood, placeGraph } from "app/graph/layout.js";
@@ -119,7 +119,7 @@ function caption(layer, colourBy) {
   }
   if (!layer.count) return "not timed";
   if (layer.timing === "queue") return "GPU time not measured";
-  const detail = colourBy === "backend" ? clipped(printable(layer.backend ?? "–"), 12) : percent(layer.share);
+  const detail = colourBy === "backend" ? shortened(printable(layer.backend ?? "–"), 12) : percent(layer.share);
   return `${duration(layer.median_ns)} · ${detail}`;
 }
 
@@ -138,7 +138,7 @@ function Picture({ app, placed, colourBy, fill, constants }) {
         onClick=${choose(layer)} onKeyDown=${choose(layer)}>
         <title>${printable(layer.name)}</title>
         <rect width=${NODE.width} height=${NODE.height} rx="7" style=${{ fill: fill(layer) }} />
-        <text class="label" x="10" y="18">${clipped(printable(layer.name).replace(/(Workload)?_Execute$/, ""), 24)}</text>
+        <text class="label" x="10" y="18">${shortened(printable(layer.label), 24)}</text>
         <text x="10" y="35">${caption(layer, colourBy)}</text>
         ${constants.has(layer.id) && colourBy !== "change" && html`
           <text class="folded" x=${NODE.width - 8} y="35" text-anchor="end">+${constants.get(layer.id)} const</text>`}

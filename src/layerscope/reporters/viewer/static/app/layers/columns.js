@@ -1,5 +1,5 @@
 // The columns of the layers table. `value` sorts, and `cell` shows.
-import { compact, count, duration, percent, printable, signed } from "app/format.js";
+import { quantity, count, duration, percent, printable, signed } from "app/format.js";
 import { Sparkline } from "app/histogram.js";
 import { encloses, rankedCost } from "app/model.js";
 import { VERDICTS } from "app/palette.js";
@@ -51,7 +51,7 @@ export function costColumns({ model, network }, details) {
     number("Total", timed("total_ns"), duration, "optional"),
     ...(network.layers.some(encloses) ? [number("Self", timed("self_ns"), duration, "optional")] : []),
     number("Runs", ({ layer }) => layer.count, count, "optional"),
-    ...(hasRates ? [number("MAC/s", timed("macs_per_second"), compact, "optional")] : []),
+    ...(hasRates ? [number("MAC/s", timed("macs_per_second"), quantity, "optional")] : []),
     distribution(details),
   ];
 }

@@ -1,5 +1,5 @@
 // Everything about the selected layer, beside whichever view is open.
-import { compact, count, duration, percent, printable, signed } from "app/format.js";
+import { quantity, count, duration, percent, printable, signed } from "app/format.js";
 import { Histogram } from "app/histogram.js";
 import { shownInference } from "app/landmarks.js";
 import { Verdict, backendChange, interval } from "app/layers/columns.js";
@@ -41,7 +41,7 @@ export function Inspector({ app, view }) {
         ["Outputs", shapes(layer.output_shapes)],
         ["Data type", unlessMissing(printable, layer.data_type)],
         ["MACs", unlessMissing(count, layer.macs)],
-        ["MAC/s", unlessMissing(compact, layer.macs_per_second)],
+        ["MAC/s", unlessMissing(quantity, layer.macs_per_second)],
         ["Critical path", network.critical.length > 0 && (network.critical.includes(layer.id) ? "On it" : "Off it")],
         ["GUID", layer.guid],
       ]} />

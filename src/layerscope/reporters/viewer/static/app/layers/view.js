@@ -1,6 +1,6 @@
 // Every layer in a table, to sort and filter. With two files, each layer's change.
 import { useEffect, useRef, useState } from "preact-hooks";
-import { matches, plural } from "app/format.js";
+import { matches, counted } from "app/format.js";
 import { changeColumns, costColumns } from "app/layers/columns.js";
 import { isConstant } from "app/model.js";
 import { Empty, html, useAnswer, useFirst } from "app/ui.js";
@@ -62,10 +62,10 @@ function Table({ app }) {
       ${constants > 0 && html`
         <label>
           <input type="checkbox" checked=${folded} onChange=${() => change({ folded: !folded })} />
-          Fold ${plural(constants, "constant")}
+          Fold ${counted(constants, "constant")}
         </label>`}
       <span class="spring" />
-      <span class="muted" role="status">${rows.length < all.length && `${rows.length} of `}${plural(all.length, "layer")}</span>
+      <span class="muted" role="status">${rows.length < all.length && `${rows.length} of `}${counted(all.length, "layer")}</span>
     </div>
     ${app.model.diff && !app.diff && html`<p class="banner">The other file has no network like this one.</p>`}
     <div class="scroll layers">

@@ -1,5 +1,5 @@
 // The first view: what was found, how long inferences took, and where that time went.
-import { count, duration, percent, plural, printable, rounded } from "app/format.js";
+import { count, duration, percent, counted, printable, significant } from "app/format.js";
 import { Histogram } from "app/histogram.js";
 import { Landmarks } from "app/landmarks.js";
 import { byCost, isConstant, rankedCost } from "app/model.js";
@@ -63,7 +63,7 @@ function Statistics({ network }) {
     ["Median", duration(inferences.median_ns), `mean ${duration(inferences.mean_ns)}`],
     ["p90", duration(inferences.p90_ns), `fastest ${duration(inferences.min_ns)}`],
     ["p99", duration(inferences.p99_ns), `slowest ${duration(inferences.max_ns)}`],
-    ["Throughput", `${rounded(inferences.per_second)} /s`, "inferences a second"],
+    ["Throughput", `${significant(inferences.per_second)} /s`, "inferences a second"],
     ["First inference", duration(inferences.first_ns), warmup ? "not in the statistics" : "in the statistics"],
     ["Inferences", count(inferences.count), apart.length ? `and ${apart.join(", ")}` : "all whole"],
   ];
@@ -82,7 +82,7 @@ function Latency({ app }) {
       <${Card} title="Latency over the run" aside=${html`<${Legend} entries=${legend} /><${Landmarks} app=${app} />`}>
         <${LatencyChart} app=${app} height=${CHART_HEIGHT} />
         ${latency.stretch > 1 && html`
-          <small>Each line runs from the fastest to the slowest of ${plural(latency.stretch, "inference")}</small>`}
+          <small>Each line runs from the fastest to the slowest of ${counted(latency.stretch, "inference")}</small>`}
       <//>
       ${histogram && html`
         <${Card} title="Distribution">

@@ -1,5 +1,5 @@
 // What lies under the pointer, and what to say about it.
-import { clipped, count, exactDuration } from "app/format.js";
+import { shortened, count, exactDuration } from "app/format.js";
 import { GUTTER, RULER, placeTiles } from "app/timeline/paint.js";
 import { endOf, firstEndingAfter, sliceTitle } from "app/timeline/paint-tracks.js";
 import { trackOf } from "app/timeline/tiles.js";
@@ -25,7 +25,7 @@ export function entryAt(scene, x, y) {
 
 export function describe(entry, { run, source }, origins) {
   const { track, start } = entry;
-  const title = clipped(entry.title, 300);
+  const title = shortened(entry.title, 300);
   const times = [["Start", exactDuration(start)], ["Timestamp", `${start + BigInt(origins[track.process])} ns`]];
   if (track.kind === "counter") {
     const value = entry.low === entry.high ? count(entry.high) : `${count(entry.low)} to ${count(entry.high)}`;
@@ -42,7 +42,7 @@ export function describe(entry, { run, source }, origins) {
   const rows = [
     ["Duration", !untimed && `${count(entry.duration)} ns`],
     ...times,
-    ["Layer", isKernel && layer && clipped(layer.name, 80)],
+    ["Layer", isKernel && layer && shortened(layer.name, 80)],
     ["Operator", layer?.operator],
     ["Backend", layer?.backend],
     ["State", entry.whole === false && "Incomplete"],

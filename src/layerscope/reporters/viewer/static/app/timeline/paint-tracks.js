@@ -1,5 +1,5 @@
 // Paints the entries of one track in one tile.
-import { count, duration, plural, printable } from "app/format.js";
+import { count, duration, counted, printable } from "app/format.js";
 import { OTHER } from "app/palette.js";
 import { bisect } from "app/timeline/tiles.js";
 
@@ -13,7 +13,7 @@ export const firstEndingAfter = (entries, { x }, pixel, from = 0) =>
   bisect(from, entries.start.length, (index) => x(endOf(entries, index)) > pixel);
 
 export function sliceTitle(kind, tile, entries, index) {
-  if (entries.count[index] > 1) return plural(entries.count[index], kind === "inference" ? "inference" : "slice");
+  if (entries.count[index] > 1) return counted(entries.count[index], kind === "inference" ? "inference" : "slice");
   return kind === "inference" ? `Inference ${count(entries.number[index])}` : tile.names[entries.name[index]];
 }
 

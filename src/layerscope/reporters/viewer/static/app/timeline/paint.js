@@ -1,5 +1,5 @@
 // Paints one frame of the timeline. Its cost follows the pixels on screen, not the length of the run.
-import { clipped, compact, exactDuration, roundStep } from "app/format.js";
+import { shortened, measured, exactDuration, roundStep } from "app/format.js";
 import { paintCounter, paintSlices } from "app/timeline/paint-tracks.js";
 import { trackOf } from "app/timeline/tiles.js";
 
@@ -50,13 +50,13 @@ function paintLabel(context, { width, colours }, { heading, track, label, height
   context.font = `${heading ? 600 : 400} 12px ${colours.font}`;
   context.fillStyle = heading ? colours.text : colours.muted;
   if (track?.kind !== "counter") {
-    return context.fillText(clipped(label, 120), heading ? 14 : 24, top + height / 2 + 1);
+    return context.fillText(shortened(label, 120), heading ? 14 : 24, top + height / 2 + 1);
   }
-  context.fillText(clipped(label, 25), 24, top + 13, GUTTER - 30);
+  context.fillText(shortened(label, 25), 24, top + 13, GUTTER - 30);
   context.font = `10px ${colours.font}`;
   context.fillStyle = colours.faint;
-  const range = track.low === track.high ? "always 0" : `${compact(track.low)} to ${compact(track.high)}`;
-  context.fillText(clipped(`${range} ${track.units}`, 30), 24, top + 27, GUTTER - 30);
+  const range = track.low === track.high ? "always 0" : `${measured(track.low)} to ${measured(track.high)}`;
+  context.fillText(shortened(`${range} ${track.units}`, 30), 24, top + 27, GUTTER - 30);
 }
 
 /** Deep in a long run, the ticks count from a round `base`, so that they stay short. */
