@@ -89,6 +89,8 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "stdev_ns": pl.Int64,
     },
     "layer_totals": {"layer": ID, "executions": pl.Int64, "duration_ns": pl.Int64, "cost_ns": pl.Int64},
+    # Inferences that were timed with the profiler off, after their warm-up. Each `round` is a new process.
+    "unprofiled": {"network": ID, "round": ID, "start_ns": pl.Int64, "duration_ns": pl.Int64},
     "kernels": {"span": ID, "name": pl.String, "duration_ns": pl.Int64},
     "instants": {"thread": ID, "time_ns": pl.Int64, "name": pl.String},
     # Work outside inferences, such as optimising and loading.
@@ -186,6 +188,9 @@ class Process(NamedTuple):
     skipped_packets: int = 0
     skipped_records: int = 0
     runtime: str = ""
+    machine: str = ""  # where it ran, in the words of `this_machine()`
+    threads: int | None = None  # that the runtime was allowed to use
+    clock_resolution_ns: int | None = None  # of the layers' times, if it is coarse
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -201,6 +206,7 @@ class Trace(ShownInNotebooks):
     spans: pl.DataFrame = field(default_factory=lambda: table("spans"))
     network_totals: pl.DataFrame = field(default_factory=lambda: table("network_totals"))
     layer_totals: pl.DataFrame = field(default_factory=lambda: table("layer_totals"))
+    unprofiled: pl.DataFrame = field(default_factory=lambda: table("unprofiled"))
     kernels: pl.DataFrame = field(default_factory=lambda: table("kernels"))
     instants: pl.DataFrame = field(default_factory=lambda: table("instants"))
     phases: pl.DataFrame = field(default_factory=lambda: table("phases"))
