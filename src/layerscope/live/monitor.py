@@ -75,6 +75,8 @@ class _Target:
                 self._problems[kind] = "Some packets are damaged; layerscope dump shows where."
             elif kind == "not-closed" and not ended:
                 continue  # as is every program that still runs
+            elif kind == "asynchronous" and not self._inferences.lacks_latency:
+                continue  # the layers of the first inference may be on their way
             elif kind not in _OF_THE_CUT and (kind not in _PASSING or ended or trace.inferences.height):
                 self._problems[kind] = message
 

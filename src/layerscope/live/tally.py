@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from layerscope.live.views import CounterView, LayerView, NetworkView
-from layerscope.trace.model import Role, Timing, Trace
+from layerscope.trace.model import ProblemKind, Role, Timing, Trace
 from layerscope.trace.readers.armnn.pipe import conventions
 from layerscope.wire.counter_directory import INFERENCES_RUN
 
@@ -30,6 +30,7 @@ class InferenceTally:
         self.first_start: int | None = None
         self.last_start = self.now = 0
         self.arrived = 0
+        self.lacks_latency = False
         self.orphans = 0  # executions whose inference never arrived
         self._networks: dict[int, _Network] = {}
         self._counted = pl.Series(dtype=pl.UInt64)
@@ -66,9 +67,13 @@ class InferenceTally:
         self._failed_before.update(of for guid, of in self._failed.items() if guid not in in_sight)
         self._failed_before.update(of for guid, (of, _) in was_open.items() if guid not in in_sight)
         self._open, self._failed = {}, {}
-        is_asynchronous = any(problem.kind == "asynchronous" for problem in trace.problems)
+        untimed = {
+            guids[each.network or 0] for each in trace.problems if each.kind == ProblemKind.ASYNCHRONOUS
+        }
         for guid, of, is_over, is_first in rest.select("guid", "of", "is_over", "is_first").rows():
-            if is_asynchronous or (is_first and not self._networks[of].whole):
+            lacks_latency = of in untimed and (is_over or ended) and not self._networks[of].whole
+            self.lacks_latency |= lacks_latency
+            if lacks_latency or (is_first and not self._networks[of].whole):
                 counted.append(guid)
             elif is_over or ended:
                 self._failed[guid] = of

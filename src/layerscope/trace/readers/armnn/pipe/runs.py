@@ -30,15 +30,16 @@ def _count_runs(parents: Any, workloads: Any, rows: Any, parent_seen: Any, run_c
 
 @kernel
 def _assign(
-    parents: Any, workloads: Any, starts: Any, inference_of: Any, layer_of: Any, tallies: Any
+    parents: Any, workloads: Any, starts: Any, durations: Any, inference_of: Any, layer_of: Any, tallies: Any
 ) -> None:
-    """Turns the spans' rows into ids, and fills the first three of `Tallies`."""
+    """Turns the spans' rows into ids, and fills the first four of `Tallies`."""
     for span in range(len(parents)):
         inference, layer = inference_of[parents[span]], layer_of[workloads[span]]
         parents[span], workloads[span] = inference, layer
         tallies[inference, 0] += 1
         tallies[inference, 1] += layer >= 0
         tallies[inference, 2] = min(tallies[inference, 2], starts[span])
+        tallies[inference, 3] = max(tallies[inference, 3], starts[span] + durations[span])
 
 
 class Tallies(NamedTuple):
@@ -47,6 +48,7 @@ class Tallies(NamedTuple):
     spans: Ints
     with_layer: Ints
     first_start: Ints
+    last_end: Ints
     unfinished: Ints
 
 
@@ -96,10 +98,10 @@ class Runs:
         inference_of = np.full(len(graph), NONE, np.int32)
         inference_of[rows] = np.arange(len(rows))
 
-        tallies = np.zeros((len(rows) + 1, 3), np.int64)
+        tallies = np.zeros((len(rows) + 1, 4), np.int64)
         tallies[:, 2] = _NEVER
         assign = _assign.sized(len(self._parents))
-        assign(self._parents, self._workloads, self._starts, inference_of, layer_of, tallies)
+        assign(self._parents, self._workloads, self._starts, self._durations, inference_of, layer_of, tallies)
         threads = np.repeat(np.searchsorted(tids, self.tids).astype(np.int32), self._streaks)
         unfinished = np.bincount(
             inference_of[graph[PARENT][self._unfinished]] % len(tallies), None, len(tallies)

@@ -32,9 +32,9 @@ def judge(
     timed = inferences["duration_ns"].is_not_null().to_numpy()
     start = inferences["start_ns"].fill_null(0).to_numpy()
     end = (inferences["start_ns"] + inferences["duration_ns"]).fill_null(0).to_numpy()
-    spans, with_layer, first_start, unfinished = (column[:-1] for column in tallies)
+    spans, with_layer, first_start, last_end, unfinished = (column[:-1] for column in tallies)
     whole = timed & (unfinished == 0) & ~evidence.restated
-    asynchronous, excused = np.zeros((2, len(network)), np.bool_)
+    asynchronous, unfinished_async, excused = np.zeros((3, len(network)), np.bool_)
     problems = [_unknown_attribution(number, *counts) for number, counts in structure.unknown.items()]
 
     numbers, layers = np.arange(structure.networks.height + 1), structure.layers
@@ -44,14 +44,21 @@ def judge(
     roles = layers["role"].to_numpy()
     is_fixed = has_workload & (roles != Role.INPUT.value) & (roles != Role.OUTPUT.value)
     is_constant, is_idle_output = roles == Role.CONSTANT.value, (roles == Role.OUTPUT.value) & ~has_workload
+    computes = is_fixed & np.isin(np.arange(layers.height), structure.connections["consumer"].to_numpy())
     for number, runs in enumerate(map(slice, bounds, bounds[1:]) if fixed_graph else ()):
         own = slice(layer_bounds[number], layer_bounds[number + 1])
         # Such an inference ends before its layers start. A small one loses them all with its last packet.
         early = timed[runs] & (spans[runs] > 0) & (first_start[runs] > end[runs])
         if early.any() or (own.stop > own.start and timed[runs].any() and not spans[runs].any()):
             asynchronous[runs] = early | (timed[runs] & (spans[runs] == 0))
-            whole[runs] &= ~asynchronous[runs]
-            problems.append(_asynchronous(number, int(asynchronous[runs].sum()), bool(early.any())))
+            # All inferences may have lost their last layers, so only the structure tells how many to expect.
+            expected = computes[own].sum()
+            is_complete = early & (spans[runs] == expected) & (with_layer[runs] == expected)
+            unfinished_async[runs] = asynchronous[runs] & ~(is_complete & whole[runs])
+            whole[runs] &= ~unfinished_async[runs]
+            if not (whole[runs] & early).any():
+                excused[runs] = asynchronous[runs]
+                problems.append(_asynchronous(number, bool(early.any())))
         whole[runs] &= first_start[runs] >= start[runs]  # or else time ran backwards
         usual, usual_with_layer = _usual(spans[runs][whole[runs]]), _usual(with_layer[runs][whole[runs]])
         # Few inferences, or a loss that they share, can make a damaged one the usual one.
@@ -61,7 +68,7 @@ def judge(
         whole[runs] &= ~lacks_layers
         # The timeline can come on after an inference has described its inputs, and before it starts.
         if number in structure.replayed and lacks_layers.sum() == 1:
-            excused[runs] = lacks_layers & (structure.described_again or lacks_layers[0])
+            excused[runs] |= lacks_layers & (structure.described_again or lacks_layers[0])
         # An imported output is synchronised by a workload that belongs to no layer.
         if usual - usual_with_layer > is_idle_output[own].sum() and number not in structure.unknown:
             problems.append(_undescribed(number, usual - usual_with_layer, usual))
@@ -70,7 +77,7 @@ def judge(
         problems += _unlabelled(layers, has_workload, {problem.kind for problem in problems})
 
     signs = []
-    if damaged := int((~whole & ~asynchronous & ~excused).sum()):
+    if damaged := int((~whole & ~excused).sum()):
         signs.append(
             f"{damaged:,} of {len(whole):,} inferences are incomplete and left out of the statistics"
         )
@@ -92,7 +99,12 @@ def judge(
     if evidence.restated.any():
         message = f"{evidence.restated.sum():,} inferences start or end twice, so their GUIDs were reused."
         problems.append(Problem(ProblemKind.REUSED_GUID, message))
-    durations = null_where(inferences["duration_ns"], asynchronous)
+    durations = inferences["duration_ns"]
+    if asynchronous.any():
+        durations = null_where(
+            pl.Series(durations.name, np.where(asynchronous, last_end, end) - start),
+            ~timed | unfinished_async,
+        )
     return inferences.with_columns(durations, pl.Series("whole", whole)), problems
 
 
@@ -126,12 +138,12 @@ def _unlabelled(layers: pl.DataFrame, has_workload: Mask, kinds: set[ProblemKind
     ]
 
 
-def _asynchronous(network: int, count: int, saw_layers: bool) -> Problem:
+def _asynchronous(network: int, saw_layers: bool) -> Problem:
     seen = "The layers shown are those that arrived." if saw_layers else "None of their layers arrived."
     return Problem(
         ProblemKind.ASYNCHRONOUS,
-        f"{count:,} inferences ran asynchronously. Arm NN then marks the end before the "
-        f"layers start and loses the last ones, so the latency is unknown. {seen}",
+        "The inferences ran asynchronously, and their last layers did not arrive, so the latency is unknown. "
+        f"{seen} To get all of them, start the program with layerscope record.",
         network=network,
     )
 
