@@ -10,7 +10,7 @@ import polars as pl
 from layerscope.errors import LayerscopeError, MissingExtraError
 from layerscope.fleet.dataset import DataSet
 from layerscope.reporters.export.tables import CHUNK_ROWS, as_json, public_tables
-from layerscope.text import printable
+from layerscope.text import aligned
 from layerscope.trace.model import Trace
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ _NATIVE = {
     *("boolean", "varchar", "float", "double"),
     *(f"{sign}{size}" for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")),
 }
-_SEQUENCES = ("list", "array")
 _NAMED_SPANS = """
     CREATE VIEW named_spans AS
     SELECT spans.*, network, name, operator, backend, role FROM spans LEFT JOIN layers USING (layer)
@@ -80,14 +79,12 @@ def _attach(database: "DuckDBPyConnection", source: Trace | DataSet | Sequence[D
 
 
 def _fetch(relation: "DuckDBPyRelation") -> pl.DataFrame:
-    kinds = [kind.id for kind in relation.types]
-    casts = ("" if _is_native(kind) else f"::{_native(kind)}" for kind in relation.types)
-    columns = ", ".join(f"#{index + 1}{cast} AS c{index}" for index, cast in enumerate(casts))
-    frame = pl.DataFrame(relation.project(columns))
+    casts = (f"#{at}::{_printable_type(kind)} AS c{at}" for at, kind in enumerate(relation.types, 1))
+    frame = pl.DataFrame(relation.project(", ".join(casts)))
     series = []
     names: set[str] = set()
-    for column, kind, name in zip(frame, kinds, relation.columns, strict=True):
-        if kind == "hugeint":  # as every sum of integers is
+    for column, kind, name in zip(frame, relation.types, relation.columns, strict=True):
+        if kind.id == "hugeint":  # as every sum of integers is
             narrow = column.cast(pl.Int64, strict=False)
             column = narrow if narrow.null_count() == column.null_count() else column
         while name in names:
@@ -97,23 +94,17 @@ def _fetch(relation: "DuckDBPyRelation") -> pl.DataFrame:
     return pl.DataFrame(series)
 
 
-def _members(kind: "DuckDBPyType") -> list[tuple[str, Any]]:
-    return kind.children if kind.id == "struct" else kind.children[:1] if kind.id in _SEQUENCES else []
-
-
-def _is_native(kind: "DuckDBPyType") -> bool:
-    members = _members(kind)
-    return all(_is_native(member) for _, member in members) if members else kind.id in _NATIVE
-
-
-def _native(kind: "DuckDBPyType") -> str:
+def _printable_type(kind: "DuckDBPyType") -> str:
     """The SQL name of the nearest type that Polars can print, whatever is nested in it."""
-    members = [(name.replace('"', '""'), _native(member)) for name, member in _members(kind)]
-    if kind.id in _SEQUENCES:
-        return f"{members[0][1]}[]"
+    members: list[tuple[str, Any]] = kind.children if kind.id in ("list", "array", "struct") else []
+    if kind.id in ("list", "array"):
+        return f"{_printable_type(members[0][1])}[]"
     if members and all(name for name, _ in members):
-        return "STRUCT({})".format(", ".join(f'"{name}" {member}' for name, member in members))
-    return kind.id if kind.id in _NATIVE else "DOUBLE" if kind.id == "decimal" else "VARCHAR"
+        fields = ('"{}" {}'.format(name.replace('"', '""'), _printable_type(each)) for name, each in members)
+        return f"STRUCT({', '.join(fields)})"
+    if kind.id == "decimal":
+        return "DOUBLE"
+    return kind.id if kind.id in _NATIVE else "VARCHAR"
 
 
 def write_json(frame: pl.DataFrame, file: BinaryIO) -> None:
@@ -127,7 +118,7 @@ def write_json(frame: pl.DataFrame, file: BinaryIO) -> None:
 
 
 def _for_json(dtype: Any) -> Any:
-    if isinstance(dtype, pl.List | pl.Array):
+    if isinstance(dtype, pl.List):
         return pl.List(_for_json(dtype.inner))
     if isinstance(dtype, pl.Struct):
         return pl.Struct({field.name: _for_json(field.dtype) for field in dtype.fields})
@@ -136,22 +127,7 @@ def _for_json(dtype: Any) -> Any:
 
 def write_text(frame: pl.DataFrame, file: BinaryIO) -> None:
     """Writes every row and every character, in aligned columns."""
-    cells = []
-    for index, column in enumerate(frame):
-        texts = (as_json(column) if column.dtype.is_nested() else column.cast(pl.String)).fill_null("NULL")
-        if not column.dtype.is_numeric():
-            texts = texts.replace(
-                {text: shown for text in texts.unique() if (shown := printable(text)) != text}
-            )
-        title = printable(column.name)
-        width = int(texts.str.len_chars().to_numpy().max(initial=len(title)))
-        texts = pl.concat([pl.Series([title, "-" * width]), texts.alias("")]).alias(str(index))
-        cells.append((texts, width, column.dtype.is_numeric()))
-    for first in range(0, frame.height + 2, CHUNK_ROWS):
-        padded = (
-            part.str.pad_start(width) if right else part.str.pad_end(width)
-            for texts, width, right in cells
-            for part in [texts.slice(first, CHUNK_ROWS)]
-        )
-        lines = pl.DataFrame(padded).select(pl.concat_str(pl.all(), separator="  ").str.strip_chars_end(" "))
-        file.write(lines.write_csv(include_header=False, quote_style="never").encode())
+    columns = [as_json(each) if each.dtype.is_nested() else each.cast(pl.String) for each in frame]
+    rows = [frame.columns, *zip(*(each.fill_null("NULL").to_list() for each in columns), strict=True)]
+    numbers = {index for index, dtype in enumerate(frame.dtypes) if dtype.is_numeric()}
+    file.writelines(f"{line}\n".encode() for line in aligned(rows, right=numbers, rule=True))

@@ -3,18 +3,18 @@ import random
 import pytest
 
 from layerscope.analysis.diff import alignment
-from layerscope.analysis.diff.alignment import Layer, align
+from layerscope.analysis.diff.alignment import Outline, align
 from layerscope.errors import InputError
 from layerscope.trace.operators import role_of
 from layerscope.trace.readers.armnn.names import infer_operator
 
 
 def named(names):
-    return [Layer(name, infer_operator(name), role_of(infer_operator(name))) for name in names.split()]
+    return [Outline(name, infer_operator(name), role_of(infer_operator(name))) for name in names.split()]
 
 
 def unnamed(*layers):
-    return [Layer("<Unnamed>", operator, time_ns=time_ns) for operator, time_ns in layers]
+    return [Outline("<Unnamed>", operator, time_ns=time_ns) for operator, time_ns in layers]
 
 
 def partners(before, after):
@@ -34,8 +34,13 @@ def test_different_names_with_no_operator_are_different_layers():
 
 
 def test_a_renamed_layer_is_found_by_operator_and_position():
-    before = [Layer("stem", "Conv"), Layer("old", "Relu"), Layer("head", "Gemm"), Layer("last", "Relu")]
-    after = [Layer("stem", "Conv"), Layer("head", "Gemm"), Layer("new", "Relu")]
+    before = [
+        Outline("stem", "Conv"),
+        Outline("old", "Relu"),
+        Outline("head", "Gemm"),
+        Outline("last", "Relu"),
+    ]
+    after = [Outline("stem", "Conv"), Outline("head", "Gemm"), Outline("new", "Relu")]
     assert partners(before, after) == {0: 0, 1: None, 2: 1, 3: 2}
 
 
@@ -66,14 +71,17 @@ def test_times_tell_which_of_several_unnamed_layers_is_new(operator, place):
 
 
 def test_a_workloads_name_is_no_identity():
-    before = [Layer("RefResizeWorkload_Execute", "Resize"), Layer("NeonPadWorkload_Execute", "Pad")]
-    after = [Layer("NeonResizeWorkload_Execute", "Resize"), before[1], before[0]]
+    before = [
+        Outline("RefResizeWorkload_Execute", "Resize"),
+        Outline("NeonPadWorkload_Execute", "Pad"),
+    ]
+    after = [Outline("NeonResizeWorkload_Execute", "Resize"), before[1], before[0]]
     assert partners(before, after) == {0: 0, 1: 1}
 
 
 def test_onnx_operators_meet_their_arm_nn_kin():
     onnx = [
-        Layer(f"n{at}", each)
+        Outline(f"n{at}", each)
         for at, each in enumerate(["Transpose", "Conv", "Conv", "AveragePool", "MatMul"])
     ]
     result = align(named("Conv2D:0:0 DepthwiseConv2D:0:1 AveragePool2D:0:2 FullyConnected:0:3"), onnx)

@@ -1,3 +1,4 @@
+import shutil
 from collections import Counter
 
 import numpy as np
@@ -216,7 +217,17 @@ def test_a_warm_up_that_leaves_no_inference_cannot_be_judged():
     assert gate(compare(KWS, KWS, warmup=30), 0.05).outcome == "cannot-judge"
 
 
-def test_a_capture_and_its_log_do_not_count_as_two_runs():
-    capture = CAPTURES / "23.08-resnet.pipe"
-    with pytest.raises(InputError, match="one kind"):
-        compare([capture, EVENT_LOGS / "23.08-resnet.json"], capture)
+def test_a_folder_with_a_capture_and_its_log_is_one_run(tmp_path):
+    capture = shutil.copy(CAPTURES / "23.08-resnet.pipe", tmp_path)
+    shutil.copy(EVENT_LOGS / "23.08-resnet.json", tmp_path / "console.txt")
+    (network,) = compare(tmp_path, capture).networks
+    assert (network.before.runs, network.time.change_ns) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "outcome"),
+    [("torch-cuda", "torch-cpu", "fail"), ("Python", "CpuAcc", "pass"), ("GpuAcc", "MyNpu", "pass")],
+)
+def test_only_a_known_backend_has_a_rank(before, after, outcome):
+    comparison = compare(made_up(chain(1, 2, backend=before)), made_up(chain(1, 2, backend=after)))
+    assert gate(comparison, fail_on_fallback=True).outcome == outcome

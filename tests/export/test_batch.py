@@ -14,6 +14,7 @@ from layerscope.errors import LayerscopeError
 from layerscope.fleet import update
 from layerscope.fleet.dataset import SCHEMAS, DataSet
 from layerscope.fleet.journal import open_journal
+from layerscope.fleet.overview import overview
 from layerscope.fleet.sources import path_tags
 from layerscope.fleet.update import batch
 from layerscope.fleet.workers import run_locally
@@ -145,6 +146,21 @@ def test_a_damaged_table_is_made_again_only_if_no_row_is_lost(in_this_process, t
     assert data_set["networks"].height == 2
     assert batch(days, tmp_path / "out").data_set["networks"].height == 2
     assert not data_set.unfinished
+
+
+def test_a_capture_and_its_log_are_one_run_in_whichever_order_they_come(in_this_process, tmp_path):
+    farm, out = tmp_path / "farm", tmp_path / "out"
+    capture = put(farm / "run.pipe", CAPTURES / "23.08-resnet.pipe")
+    assert batch(farm, out).data_set["layers"]["macs"].sum() == 0
+    log = put(farm / "run.json", EVENT_LOGS / "23.08-resnet.json")
+    result = batch(farm, out)
+    assert result.data_set["files"]["used_as"].to_list() == ["joined", "run"]
+    assert result.data_set["networks"]["path"].to_list() == [str(capture)]
+    assert result.data_set["layers"]["macs"].sum() > 12_000_000
+    assert overview(result).untimed == []
+    assert counts(batch(farm, out)) == (0, 2, 0)
+    capture.unlink()
+    assert batch(farm, out).data_set["networks"]["path"].to_list() == [str(log)]
 
 
 def test_a_rerun_goes_on_after_a_kill(in_this_process, tmp_path):

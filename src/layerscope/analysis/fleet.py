@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from layerscope.analysis.diff.alignment import Layer
+from layerscope.analysis.diff.alignment import Outline
 from layerscope.analysis.diff.matching import match
 from layerscope.trace.model import Role, Timing
 
@@ -78,16 +78,16 @@ def compare_groups(networks: pl.DataFrame, layers: pl.DataFrame, by: Sequence[st
     return sorted(models, key=lambda model: -sum(group.files for group in model.groups))
 
 
-def _described(layers: pl.DataFrame) -> list[Layer]:
+def _described(layers: pl.DataFrame) -> list[Outline]:
     columns = pl.first("name", "operator", "role"), pl.median("median_ns").fill_null(0)
     rows = layers.group_by("position").agg(*columns).sort("position").iter_rows()
-    return [Layer(name or "", operator, role, None, time_ns) for _, name, operator, role, time_ns in rows]
+    return [Outline(name or "", operator, role, None, time_ns) for _, name, operator, role, time_ns in rows]
 
 
 class _Family:
     """The structures that one model has under different releases, optimisers or formats."""
 
-    def __init__(self, layers: list[Layer]) -> None:
+    def __init__(self, layers: list[Outline]) -> None:
         self.layers = layers
         self.groups: set[int] = set()
         self._runs: list[pl.DataFrame] = []

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 
@@ -14,6 +14,8 @@ from layerscope.files import whole_file
 from layerscope.reporters.export.tables import write_parquet
 
 VERSION = 1
+# A file is used as a run, or is joined to the run of another file.
+RUN, JOINED = "run", "joined"
 
 # Spark has no unsigned integers, so numbers are signed and GUIDs are text.
 _TEXT, _INTEGER, _REAL = pl.String(), pl.Int64(), pl.Float64()
@@ -26,7 +28,7 @@ SCHEMAS: dict[str, dict[str, pl.DataType]] = {
         **dict.fromkeys(("path", "status", "error"), _TEXT),
         **METADATA,
         **dict.fromkeys(("size_bytes", "modified_ns"), _INTEGER),
-        "made_with": _TEXT,
+        **dict.fromkeys(("made_with", "used_as"), _TEXT),
     },
     "networks": {
         "path": _TEXT,
@@ -113,14 +115,14 @@ class DataSet:
         return self.folder / f"{table}.parquet"
 
     def __getitem__(self, table: str) -> pl.DataFrame:
-        return self.read(table)
-
-    def read(self, table: str, columns: Iterable[str] | None = None) -> pl.DataFrame:
+        """Columns that are newer than the data set are null."""
         try:
             with self.path_of(table).open("rb") as file:
-                return pl.read_parquet(file, columns=None if columns is None else list(columns))
+                frame = pl.read_parquet(file)
         except (FileNotFoundError, pl.exceptions.PolarsError) as error:
             raise InputError(f"{self.path_of(table)} cannot be read, so run batch again: {error}") from None
+        newer = {name: pl.lit(None, dtype) for name, dtype in SCHEMAS[table].items() if name not in frame}
+        return frame.with_columns(**newer)
 
     def write(self, table: str, frame: pl.DataFrame, tags: Mapping[str, Mapping[str, str]]) -> None:
         """`tags` gives the tags of every path in the data set."""

@@ -5,15 +5,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
-from rich.table import Column, Table
 from rich.text import Text
 
 from layerscope.analysis.fleet import Group, Model, compare_groups
 from layerscope.errors import LayerscopeError
-from layerscope.fleet.dataset import METADATA, VERSION, DataSet, Status, tag_column
+from layerscope.fleet.dataset import JOINED, METADATA, VERSION, DataSet, Status, tag_column
 from layerscope.fleet.update import Update
 from layerscope.reporters.terminal import console
-from layerscope.text import counted, duration, printable
+from layerscope.text import aligned, counted, duration, printable, shortened
 
 
 class Overview(NamedTuple):
@@ -32,13 +31,14 @@ def overview(update: Update, by: Sequence[str] | None = None) -> Overview:
     timed = networks.drop_nulls("median_ns")
     by = _grouping(timed, data_set.tags, by)
     good = pl.col("status") == Status.OK.value
+    runs = files.filter(good, pl.col("used_as").ne_missing(JOINED))
     kinds = data_set["problems"].group_by("kind", maintain_order=True)
     return Overview(
         update=update,
         files=files.height,
         bad_files=files.filter(~good).select("path", "status", "error").to_dicts(),
         problems=kinds.agg(pl.n_unique("path").alias("files"), pl.first("path", "message")).to_dicts(),
-        untimed=files.filter(good).join(timed, on="path", how="anti")["path"].sort().to_list(),
+        untimed=runs.join(timed, on="path", how="anti")["path"].sort().to_list(),
         by=by,
         models=compare_groups(timed, data_set["layers"], by),
     )
@@ -61,9 +61,9 @@ def _grouping(networks: pl.DataFrame, tags: list[str], asked: Sequence[str] | No
 def caveats(data_set: DataSet) -> Iterator[str]:
     if data_set.unfinished:
         yield "a batch has not finished, so the tables may be out of date"
-    if bad := (data_set.read("files", ["status"])["status"] != Status.OK.value).sum():
+    if bad := (data_set["files"]["status"] != Status.OK.value).sum():
         yield f"{_files(int(bad))} could not be read; see files.error"
-    if troubled := data_set.read("problems", ["path"])["path"].n_unique():
+    if troubled := data_set["problems"]["path"].n_unique():
         yield f"{_files(troubled)} had problems; see the table problems"
 
 
@@ -100,36 +100,28 @@ def _print_model(model: Model, by: list[str], top: int) -> None:
     groups = model.groups
     _line("")
     _line(f"{model.name}, as in {_short(model.example)}", "bold")
-    table = _table(by, ["files", "median", "vs fastest", "fastest file", "slowest file"])
-    hidden = range(top // 2, len(groups) - (top + 1) // 2)
-    for index, group in enumerate(groups):
-        if index == hidden.start and hidden:
-            table.add_row(f"({len(hidden):,} more)")
-        if index not in hidden:
-            ratio = f"{group.median_ns / groups[0].median_ns:.2f}x" if groups[0].median_ns else ""
-            times = group.median_ns, group.fastest_file_ns, group.slowest_file_ns
-            median, fastest, slowest = (duration(round(time)) for time in times)
-            tags = (_text(value or "-") for value in group.tags.values())
-            table.add_row(*tags, f"{group.files:,}", median, ratio, fastest, slowest)
-    console().print(table)
-    if not model.layers:
-        return
-    _line("")
-    table = _table(["layers that differ most"], ["by", "from", "to"])
-    table.add_column("fastest in / slowest in", overflow="fold")
+    rows = []
+    for group in groups:
+        ratio = f"{group.median_ns / groups[0].median_ns:.2f}x" if groups[0].median_ns else ""
+        times = map(duration, (group.fastest_file_ns, group.slowest_file_ns))
+        rows.append([*_tags(group), f"{group.files:,}", duration(group.median_ns), ratio, *times])
+    titles = [*by, "files", "median", "vs fastest", "fastest file", "slowest file"]
+    if (hidden := len(rows) - top) > 0:
+        rows[top // 2 : top // 2 + hidden] = [[f"({hidden:,} more)"] + [""] * (len(titles) - 1)]
+    _table(titles, rows, right=range(len(by), len(titles)))
+    rows = []
     for layer in model.layers[:top]:
-        times = layer.slowest_ns - layer.fastest_ns, layer.fastest_ns, layer.slowest_ns
-        ends = " / ".join(_group_name(groups[index]) for index in (layer.fastest_group, layer.slowest_group))
-        table.add_row(
-            _text(f"#{layer.position} {layer.name}"), *(duration(round(t)) for t in times), _text(ends)
-        )
-    console().print(table)
+        times = map(duration, (layer.slowest_ns - layer.fastest_ns, layer.fastest_ns, layer.slowest_ns))
+        ends = (" ".join(_tags(groups[index])) for index in (layer.fastest_group, layer.slowest_group))
+        rows.append([f"#{layer.position} {shortened(layer.name)}", *times, " / ".join(ends)])
+    if rows:
+        _line("")
+        _table(["layers that differ most", "by", "from", "to", "fastest in / slowest in"], rows, range(1, 4))
 
 
-def _table(texts: Sequence[str], numbers: Sequence[str]) -> Table:
-    left = (Column(title, overflow="fold") for title in texts)
-    right = (Column(title, justify="right", no_wrap=True) for title in numbers)
-    return Table(*left, *right, box=None, pad_edge=False, header_style="dim")
+def _table(titles: list[str], rows: list[list[str]], right: range) -> None:
+    for index, line in enumerate(aligned([titles, *rows], right)):
+        _line(line, "" if index else "dim")
 
 
 def _list(title: str, lines: list[str], top: int) -> None:
@@ -142,8 +134,8 @@ def _list(title: str, lines: list[str], top: int) -> None:
             _line(f"  and {len(lines) - top:,} more: raise --top")
 
 
-def _group_name(group: Group) -> str:
-    return " ".join(value or "-" for value in group.tags.values())
+def _tags(group: Group) -> list[str]:
+    return [value or "-" for value in group.tags.values()]
 
 
 def _files(count: int) -> str:
@@ -154,9 +146,5 @@ def _short(path: str) -> str:
     return path.removeprefix(os.getcwd() + os.sep)
 
 
-def _text(text: str, style: str = "") -> Text:
-    return Text(printable(text), style)
-
-
 def _line(text: str, style: str = "") -> None:
-    console().print(_text(text, style), soft_wrap=True)
+    console().print(Text(printable(text), style), soft_wrap=True)

@@ -3,7 +3,8 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -12,12 +13,12 @@ import polars as pl
 from layerscope import __version__
 from layerscope.analysis.summary import summarise
 from layerscope.errors import LayerscopeError
-from layerscope.fleet.dataset import SCHEMAS, Status
+from layerscope.fleet.dataset import JOINED, RUN, SCHEMAS, Status
 from layerscope.fleet.sources import Source
 from layerscope.reporters.export.tables import storable
-from layerscope.trace.load import load
+from layerscope.trace.load import join, read
 from layerscope.trace.model import Process, Trace
-from layerscope.trace.source import source_name
+from layerscope.trace.source import open_file, source_name
 
 Rows = dict[str, list[dict[str, Any]]]
 
@@ -30,22 +31,48 @@ def made_with(warmup: int | None) -> str:
     return f"layerscope {__version__}" + ("" if warmup is None else f" --warmup {warmup}")
 
 
-def summary_rows(source: Source, warmup: int | None) -> bytes:
-    try:
-        # Opening a named pipe would wait for ever.
-        if stat.S_ISFIFO(mode := os.stat(source.path).st_mode) or stat.S_ISCHR(mode):
-            return failure_rows(source, warmup, Status.FAILED, "not a regular file")
-        open(source.path, "rb").close()
-        return _encode(source, warmup, _rows(load(source.path), warmup))
-    except OSError as error:
-        return failure_rows(source, warmup, Status.FAILED, error.strerror or str(error))
-    except LayerscopeError as error:
-        cause = str(error).removeprefix(source_name(source.path)).lstrip(": ")
-        # `load` reports a failed read as bad input, but the next one may succeed.
-        status = Status.FAILED if isinstance(error.__context__, OSError) else Status.UNREADABLE
-        return failure_rows(source, warmup, status, cause)
-    except (Exception, pl.exceptions.PanicException) as error:  # even a fault of ours stops no other file
-        return failure_rows(source, warmup, Status.FAILED, repr(error))
+def summary_rows(group: Sequence[Source], warmup: int | None) -> list[bytes]:
+    """Reads files that may be of one run. Each run's rows stand under the file that the others joined."""
+    summaries: dict[Source, bytes] = {}
+    traces: dict[Source, Trace] = {}
+
+    @contextmanager
+    def failing(*sources: Source) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, pl.exceptions.PanicException) as error:  # even a fault of ours stops no other file
+            summaries.update({each: failure_rows(each, warmup, *_cause(each, error)) for each in sources})
+
+    for source in group:
+        with failing(source):
+            traces[source] = _read(source.path)
+    with failing(*traces):
+        runs = {trace.metadata.source: trace for trace in join(list(traces.values()))}
+        for source, trace in traces.items():
+            with failing(source):
+                run = runs.get(trace.metadata.source)
+                rows = _rows(run, warmup) if run else {}
+                rows["files"] = [{"status": Status.OK, "used_as": RUN if run else JOINED}]
+                rows["files"][0] |= _metadata(trace.metadata)
+                summaries[source] = _encode(source, warmup, rows)
+    return [summaries[source] for source in group]
+
+
+def _read(path: str) -> Trace:
+    # Opening a named pipe would wait for ever.
+    if stat.S_ISFIFO(mode := os.stat(path).st_mode) or stat.S_ISCHR(mode):
+        raise OSError("not a regular file")
+    return read(open_file(path))
+
+
+def _cause(source: Source, error: BaseException) -> tuple[Status, str]:
+    if isinstance(error, OSError):
+        return Status.FAILED, error.strerror or str(error)
+    if not isinstance(error, LayerscopeError):
+        return Status.FAILED, repr(error)
+    # A file that could not be opened is reported as bad input, but the next try may succeed.
+    status = Status.FAILED if isinstance(error.__context__, OSError) else Status.UNREADABLE
+    return status, str(error).removeprefix(source_name(source.path)).lstrip(": ")
 
 
 def failure_rows(source: Source, warmup: int | None, status: Status, error: str) -> bytes:
@@ -91,7 +118,6 @@ def _rows(trace: Trace, warmup: int | None) -> Rows:
     summary = summarise(trace, warmup)
     described = trace.layers.with_columns(pl.col("guid").cast(pl.String)).to_dicts()
     rows: Rows = {
-        "files": [{"status": Status.OK, **_metadata(trace.metadata)}],
         "networks": [],
         "layers": [],
         "findings": [{"kind": finding.kind, "message": finding.message} for finding in summary.findings],

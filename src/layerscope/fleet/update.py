@@ -2,28 +2,29 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import closing, suppress
 from functools import partial
 from itertools import islice
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from layerscope.errors import InputError
 from layerscope.files import PARTIAL_FILES
-from layerscope.fleet.dataset import SCHEMAS, STATISTICS, DataSet, Status
+from layerscope.fleet.dataset import JOINED, SCHEMAS, STATISTICS, DataSet, Status
 from layerscope.fleet.journal import open_journal
 from layerscope.fleet.rows import decode_file_row, decode_rows, failure_rows, made_with, summary_rows
 from layerscope.fleet.sources import Source, find_sources, is_included, path_tags
 from layerscope.fleet.workers import run_locally, run_on_dask
 from layerscope.reporters.export.tables import storable
 from layerscope.text import counted
+from layerscope.trace.folders import group_files
 from layerscope.trace.readers.armnn.pipe.scan import USABLE_CORES
 
 Tables = dict[str, pl.DataFrame]
-Row = dict[str, object]
+Row = dict[str, Any]
 
 _FILES_DECODED_AT_ONCE = 500
 _WORKER_DIED = "the process that read it died, as when memory runs out"
@@ -70,22 +71,20 @@ def batch(
         saved = {row["path"]: row for row in map(decode_file_row, journal)}
         tables = _earlier_tables(data_set, sources.keys() | saved.keys(), say)
         known = {row["path"]: row for row in tables["files"].iter_rows(named=True)} | saved
-        todo = [source for path, source in sources.items() if not _is_done(source, known.get(path), warmup)]
-
+        groups = _groups_to_read(sources, known, warmup, keep_missing)
+        total = len({source for group in groups for source in group})
         job = partial(summary_rows, warmup=warmup)
-        if scheduler and todo:
-            results = run_on_dask(job, todo, scheduler, say)
+        if scheduler and groups:
+            results = run_on_dask(job, groups, scheduler, say)
         else:
-            results = run_locally(job, todo, min(jobs or USABLE_CORES, len(todo)))
+            results = run_locally(job, groups, min(jobs or USABLE_CORES, len(groups)))
         with closing(results):
-            for done, (source, rows) in enumerate(results, 1):
-                rows = rows or failure_rows(source, warmup, Status.FAILED, _WORKER_DIED)
-                row = decode_file_row(rows)
+            for done, (row, summary) in enumerate(_summaries(results, warmup), 1):
                 if _would_lose_a_summary(known.get(row["path"]), row):
                     say(f"{row['path']} keeps its earlier rows, as it cannot be read now: {row['error']}")
                 else:
-                    journal.add(row["path"], rows)
-                progress(done, len(todo))
+                    journal.add(row["path"], summary)
+                progress(done, total)
 
         tables = _merged(tables, journal)
         gone = set() if keep_missing else _gone(tables, sources.keys(), roots, include)
@@ -93,7 +92,40 @@ def batch(
         # `files` goes first: it then never lists a file whose other rows a crash has lost.
         for name, frame in tables.items():
             data_set.write(name, frame, tags)
-    return Update(data_set, len(todo), len(sources) - len(todo), len(gone))
+    return Update(data_set, total, len(sources) - total, len(gone))
+
+
+def _groups_to_read(
+    sources: dict[str, Source], known: dict[str, Row], warmup: int | None, keep_missing: bool
+) -> list[list[Source]]:
+    """A new or changed file is read together with the others of its run. Other folders are not opened."""
+    stale = {path for path, source in sources.items() if not _is_done(source, known.get(path), warmup)}
+    if not keep_missing:
+        # A file that was joined to a deleted one is now a run of its own.
+        lost_a_file = {os.path.dirname(path) for path in known.keys() - sources.keys()}
+        joined = (path for path in sources.keys() - stale if known[path].get("used_as") == JOINED)
+        stale |= {path for path in joined if os.path.dirname(path) in lost_a_file}
+    folders = set(map(os.path.dirname, stale))
+    nearby = [source.path for path, source in sources.items() if os.path.dirname(path) in folders]
+    groups = (list(map(storable, group)) for group in group_files(nearby))
+    return [[sources[path] for path in group] for group in groups if stale.intersection(group)]
+
+
+def _summaries(
+    results: Iterable[tuple[list[Source], list[bytes] | None]], warmup: int | None
+) -> Iterator[tuple[Row, bytes]]:
+    """A joined file can belong to many runs, so it comes last: it is done only when all of them are."""
+    joined = {}
+    for group, summaries in results:
+        for summary in summaries or [
+            failure_rows(each, warmup, Status.FAILED, _WORKER_DIED) for each in group
+        ]:
+            row = decode_file_row(summary)
+            if row.get("used_as") == JOINED:
+                joined[row["path"]] = row, summary
+            else:
+                yield row, summary
+    yield from joined.values()
 
 
 def _earlier_tables(data_set: DataSet, at_hand: Set[str], say: Callable[[str], None]) -> Tables:
@@ -101,7 +133,7 @@ def _earlier_tables(data_set: DataSet, at_hand: Set[str], say: Callable[[str], N
     tables, damaged = {}, []
     for name, schema in SCHEMAS.items():
         try:
-            tables[name] = data_set.read(name, schema)
+            tables[name] = data_set[name].select(*schema)
         except InputError:
             damaged.append(data_set.path_of(name))
     if not damaged:

@@ -13,9 +13,9 @@ from layerscope.analysis.diff import (
     Outcome,
     Verdict,
 )
-from layerscope.analysis.diff.alignment import is_nameless
-from layerscope.analysis.diff.model import Evidence
+from layerscope.analysis.diff.model import NetworkSide
 from layerscope.text import counted, duration
+from layerscope.trace.load import name_parts
 from layerscope.trace.model import Role
 
 MOST_ROWS, _FEWEST_ROWS, _MOST_REASONS = 20, 5, 10
@@ -67,7 +67,7 @@ def headline(network: NetworkChange) -> str:
 
 
 def details(network: NetworkChange) -> Iterator[str]:
-    def evidence(side: Evidence) -> str:
+    def evidence(side: NetworkSide) -> str:
         return f"{counted(side.inferences, 'inference')} in {counted(side.runs, 'run')}"
 
     if network.note:
@@ -95,7 +95,7 @@ def rows(network: NetworkChange, every_layer: bool = False) -> list[Row]:
             notes.append(f"{layer.before_backend} to {layer.after_backend}")
         elif layer.fell_back:
             notes.append(f"on {layer.after_backend}")
-        if layer.before_name and layer.before_name != layer.name and not is_nameless(layer.before_name):
+        if layer.before_name != layer.name and not name_parts(layer.before_name or "").is_placeholder:
             notes.append(f"was {layer.before_name}")
         return _row(network, name, layer.time, layer.verdict, "; ".join(notes))
 

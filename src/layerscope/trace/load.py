@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from layerscope.errors import InputError
@@ -10,7 +11,7 @@ from layerscope.trace.model import Problem, ProblemKind, Process, Trace
 from layerscope.trace.readers.armnn import runtime as armnn
 from layerscope.trace.readers.onnxruntime import runtime as onnxruntime
 from layerscope.trace.readers.pytorch import runtime as pytorch
-from layerscope.trace.runtime import Backend, Reader, Runtime
+from layerscope.trace.runtime import Backend, NameParts, Reader, Runtime
 from layerscope.trace.source import OpenFile, PathLike, Progress, open_file
 
 
@@ -79,6 +80,13 @@ def runtime_of(process: Process) -> Runtime:
 def backend_named(name: str | None) -> Backend:
     """Looks in every runtime, since a program that marks its own layers can name any backend."""
     return next((each.backends[name] for each in RUNTIMES if name and name in each.backends), Backend())
+
+
+@lru_cache(maxsize=1 << 16)
+def name_parts(name: str) -> NameParts:
+    """Looks in every runtime, since the names of one can appear in a profile that another tool wrote."""
+    parsed = (runtime.parse_name(name) for runtime in RUNTIMES)
+    return next(filter(None, parsed), NameParts(name, is_placeholder=not name))
 
 
 def _readers() -> list[Reader]:

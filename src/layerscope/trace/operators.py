@@ -1,5 +1,7 @@
 """One spelling of each operator, and the families by which runtimes are compared."""
 
+import re
+
 from layerscope.trace.model import Role
 
 # Operators that have several names.
@@ -72,6 +74,10 @@ _FAMILIES = {
     "TransposeConv": "ConvTranspose",
 }
 _FAMILY_OF = {member: family for family, members in _FAMILIES.items() for member in members.split()}
+
+# ONNX has no depthwise convolution, and often writes a fully connected layer as a product of matrices.
+BROADER_FAMILY = {"DepthwiseConv2D": "Conv2D", "FullyConnected": "BatchMatMul"}
+BROAD_OPERATOR = re.compile(r"\w*(Conv|MatMul|Gemm)(Integer\w*)?(?<!BatchMatMul)(?<!TransposeConv)")
 
 SPELLED_OPERATORS = frozenset((*_SPELLING, *_SPELLING.values(), *_FAMILIES, *_FAMILY_OF))
 _ROLES = {"Constant": Role.CONSTANT} | dict.fromkeys(

@@ -28,6 +28,16 @@ class Backend(NamedTuple):
     short_name: str | None = None  # for narrow tables
 
 
+class NameParts(NamedTuple):
+    """What a runtime's name for a layer tells about it."""
+
+    base: str  # the name before the runtime or an optimiser changed it
+    fused: tuple[str, ...] = ()  # the names of other layers whose work it now does
+    is_placeholder: bool = False  # the runtime gives this name to any layer that has none
+    # The operator and its place in the model, if the name is made of those. Editing the model changes it.
+    numbered: tuple[str, str] | None = None
+
+
 class Topic(StrEnum):
     """The situations in which a finding asks the runtime what to try."""
 
@@ -67,6 +77,7 @@ class Runtime:
     advice: Mapping[Topic, Advice] = field(default_factory=dict)
     # The ending of many layer names that tells nothing about the layer.
     name_suffix: str = ""
+    parse_name: Callable[[str], NameParts | None] = lambda name: None
     # Gets a layer's operator and backend, and says whether it stands for many layers that cannot be seen.
     is_subgraph: Callable[[str, str], bool] = lambda operator, backend: False
     # Gets the start of a file that no reader knows, and says what it is and what to save instead.

@@ -1,6 +1,5 @@
 """Decides which layer of one network is which layer of another, and whether the two are the same network."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,17 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerscope.errors import InputError
+from layerscope.trace.load import name_parts
 from layerscope.trace.model import Role
-from layerscope.trace.operators import operator_family
+from layerscope.trace.operators import BROAD_OPERATOR, BROADER_FAMILY, operator_family
 
 # Aligning by position takes a byte for each pair of layers.
 MAX_LAYERS = 20_000
 
-_NUMBERED = re.compile(r"(\w+)(?::[A-Z][A-Z0-9]*)?((?::\d+){1,2})(:\w+)?")
-_NAMELESS = re.compile(r"|<Unnamed>|\w+_Execute(\W+\d+)?")
-# ONNX has no depthwise convolution, and often writes a fully connected layer as a product of matrices.
-_AS_IN_ONNX = {"DepthwiseConv2D": "Conv2D", "FullyConnected": "BatchMatMul"}
-_ONLY_IN_ONNX = re.compile(r"\w*(Conv|MatMul|Gemm)(Integer\w*)?(?<!BatchMatMul)(?<!TransposeConv)")
 # Optimisers add and remove these freely, so they do not tell networks apart.
 _INCIDENTAL = {
     *("Activation", "Pad", "Quantize", "Dequantize", "ConvertFp16ToFp32", "ConvertFp32ToFp16"),
@@ -31,7 +26,7 @@ _SAME_NAME, _SAME_OPERATOR, _UNKNOWN_OPERATOR = 1 << 44, 1 << 27, 1 << 26
 _HINT = 64
 
 
-class Layer(NamedTuple):
+class Outline(NamedTuple):
     """What is known of a layer. `time_ns` only breaks ties."""
 
     name: str
@@ -50,12 +45,12 @@ class Alignment(NamedTuple):
     identical: bool = False
 
 
-def align(before: Sequence[Layer], after: Sequence[Layer]) -> Alignment:
+def align(before: Sequence[Outline], after: Sequence[Outline]) -> Alignment:
     """Pairs layers by name, then by operator and position. Each side is in the order in which it runs."""
     if [layer[:2] for layer in before] == [layer[:2] for layer in after]:
         return Alignment([(index, index) for index in range(len(before))], {}, 1.0, identical=True)
-    if any(_ONLY_IN_ONNX.fullmatch(layer.operator or "") for layer in (*before, *after)):
-        before, after = _as_in_onnx(before), _as_in_onnx(after)
+    if any(BROAD_OPERATOR.fullmatch(layer.operator or "") for layer in (*before, *after)):
+        before, after = _broadened(before), _broadened(after)
     renumbered = _is_renumbered(before, after)
     names = _identities(before, renumbered), _identities(after, renumbered)
     named = {index: names[1][name] for name, index in names[0].items() if name in names[1]}
@@ -73,63 +68,45 @@ def align(before: Sequence[Layer], after: Sequence[Layer]) -> Alignment:
     return Alignment(pairs, _fusions(before, after, partner), _likeness(before, after, partner, named))
 
 
-def is_nameless(name: str) -> bool:
-    """Whether this is what a runtime calls any layer that has no name."""
-    return bool(_NAMELESS.fullmatch(name))
-
-
-def _fused_parts(name: str) -> list[str]:
-    """The optimiser writes fused-CHILD-into-BASE, and BASE may be fused itself. The base comes last."""
-    if not name.startswith(("fused-", "folded-")):
-        return [name]
-    return [part.removeprefix("fused-").removeprefix("folded-") for part in name.split("-into-")]
-
-
-def _base_name(layer: Layer) -> str:
-    return _fused_parts(layer.name)[-1]
-
-
-def _family(layer: Layer) -> str | None:
+def _family(layer: Outline) -> str | None:
     return operator_family(layer.operator) if layer.role == Role.COMPUTE else layer.role
 
 
-def _as_in_onnx(layers: Sequence[Layer]) -> list[Layer]:
+def _broadened(layers: Sequence[Outline]) -> list[Outline]:
     return [
-        layer._replace(operator=_AS_IN_ONNX.get(_family(layer) or "", layer.operator)) for layer in layers
+        layer._replace(operator=BROADER_FAMILY.get(_family(layer) or "", layer.operator)) for layer in layers
     ]
 
 
-def _is_renumbered(before: Sequence[Layer], after: Sequence[Layer]) -> bool:
-    """An operator put into a TFLite model renames all later ones: Conv2D:0:5 is then another layer."""
+def _is_renumbered(before: Sequence[Outline], after: Sequence[Outline]) -> bool:
+    """An operator put into a model changes the numbers of all later ones, and so their names."""
     old, new = _operators_by_number(before), _operators_by_number(after)
     return any(old[number].isdisjoint(new[number]) for number in old.keys() & new.keys())
 
 
-def _operators_by_number(layers: Sequence[Layer]) -> dict[str, set[str]]:
+def _operators_by_number(layers: Sequence[Outline]) -> dict[str, set[str]]:
     operators = defaultdict(set)
     for layer in layers:
-        if (
-            layer.operator
-            and layer.role == Role.COMPUTE
-            and (match := _NUMBERED.fullmatch(_base_name(layer)))
-        ):
-            operators[match[2]].add(match[1])
+        if layer.operator and layer.role == Role.COMPUTE and (numbered := name_parts(layer.name).numbered):
+            operator, number = numbered
+            operators[number].add(operator)
     return operators
 
 
-def _identities(layers: Sequence[Layer], renumbered: bool = False) -> dict[str, int]:
-    names = [_base_name(layer) for layer in layers]
-    uses = Counter(names)
+def _identities(layers: Sequence[Outline], renumbered: bool = False) -> dict[str, int]:
+    """Returns the position of each layer that its name identifies."""
+    names = [name_parts(layer.name) for layer in layers]
+    uses = Counter(name.base for name in names)
     return {
-        name: index
+        name.base: index
         for index, name in enumerate(names)
-        if uses[name] == 1 and not is_nameless(name) and not (renumbered and _NUMBERED.fullmatch(name))
+        if uses[name.base] == 1 and not name.is_placeholder and not (renumbered and name.numbered)
     }
 
 
 def _by_position(
-    before: Sequence[Layer],
-    after: Sequence[Layer],
+    before: Sequence[Outline],
+    after: Sequence[Outline],
     rows: list[int],
     columns: list[int],
     named: dict[int, int],
@@ -164,12 +141,12 @@ def _by_position(
     return found
 
 
-def _features(before: Sequence[Layer], after: Sequence[Layer]) -> tuple[NDArray[np.int64], ...]:
+def _features(before: Sequence[Outline], after: Sequence[Outline]) -> tuple[NDArray[np.int64], ...]:
     """One column for each layer. Texts become numbers that both sides share, with 0 for unknown."""
     codes: dict[str | None, int] = {None: 0}
 
-    def described(layers: Sequence[Layer]) -> NDArray[np.int64]:
-        texts = ((_family(layer), layer.operator, _base_name(layer), layer.shapes) for layer in layers)
+    def described(layers: Sequence[Outline]) -> NDArray[np.int64]:
+        texts = ((_family(each), each.operator, name_parts(each.name).base, each.shapes) for each in layers)
         coded = np.array([[codes.setdefault(text, len(codes)) for text in each] for each in texts]).T
         has_name = np.isin(np.arange(len(layers)), list(_identities(layers).values()))
         half_octaves = 2 * np.log2(np.maximum([layer.time_ns for layer in layers], 1))
@@ -193,7 +170,7 @@ def _scores(layer: NDArray[np.int64], others: NDArray[np.int64]) -> NDArray[np.i
     return np.asarray(possible * (np.where(known, _SAME_OPERATOR, _UNKNOWN_OPERATOR) + hints))
 
 
-def _moved(before: Sequence[Layer], after: Sequence[Layer], partner: dict[int, int]) -> dict[int, int]:
+def _moved(before: Sequence[Outline], after: Sequence[Outline], partner: dict[int, int]) -> dict[int, int]:
     """Numbered names were not trusted, but they are all there is for a layer that changed its place."""
     taken = set(partner.values())
     left = {name: index for name, index in _identities(after).items() if index not in taken}
@@ -216,8 +193,8 @@ def _in_order(partner: dict[int, int], before: int, after: int) -> list[tuple[in
     return [pair for _, pair in sorted(placed, key=lambda entry: entry[0])]
 
 
-def _fusions(before: Sequence[Layer], after: Sequence[Layer], partner: dict[int, int]) -> dict[int, int]:
-    hosts = {part: index for index, layer in enumerate(after) for part in _fused_parts(layer.name)[:-1]}
+def _fusions(before: Sequence[Outline], after: Sequence[Outline], partner: dict[int, int]) -> dict[int, int]:
+    hosts = {part: index for index, layer in enumerate(after) for part in name_parts(layer.name).fused}
     return {
         old: hosts[layer.name]
         for old, layer in enumerate(before)
@@ -226,7 +203,10 @@ def _fusions(before: Sequence[Layer], after: Sequence[Layer], partner: dict[int,
 
 
 def _likeness(
-    before: Sequence[Layer], after: Sequence[Layer], partner: dict[int, int], named: dict[int, int]
+    before: Sequence[Outline],
+    after: Sequence[Outline],
+    partner: dict[int, int],
+    named: dict[int, int],
 ) -> float:
     """The share of the working layers that found a partner. A name that a person chose counts for more."""
     old, new = (
@@ -240,5 +220,5 @@ def _likeness(
     if not old or not new:
         return 2 * len(partner) / (len(before) + len(after))
     paired = {index for index in old if partner.get(index) in new}
-    chosen = sum(not _NUMBERED.fullmatch(_base_name(before[index])) for index in paired & named.keys())
+    chosen = sum(not name_parts(before[index].name).numbered for index in paired & named.keys())
     return max(2 * len(paired) / (len(old) + len(new)), chosen / min(len(old), len(new)))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from layerscope.analysis.diff.model import Change, Comparison, Evidence, NetworkChange
+from layerscope.analysis.diff.model import Change, Comparison, NetworkChange, NetworkSide
 from layerscope.analysis.diff.statistics import MIN_INFERENCES
 from layerscope.text import counted
 
@@ -63,7 +63,7 @@ def _of_networks(comparison: Comparison, limit: float | None) -> Iterator[Decisi
             yield _of_time(network, (network.before, network.after), limit)
 
 
-def _of_time(network: NetworkChange, sides: tuple[Evidence, Evidence], limit: float) -> Decision:
+def _of_time(network: NetworkChange, sides: tuple[NetworkSide, NetworkSide], limit: float) -> Decision:
     runs = min(side.runs for side in sides)
     subject, allowed = f"An inference of {network.name}", f"the limit of {100 * limit:g}%"
     change, interval = network.time.relative, network.time.relative_interval

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from layerscope.analysis.diff.alignment import Alignment, Layer, align
-from layerscope.analysis.diff.model import Evidence
-from layerscope.analysis.diff.runs import Measured, Source
+from layerscope.analysis.diff.alignment import Alignment, Outline, align
+from layerscope.analysis.diff.model import NetworkSide
+from layerscope.analysis.diff.runs import Measured, Placement
 from layerscope.analysis.diff.statistics import Level
 
 # Different MLPerf Tiny models reach 0.6 through their convolutions alone.
@@ -20,15 +20,15 @@ class Repeated:
 
     name: str
     network: int
-    layers: list[Layer] = field(default_factory=list)
-    sources: list[list[Source]] = field(default_factory=list)  # of each layer, in each run that has it
+    layers: list[Outline] = field(default_factory=list)
+    sources: list[list[Placement]] = field(default_factory=list)  # of each layer, in each run that has it
     runs: list[Measured] = field(default_factory=list)
     rows: list[list[int]] = field(default_factory=list)
 
     @property
-    def evidence(self) -> Evidence:
+    def evidence(self) -> NetworkSide:
         inferences = sum(run.inferences for run in self.runs)
-        return Evidence(
+        return NetworkSide(
             self.network, len(self.runs), inferences, any(run.has_all_layers for run in self.runs)
         )
 
@@ -80,7 +80,9 @@ def gather(runs: Iterable[Sequence[Measured]]) -> list[Repeated]:
 
 
 def match(
-    before: Sequence[Sequence[Layer]], after: Sequence[Sequence[Layer]], however_unlike: bool = False
+    before: Sequence[Sequence[Outline]],
+    after: Sequence[Sequence[Outline]],
+    however_unlike: bool = False,
 ) -> dict[int, tuple[int, Alignment]]:
     """Pairs the most alike networks first, and equally alike ones in the order of their loading."""
     found: dict[int, tuple[int, Alignment]] = {}

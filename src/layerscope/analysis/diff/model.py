@@ -73,7 +73,7 @@ class LayerChange:
         return bool(self.before_backend and self.after_backend and self.before_backend != self.after_backend)
 
 
-class Evidence(NamedTuple):
+class NetworkSide(NamedTuple):
     """What one side has of a network. `network` is a row of `Trace.networks`, in the first input with it."""
 
     network: int
@@ -88,8 +88,8 @@ class NetworkChange:
     verdict: Verdict
     time: Change  # of an undisturbed inference
     median: Change
-    before: Evidence | None
-    after: Evidence | None
+    before: NetworkSide | None
+    after: NetworkSide | None
     layers: tuple[LayerChange, ...] = ()  # in the order in which they run
     note: str | None = None
 

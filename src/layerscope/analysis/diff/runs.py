@@ -1,26 +1,26 @@
 """Reduces each run to a few numbers for each layer, so that only one input is in memory at a time."""
 
 import os
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from layerscope.analysis.coverage import has_all_layers
-from layerscope.analysis.diff.alignment import Layer
+from layerscope.analysis.diff.alignment import Outline
 from layerscope.analysis.diff.statistics import MEDIAN, Level, level
 from layerscope.analysis.samples import NetworkSamples, network_samples
 from layerscope.errors import InputError
-from layerscope.trace.load import load
+from layerscope.trace.folders import load_runs
 from layerscope.trace.model import Fallback, Problem, Role, Timing, Trace
-from layerscope.trace.source import STANDARD_INPUT, PathLike
+from layerscope.trace.source import PathLike
 
 Input = Trace | PathLike
 
 
-class Source(NamedTuple):
+class Placement(NamedTuple):
     """Where a layer is in its trace, and how it ran there."""
 
     layer: int
@@ -33,8 +33,8 @@ class Measured(NamedTuple):
 
     name: str
     network: int
-    layers: list[Layer]
-    sources: list[Source]
+    layers: list[Outline]
+    sources: list[Placement]
     has_all_layers: bool
     inferences: int
     layer_times: Level
@@ -46,7 +46,6 @@ class Measured(NamedTuple):
 
 class Run(NamedTuple):
     source: str
-    format: str
     networks: list[Measured]
     fallbacks: list[Fallback]
     problems: list[Problem]
@@ -54,43 +53,17 @@ class Run(NamedTuple):
 
 def read_runs(side: Input | Iterable[Input], warmup: int | None) -> list[Run]:
     """Each process is a run."""
-    inputs = [side] if isinstance(side, Trace | str | os.PathLike) else side
-    runs = [
-        run
-        for each in _distinct(inputs)
-        for run in _runs(each if isinstance(each, Trace) else load(each), warmup)
-    ]
+    inputs = [side] if isinstance(side, Trace | str | os.PathLike) else list(side)
+    traces = [each for each in inputs if isinstance(each, Trace)]
+    files = load_runs(each for each in inputs if not isinstance(each, Trace))
+    runs = [run for trace in chain(traces, files) for run in _runs(trace, warmup)]
     if not runs:
         raise InputError("each side of a comparison needs at least one run")
-    by_format = {run.format: run.source for run in runs}
-    if "pipe" in by_format and "event-log" in by_format:
-        raise InputError(
-            f"{by_format['pipe']} is a capture and {by_format['event-log']} an event log, on the same side. "
-            "One run would count twice: give each side files of one kind"
-        )
     return runs
 
 
-def _distinct(inputs: Iterable[Input]) -> Iterator[Input]:
-    """A file that is named twice would pass for two runs that agree perfectly."""
-    seen = set()
-    for each in inputs:
-        if isinstance(each, Trace) or each == STANDARD_INPUT:
-            yield each
-            continue
-        paths: list[PathLike] = [each]
-        if os.path.isdir(each):
-            paths = [*sorted(path for path in Path(each).iterdir() if path.is_file() and path.name[0] != ".")]
-            if not paths:
-                raise InputError(f"{os.fspath(each)}: the folder holds no files")
-        for path in paths:
-            if (real := os.path.realpath(path)) not in seen:
-                seen.add(real)
-                yield path
-
-
 def _runs(trace: Trace, warmup: int | None) -> list[Run]:
-    runs = [Run(process.source, process.format, [], [], []) for process in trace.processes]
+    runs = [Run(process.source, [], [], []) for process in trace.processes]
     for fallback in trace.fallbacks:
         runs[fallback.process].fallbacks.append(fallback)
     for problem in trace.problems:
@@ -125,10 +98,10 @@ def _measured(name: str, samples: NetworkSamples, rows: list[dict[str, Any]], is
         name=name,
         network=samples.network,
         layers=[
-            Layer(row["name"] or "", row["operator"], row["role"], _shapes(row), time_ns)
+            Outline(row["name"] or "", row["operator"], row["role"], _shapes(row), time_ns)
             for row, time_ns in zip(rows, times.value.tolist(), strict=True)
         ],
-        sources=[Source(row["layer"], row["backend"], row["timing"]) for row in rows],
+        sources=[Placement(row["layer"], row["backend"], row["timing"]) for row in rows],
         has_all_layers=is_complete,
         inferences=inferences,
         layer_times=times,

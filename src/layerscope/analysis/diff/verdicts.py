@@ -1,13 +1,15 @@
 """Says of one network, and of each of its layers, whether it got slower."""
 
+import math
 from collections.abc import Iterator
 
 from layerscope.analysis.diff.alignment import Alignment
 from layerscope.analysis.diff.matching import Repeated
 from layerscope.analysis.diff.model import Change, LayerChange, NetworkChange, Verdict
-from layerscope.analysis.diff.runs import Source
+from layerscope.analysis.diff.runs import Placement
 from layerscope.analysis.diff.statistics import MIN_INFERENCES, Difference, difference, typical
 from layerscope.text import counted
+from layerscope.trace.load import backend_named
 from layerscope.trace.model import Role, Timing
 
 ERROR_RATE = 0.05
@@ -16,9 +18,6 @@ _OF_INFERENCE = 0.02
 _OF_LAYER, _LAYER_OF_INFERENCE, _LAYER_NS = 0.05, 0.001, 2000
 # An interval that could hide a change of this many times that size does not show that there is none.
 _HIDES = 5
-
-_BACKEND_RANK = {"CpuRef": 0, "CpuAcc": 1, "CPUExecutionProvider": 1}
-_ACCELERATOR = 2
 
 
 def unmatched(network: Repeated, verdict: Verdict) -> NetworkChange:
@@ -104,9 +103,7 @@ def _layers(
         if old in alignment.fused_into:
             absorbed_ns[alignment.fused_into[old]] += time.before_ns or 0
     floor_ns = max(_LAYER_OF_INFERENCE * min(total.before_ns or 0, total.after_ns or 0), _LAYER_NS)
-    best_rank = max(
-        (_rank(each) for sources in before.sources for each in sources if each.backend), default=0
-    )
+    best_rank = max((_rank(each) or 0 for sources in before.sources for each in sources), default=0)
     has_all_layers = before.evidence.has_all_layers, after.evidence.has_all_layers
 
     for (old, new), time in zip(alignment.pairs, times, strict=True):
@@ -125,7 +122,7 @@ def _layers(
             real_ns = max(_OF_LAYER * (time.before_ns or 0), floor_ns)
             verdict = _verdict(time, real_ns, absorbed_ns.get(new or 0, 0))
         # A new layer has fallen back if the network could do better than the CPU that it runs on.
-        expected_rank = _rank(was) if was else best_rank * (verdict == Verdict.ADDED)
+        expected_rank = best_rank if verdict == Verdict.ADDED else _rank(was)
         is_real = of_total in (Verdict.SLOWER, Verdict.FASTER)
         yield LayerChange(
             name=layer.name,
@@ -139,21 +136,17 @@ def _layers(
             after_backend=now.backend if now else None,
             before_layer=None if old is None else before.sources[old][0].layer,
             after_layer=None if new is None else after.sources[new][0].layer,
-            fell_back=layer.role == Role.COMPUTE and _is_below(now, expected_rank),
+            fell_back=layer.role == Role.COMPUTE and (_rank(now) or math.inf) < (expected_rank or 0),
             note=note,
         )
 
 
-def _slowest(side: Repeated, index: int | None) -> Source | None:
+def _slowest(side: Repeated, index: int | None) -> Placement | None:
     """A fallback in any one run counts."""
-    return (
-        None if index is None else min(side.sources[index], key=lambda each: (not each.backend, _rank(each)))
-    )
+    if index is None:
+        return None
+    return min(side.sources[index], key=lambda each: (not each.backend, _rank(each) or math.inf))
 
 
-def _rank(source: Source) -> int:
-    return _BACKEND_RANK.get(source.backend, _ACCELERATOR) if source.backend else 0
-
-
-def _is_below(source: Source | None, rank: int) -> bool:
-    return source is not None and bool(source.backend) and _rank(source) < rank
+def _rank(source: Placement | None) -> int | None:
+    return backend_named(source.backend).kind.rank if source else None

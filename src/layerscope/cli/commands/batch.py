@@ -15,8 +15,8 @@ import json
 import sys
 
 from layerscope.cli import inputs
+from layerscope.cli.messages import say
 from layerscope.errors import InputError
-from layerscope.text import printable
 
 
 def positive(text: str) -> int:
@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
             jobs=args.jobs,
             scheduler=args.scheduler,
             progress=lambda done, total: bar.update(task, completed=done, total=total),
-            say=lambda message: print(printable(message), file=sys.stderr),
+            say=say,
         )
     fleet = overview(update, args.by and [tag for tags in args.by for tag in tags.split(",") if tag])
     if args.json:

@@ -16,6 +16,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from layerscope.cli import inputs
+from layerscope.cli.messages import say
 from layerscope.errors import LayerscopeError
 
 if TYPE_CHECKING:
@@ -54,9 +55,8 @@ def run(args: argparse.Namespace) -> int:
 def _data_set(folder: str) -> "DataSet":
     from layerscope.fleet.dataset import DataSet
     from layerscope.fleet.overview import caveats
-    from layerscope.text import printable
 
     data_set = DataSet(folder)
     for caveat in caveats(data_set):
-        print(printable(f"{folder}: {caveat}"), file=sys.stderr)
+        say(f"{folder}: {caveat}")
     return data_set

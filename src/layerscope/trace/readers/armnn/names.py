@@ -3,6 +3,7 @@
 import re
 
 from layerscope.trace.operators import SPELLED_OPERATORS, canonical_operator, operator_family
+from layerscope.trace.runtime import NameParts
 
 _OTHER_LAYER_TYPES = (
     "BatchNormalization BroadcastTo Cast ChannelShuffle Constant ConvertFp16ToFp32 ConvertFp32ToFp16 "
@@ -21,6 +22,8 @@ _FROM_DELEGATE = re.compile(
 )
 # The optimiser's copies and imports between backends: [ producer (slot) -> consumer (slot) ].
 _BETWEEN_BACKENDS = re.compile(r"\[ .* \(\d+\) -> .* \(\d+\) \]", re.DOTALL)
+_NUMBERED = re.compile(r"(\w+)(?::[A-Z][A-Z0-9]*)?((?::\d+){1,2})(:\w+)?")
+_PLACEHOLDER = re.compile(r"<Unnamed>|\w+_Execute(\W+\d+)?")
 _PREFIXES = {
     "Constant:": "Constant",
     "Reshape_for:": "Reshape",
@@ -28,6 +31,18 @@ _PREFIXES = {
     "convert_fp32_to_fp16-": "ConvertFp32ToFp16",
     "folded-pad-into-pool2d": "Pooling2D",
 }
+
+
+def parse_name(name: str) -> NameParts | None:
+    if _PLACEHOLDER.fullmatch(name):
+        return NameParts(name, is_placeholder=True)
+    fused: list[str] = []
+    if name.startswith(("fused-", "folded-")):
+        # The optimiser writes fused-CHILD-into-BASE, and BASE may be fused itself.
+        *fused, name = (part.removeprefix("fused-").removeprefix("folded-") for part in name.split("-into-"))
+    if match := _NUMBERED.fullmatch(name):
+        return NameParts(name, tuple(fused), numbered=(match[1], match[2]))
+    return NameParts(name, tuple(fused)) if fused else None
 
 
 def infer_operator(name: str) -> str | None:

@@ -4,6 +4,7 @@ import re
 
 from layerscope.trace.model import Trace
 from layerscope.trace.readers.armnn.backends import BACKENDS
+from layerscope.trace.readers.armnn.names import parse_name
 from layerscope.trace.runtime import Reader, Runtime, Topic
 from layerscope.trace.source import OpenFile
 from layerscope.trace.text import garbage_collector_paused, text_of
@@ -69,6 +70,7 @@ RUNTIME = Runtime(
     ],
     backends=BACKENDS,
     advice=_ADVICE,
+    parse_name=parse_name,
     name_suffix="Workload_Execute",
     is_subgraph=lambda operator, backend: operator == "PreCompiled",
     explain_unreadable=_explain_unreadable,
