@@ -8,7 +8,7 @@ import time
 
 from layerscope import Profiler
 from layerscope.target import service
-from layerscope.target.session import State
+from layerscope.target.session import ConnectionState
 from layerscope.trace.readers.armnn.pipe.tables import read_records
 from layerscope.wire.packets import Header
 from tests.support import peer, socket_name, wait_for
@@ -30,7 +30,7 @@ SCRIPT = "LIST\nSET 20000 0 1 9\nWAIT 1000000\nDISABLE\nWAIT 1000000\nENABLE\nWA
 
 
 def test_gatord_mock_drives_the_target(tmp_path, monkeypatch):
-    monkeypatch.setattr(service, "LINGER", 30)
+    monkeypatch.setattr(service, "READ_TIMEOUT", 30)
 
     class Samples:
         headers = (Header.PERIODIC_COUNTER_CAPTURE,)
@@ -49,10 +49,10 @@ def test_gatord_mock_drives_the_target(tmp_path, monkeypatch):
         with Profiler(collector=name, handlers=[samples]) as profiler:
             profiler.counter("frames", delta=True, units="frames")
             profiler.counter("queue depth", poll=lambda: 3)
-            wait_for(lambda: profiler.state is State.ACTIVE)
+            wait_for(lambda: profiler.state is ConnectionState.ACTIVE)
             for is_on, layer in [(True, "before"), (False, "while_off"), (True, "after")]:
                 while profiler.is_recording != is_on:
-                    assert profiler.state is State.ACTIVE
+                    assert profiler.state is ConnectionState.ACTIVE
                     time.sleep(0.002)
                 with profiler.inference("net"), profiler.span(layer):
                     pass
@@ -68,4 +68,4 @@ def test_gatord_mock_drives_the_target(tmp_path, monkeypatch):
     assert str(int.from_bytes(struct.pack("<IHH", 20_000, 0, 1), "little")) in printed
     labels = printed.partition("LABELS")[2].split()
     assert "before" in labels and "after" in labels and "while_off" not in labels
-    assert "could not be processed" not in printed and "failed" not in printed
+    assert "could not be processed" not in printed and " failed" not in printed

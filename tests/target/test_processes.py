@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from layerscope.trace.load import load
-from tests.support import LAYERSCOPE, ROOT, layerscope, require, socket_name
+from tests.support import LAYERSCOPE, ROOT, layerscope, python_38, require, socket_name
 from tests.target.scripted import kinds, named_spans, run_program
 
 
@@ -20,6 +20,14 @@ def test_importing_the_profiler_loads_only_the_standard_library():
         print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
     """
     assert run_program(source).stdout.split() == ["layerscope"]
+
+
+def test_the_profiler_runs_on_python_38_with_nothing_installed(path):
+    command = [python_38(), "-S", "-B", ROOT / "tests/target/example.py", path]
+    subprocess.run(command, env={"PYTHONPATH": ROOT / "src"}, check=True, timeout=120)
+    trace, stored = load(path), load(ROOT / "tests/target/conventions-1.pipe")
+    assert trace.layers.drop("guid", "workload_guid").equals(stored.layers.drop("guid", "workload_guid"))
+    assert trace.spans.height == stored.spans.height
 
 
 def test_a_program_that_never_closes_its_profiler_is_flushed_at_exit(path):
@@ -119,7 +127,7 @@ with Host(sys.argv[1]) as host, open(sys.argv[2], "wb", buffering=0) as file:
 BUSY_PROGRAM = """
     import json, os, resource, sys, time, layerscope
     from layerscope.target import service
-    service.PATIENCE = 0.3
+    service.HOST_TIMEOUT = 0.3
     profiler = layerscope.Profiler(collector=sys.argv[1], capacity=20_000)
 
     def infer(times):

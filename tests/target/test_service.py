@@ -7,7 +7,7 @@ import pytest
 
 from layerscope import Profiler
 from layerscope.target import backlog, service
-from layerscope.target.session import State
+from layerscope.target.session import ConnectionState
 from layerscope.target.spans import Mode
 from layerscope.trace.load import load
 from layerscope.wire.binary import Version
@@ -24,7 +24,7 @@ from tests.target.scripted import Host, kinds, named_spans
 def quick_retries(monkeypatch):
     monkeypatch.setattr(service, "RETRY_PERIOD", 0.05)
     # The scripted host reads only after the close.
-    monkeypatch.setattr(service, "LINGER", 0)
+    monkeypatch.setattr(service, "READ_TIMEOUT", 0)
 
 
 def infer(profiler, *names):
@@ -47,11 +47,11 @@ def test_the_metadata_repeats_until_the_host_acknowledges_and_no_span_is_lost(ho
         first = host.accept()
         host.send(Header.REQUEST_COUNTER_DIRECTORY)
         assert [next(host.packets()).body for _ in range(2)] == [first.body] * 2
-        assert profiler.state is State.WAITING_FOR_ACK
+        assert profiler.state is ConnectionState.WAITING_FOR_ACK
         host.send(Header.CONNECTION_ACKNOWLEDGED, Header.CONNECTION_ACKNOWLEDGED)
         host.expect(Header.COUNTER_DIRECTORY)
-        assert profiler.state is State.ACTIVE
-    assert profiler.state is State.UNINITIALISED
+        assert profiler.state is ConnectionState.ACTIVE
+    assert profiler.state is ConnectionState.UNINITIALISED
     trace = load(host.save(path))
     assert (len(trace.processes), trace.spans.height, trace.problems) == (1, 1, ())
 
@@ -155,7 +155,7 @@ def test_an_inference_that_runs_on_long_after_the_deactivation_is_cut(host, path
     with Profiler(collector=host.name) as profiler, profiler.inference():
         host.accept(Header.ACTIVATE_TIMELINE)
         with profiler.span("a"):
-            wait_for(lambda: profiler.state is State.ACTIVE)
+            wait_for(lambda: profiler.state is ConnectionState.ACTIVE)
         wait_for(lambda: profiler.stats.spans_written)
         switch(host, profiler, on=False)
         wait_for(lambda: profiler._service.backlog._mode is Mode.OFF)
@@ -176,7 +176,7 @@ def test_a_host_that_starts_with_the_timeline_off_gets_none(host):
 def test_a_collector_that_comes_late_is_told_what_it_missed(path, caplog):
     name = socket_name()
     profiler = Profiler(collector=name)
-    assert profiler.state is State.NOT_CONNECTED
+    assert profiler.state is ConnectionState.NOT_CONNECTED
     infer(profiler, "a", "b", "c")
     with Host(name) as host:
         host.accept(Header.ACTIVATE_TIMELINE)
@@ -191,7 +191,7 @@ def test_a_collector_that_comes_late_is_told_what_it_missed(path, caplog):
 
 
 def test_a_host_that_never_answers_costs_only_the_spans(host, monkeypatch):
-    monkeypatch.setattr(service, "PATIENCE", 0.1)
+    monkeypatch.setattr(service, "HOST_TIMEOUT", 0.1)
     with Profiler(collector=host.name) as profiler:
         infer(profiler, "a")
     assert profiler.stats[:3] == (1, 0, 1)
@@ -207,7 +207,7 @@ def test_bad_commands_are_passed_over_and_broken_framing_ends_the_stream(host, c
         host.send(b"\xff" * 8)
         list(host.packets())
         host.accept(Header.ACTIVATE_TIMELINE)
-        wait_for(lambda: profiler.state is State.ACTIVE)
+        wait_for(lambda: profiler.state is ConnectionState.ACTIVE)
     assert "unknown packet 24090000: it has no handler" in caplog.text
 
 
@@ -231,7 +231,7 @@ def test_a_file_beside_the_socket_holds_the_same_bytes(host, path):
 
 @pytest.mark.parametrize("host_is", ["absent", "gone", "silent"])
 def test_the_file_goes_on_without_the_host(path, monkeypatch, host_is):
-    monkeypatch.setattr(service, "PATIENCE", 0.1)
+    monkeypatch.setattr(service, "HOST_TIMEOUT", 0.1)
     with (
         Host() as host,
         Profiler(path, collector=socket_name() if host_is == "absent" else host.name) as profiler,
@@ -277,7 +277,7 @@ def test_a_local_handler_can_command_and_close():
     handler = Keeper([Header.COUNTER_DIRECTORY, Header.PERIODIC_COUNTER_SELECTION], react)
     with Profiler(collector=False, handlers=[handler]) as profiler:
         wait_for(lambda: b"closed" in handler.packets)
-        assert profiler.state is State.NOT_CONNECTED
+        assert profiler.state is ConnectionState.NOT_CONNECTED
         infer(profiler, "a")
     assert handler.packets[1] == PeriodicSelection(30_000).to_packet().encode()
     assert profiler.stats[:3] == (1, 0, 1)
@@ -302,7 +302,7 @@ def test_a_second_profiler_leaves_the_file_of_the_first_alone(path):
 
 
 def test_a_file_that_hangs_holds_up_neither_the_program_nor_its_close(path, monkeypatch):
-    monkeypatch.setattr(service, "FILE_PATIENCE", 0.2)
+    monkeypatch.setattr(service, "FILE_TIMEOUT", 0.2)
     os.mkfifo(path)
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb"):
         with Profiler(path, capacity=1000) as profiler:
@@ -318,7 +318,7 @@ def test_a_socket_name_that_cannot_be_is_logged_and_raises_nothing(caplog):
 
 
 def test_the_count_of_drops_reaches_a_host_that_had_stopped_reading(host, path, monkeypatch):
-    monkeypatch.setattr(service, "PATIENCE", 0.1)
+    monkeypatch.setattr(service, "HOST_TIMEOUT", 0.1)
     with Profiler(collector=host.name) as profiler:
         host.accept(Header.ACTIVATE_TIMELINE)
         host.expect(Header.TIMELINE_DIRECTORY)

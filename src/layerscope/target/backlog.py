@@ -1,5 +1,7 @@
 """The bounded store between the application and the connection, and the thread that fills it."""
 
+from __future__ import annotations
+
 import threading
 from array import array
 from collections import deque
@@ -9,7 +11,7 @@ from typing import NamedTuple
 
 from layerscope.target.pairing import Batch, Pairer
 from layerscope.target.spans import EVENT_SIZE, Mode, Recorder
-from layerscope.target.structure import LAYER_LIMIT, Structure
+from layerscope.target.structure import LAYER_LIMIT, LayerTree
 
 PERIOD = 0.05
 FINISH_LIMIT = 5.0  # for the inferences that are running when the timeline is switched off
@@ -17,7 +19,7 @@ _SPAN_SIZE = 2 * EVENT_SIZE
 _BATCH_SPANS = 16_384
 
 
-class Stats(NamedTuple):
+class SpanCounts(NamedTuple):
     """After the close, `spans_written + spans_dropped == spans_made`. Before it, the rest is on its way."""
 
     spans_made: int = 0
@@ -34,7 +36,7 @@ class Backlog:
     """
 
     def __init__(self, recorder: Recorder, capacity: int, wake_sender: Callable[[], None]) -> None:
-        self.structure = Structure()
+        self.structure = LayerTree()
         self.finished = False
         self._recorder = recorder
         self._capacity = capacity
@@ -42,7 +44,7 @@ class Backlog:
         self._pairer = Pairer(self.structure)
         self._batches: deque[Batch] = deque()
         self._size = 0
-        self._counts = dict.fromkeys(Stats._fields, 0)
+        self._counts = dict.fromkeys(SpanCounts._fields, 0)
         self._mode: Mode | None = None
         self._switched = 0.0
         self._overloaded = False
@@ -53,9 +55,9 @@ class Backlog:
         return self._size
 
     @property
-    def stats(self) -> Stats:
+    def stats(self) -> SpanCounts:
         with self._lock:
-            stats = Stats(**self._counts)
+            stats = SpanCounts(**self._counts)
             unpaired = self._recorder.skipped_spans.read() + self._pairer.lost_spans
             inferences = self._recorder.skipped_inferences.read() + self._pairer.lost_inferences
         return stats._replace(
@@ -100,7 +102,7 @@ class Backlog:
             return self._batches.popleft()
 
     def discard(self, as_dropped: bool) -> None:
-        """Empties the store. What nobody has asked for is no loss, and is left out of every count."""
+        """Empties the store. Spans that the host never asked for are not counted as made or dropped."""
         while batch := self.take():
             if as_dropped:
                 self.count(spans_dropped=batch.span_count, inferences_dropped=len(batch.ended))
@@ -168,7 +170,7 @@ class Backlog:
                 self._wake_sender()
 
     def _refuse(self, batch: Batch) -> Batch:
-        """Keeps only the ends of the inferences that the host knows of, so that none is left half told."""
+        """Keeps only the ends of the inferences that the host knows of, so that each of them gets its end."""
         known = [inference for inference in batch.ended if inference.queued]
         if batch.mode is not Mode.OFF:
             self.count(spans_dropped=batch.span_count, inferences_dropped=len(batch.ended) - len(known))

@@ -1,5 +1,7 @@
 """Where a target's bytes go: to a host's socket, to a file, or to both."""
 
+from __future__ import annotations
+
 import errno
 import os
 import socket
@@ -36,7 +38,7 @@ class Connection:
         return b""
 
     def stop_waiting(self) -> None:
-        """The host has had its time: makes room for the last packets."""
+        """Gives up waiting for the host, and makes room for the last packets."""
 
     def has_unread(self) -> bool:
         """Whether bytes that were sent still wait for the host."""
@@ -63,10 +65,9 @@ class SocketConnection(Connection):
             raise
 
     def send(self, packets: list[bytes]) -> int:
+        count = len(packets) if len(packets) >= _LONG_QUEUE else _PACKETS_IN_ONE_PIECE
         try:
-            return self._socket.sendmsg(
-                packets if len(packets) >= _LONG_QUEUE else packets[:_PACKETS_IN_ONE_PIECE]
-            )
+            return self._socket.sendmsg(packets[:count])
         except BlockingIOError:
             return 0
 
@@ -129,13 +130,13 @@ class CopyingConnection(Connection):
         if self._file and not self.has_host:
             return self._file.send(packets)
         taken = 0
-        with self._outliving_the_host():
+        with self._continuing_without_host():
             taken = self._host.send(packets)
         self._copy(b"".join(packets)[:taken] if taken else b"")
         return taken
 
     def receive(self) -> bytes:
-        with self._outliving_the_host():
+        with self._continuing_without_host():
             return self._host.receive()
         return b""
 
@@ -155,7 +156,7 @@ class CopyingConnection(Connection):
             self._file.close()
 
     @contextmanager
-    def _outliving_the_host(self) -> Iterator[None]:
+    def _continuing_without_host(self) -> Iterator[None]:
         try:
             yield
         except OSError:

@@ -1,17 +1,18 @@
 """The values of a program's counters, and the thread that samples them."""
 
+from __future__ import annotations
+
 import math
 import threading
-from collections.abc import Callable, Iterable, Sequence
 from time import monotonic, monotonic_ns
+from typing import Callable, Iterable, Sequence, Union
 
 from layerscope.target.registry import CounterRegistry
 from layerscope.target.threads import log
 from layerscope.wire.counter_directory import Counter, CounterClass
 from layerscope.wire.counters import SHORTEST_PERIOD_US, PeriodicCapture, PeriodicSelection
 
-Poll = Callable[[], float | Sequence[float]]
-Samples = tuple[tuple[int, int], ...]
+Poll = Callable[[], Union[float, Sequence[float]]]
 LARGEST_SAMPLE = 0xFFFF_FFFF
 _SAMPLES_IN_A_PACKET = 680
 
@@ -19,7 +20,7 @@ _SAMPLES_IN_A_PACKET = 680
 class LiveCounter:
     """Holds a level, or for a delta counter a running total, in the counter's own units."""
 
-    def __init__(self, record: Counter, poll: Poll | None, sampler: "Sampler") -> None:
+    def __init__(self, record: Counter, poll: Poll | None, sampler: CounterSampler) -> None:
         self.record = record
         self.is_delta = record.counter_class is CounterClass.DELTA
         self.poll = poll
@@ -37,13 +38,13 @@ class LiveCounter:
             self.values[core] = (self.values[core] or 0) + amount
 
 
-class Sampler:
+class CounterSampler:
     def __init__(self, send: Callable[[PeriodicCapture], object], lose: Callable[[], None]) -> None:
         self.registry = CounterRegistry()
         self.by_uid: dict[int, LiveCounter] = {}
         self._send, self._lose = send, lose
         self._sent: dict[int, int] = {}  # the part of each delta counter's raw total that has been sent
-        self._complained: set[int] = set()
+        self._warned: set[int] = set()
         self._reset()
 
     def _reset(self) -> None:
@@ -74,7 +75,7 @@ class Sampler:
         return tuple(sorted(self.by_uid.keys() & uids))
 
     def select(self, wanted: PeriodicSelection) -> PeriodicSelection:
-        """Returns what was accepted."""
+        """Selects the counters that exist, and returns the selection that is now in force."""
         uids = self.known(wanted.uids) if wanted.period_us else ()
         period_us = max(wanted.period_us, SHORTEST_PERIOD_US) if wanted.period_us else 0
         self._selection, self._selected = PeriodicSelection(period_us, uids), frozenset(uids)
@@ -85,8 +86,8 @@ class Sampler:
         if uid in self._selected and (raw := self._checked(uid, self._raw(uid))) is not None:
             self._send(PeriodicCapture(monotonic_ns(), ((uid, raw),)))
 
-    def read(self, uids: Sequence[int], sent: dict[int, int]) -> Samples:
-        """Gives a delta as the change since its total in `sent`, which it moves on."""
+    def read(self, uids: Sequence[int], sent: dict[int, int]) -> tuple[tuple[int, int], ...]:
+        """Samples the counters. A delta is the change since its total in `sent`, which is then updated."""
         for counter in dict.fromkeys(self.by_uid[uid] for uid in uids):
             self._poll(counter)
         samples = []
@@ -114,10 +115,8 @@ class Sampler:
             samples, time_ns = self.read(uids, self._sent), monotonic_ns()
             for at in range(0, len(samples), _SAMPLES_IN_A_PACKET):
                 self._send(PeriodicCapture(time_ns, samples[at : at + _SAMPLES_IN_A_PACKET]))
-            if (
-                any(raw == LARGEST_SAMPLE and self.by_uid[uid].is_delta for uid, raw in samples)
-                and extra < 1000
-            ):
+            has_more = any(raw == LARGEST_SAMPLE and self.by_uid[uid].is_delta for uid, raw in samples)
+            if has_more and extra < 1000:
                 extra += 1
                 continue
             if closing:
@@ -136,7 +135,7 @@ class Sampler:
             counter.values = values
         except Exception as error:
             counter.values = [None] * len(counter.values)
-            self._complain(counter.record.uid, f"polling it failed: {error!r}")
+            self._drop_sample(counter.record.uid, f"polling it failed: {error!r}")
 
     def _raw(self, uid: int) -> int | None:
         counter = self.by_uid[uid]
@@ -148,17 +147,17 @@ class Sampler:
                 return int(value)
             return math.floor(float(value) / counter.record.multiplier + 0.5)
         except (TypeError, ValueError, OverflowError):
-            self._complain(uid, f"{value!r} is not a finite number")
+            self._drop_sample(uid, f"{value!r} is not a finite number")
             return None
 
     def _checked(self, uid: int, raw: int | None) -> int | None:
         if raw is None or 0 <= raw <= LARGEST_SAMPLE:
             return raw
-        self._complain(uid, f"its value over its multiplier, {raw:,}, is not from 0 to {LARGEST_SAMPLE:,}")
+        self._drop_sample(uid, f"its value over its multiplier, {raw:,}, is not from 0 to {LARGEST_SAMPLE:,}")
         return None
 
-    def _complain(self, uid: int, cause: str) -> None:
+    def _drop_sample(self, uid: int, cause: str) -> None:
         self._lose()
-        if uid not in self._complained:
-            self._complained.add(uid)
+        if uid not in self._warned:
+            self._warned.add(uid)
             log.warning("layerscope drops samples of the counter %r: %s", self.by_uid[uid].record.name, cause)

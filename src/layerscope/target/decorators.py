@@ -1,5 +1,7 @@
 """Runs a function of any kind inside a context manager."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -46,9 +48,8 @@ def wrap(function: Callable[..., Any], span: AbstractContextManager[object]) -> 
             except BaseException as error:
                 resume, value = steps.athrow, error
 
-    kinds = (
-        (inspect.iscoroutinefunction, coroutine),
-        (inspect.isgeneratorfunction, generator),
-        (inspect.isasyncgenfunction, async_generator),
-    )
-    return wraps(function)(next((wrapper for is_kind, wrapper in kinds if is_kind(function)), call))
+    if inspect.isgeneratorfunction(function):
+        return wraps(function)(generator)
+    if inspect.isasyncgenfunction(function):
+        return wraps(function)(async_generator)
+    return wraps(function)(coroutine if inspect.iscoroutinefunction(function) else call)

@@ -1,12 +1,14 @@
-"""Batches of spans to packets."""
+"""Encodes batches of spans as packets."""
+
+from __future__ import annotations
 
 from array import array
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from layerscope.target.pairing import Batch
-from layerscope.target.structure import STREAM_GUID, Structure, describe, labelled, typed
-from layerscope.target.template import Parcel, Template, parcels
+from layerscope.target.structure import STREAM_GUID, LayerTree, describe, labelled, typed
+from layerscope.target.template import OutgoingPacket, Template, encode_packets
 from layerscope.target.writer import Sendable
 from layerscope.wire.conventions import INCOMPLETE, Attribute
 from layerscope.wire.labels import END_CLASS_GUID, START_CLASS_GUID, WellKnown, static_guid
@@ -60,24 +62,24 @@ _INFERENCE_END = Template(_inference_end, inferences=1)
 
 
 class TimelineEncoder:
-    """Remembers what one stream has been told."""
+    """Encodes the timeline of one stream, and remembers which layers and inferences it has described."""
 
-    def __init__(self, structure: Structure) -> None:
+    def __init__(self, structure: LayerTree) -> None:
         self.has_begun = False
         self._structure = structure
         self._described = 0
         self._started: set[int] = set()
 
-    def begin(self) -> Iterator[Parcel]:
-        """Tells the layouts, the labels and the whole structure, for a host that may have seen none of it."""
+    def begin(self) -> Iterator[OutgoingPacket]:
+        """Encodes the layouts, the labels and all layers, for a host that may have seen none of them."""
         self.has_begun, self._described = True, 0
         records: list[Sendable] = [Label(label.guid, label.value) for label in (*WellKnown, *Attribute)]
         records.append(EventClass(START_CLASS_GUID, WellKnown.START_OF_LIFE.guid))
         records.append(EventClass(END_CLASS_GUID, WellKnown.END_OF_LIFE.guid))
-        yield from parcels([TimelineDirectory(), *records, Entity(STREAM_GUID)])
+        yield from encode_packets([TimelineDirectory(), *records, Entity(STREAM_GUID)])
         yield from self._describe()
 
-    def encode(self, batch: Batch) -> Iterator[Parcel]:
+    def encode(self, batch: Batch) -> Iterator[OutgoingPacket]:
         yield from self._describe()
         new = [run for run in (*batch.ended, *batch.running) if run.guid not in self._started]
         new.sort(key=lambda run: run.guid)
@@ -88,14 +90,12 @@ class TimelineEncoder:
         yield from _LINKED_SPAN.encode(batch.linked_spans)
         counts = [str(run.spans) if run.whole else INCOMPLETE for run in batch.ended]
         labels = {text: static_guid(text) for text in dict.fromkeys(counts)}
-        yield from parcels(Label(guid, text) for text, guid in labels.items())
-        ends = zip(batch.ended, counts, strict=True)
-        yield from _INFERENCE_END.encode(
-            _rows((r.guid, r.thread, r.end_ns, labels[count]) for r, count in ends)
-        )
+        yield from encode_packets(Label(guid, text) for text, guid in labels.items())
+        ends = ((run.guid, run.thread, run.end_ns, labels[count]) for run, count in zip(batch.ended, counts))
+        yield from _INFERENCE_END.encode(_rows(ends))
 
-    def totals(self, totals: dict[Attribute, int]) -> Iterator[Parcel]:
-        return parcels(
+    def totals(self, totals: dict[Attribute, int]) -> Iterator[OutgoingPacket]:
+        return encode_packets(
             record
             for attribute, total in totals.items()
             for record in labelled(
@@ -103,11 +103,11 @@ class TimelineEncoder:
             )
         )
 
-    def _describe(self) -> Iterator[Parcel]:
+    def _describe(self) -> Iterator[OutgoingPacket]:
         new = self._structure.parts[self._described :]
         self._described += len(new)
-        return parcels(chain.from_iterable(map(describe, new)))
+        return encode_packets(chain.from_iterable(map(describe, new)))
 
 
-def _rows(rows: Iterable[tuple[int, ...]]) -> "array[int]":
+def _rows(rows: Iterable[tuple[int, ...]]) -> array[int]:
     return array("Q", list(chain.from_iterable(rows)))

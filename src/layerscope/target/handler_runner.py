@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 from collections import deque
 from collections.abc import Iterable
 
+from layerscope.target.threads import log, start_thread
 from layerscope.wire.handlers import HandlerConnection, HandlerGroup, PacketHandler
 from layerscope.wire.packets import Packet
 
 BACKLOG_LIMIT = 64 << 20
 # What a queued packet takes beyond its body, so that empty packets fill the backlog too.
 _PACKET_OVERHEAD = 256
-_log = logging.getLogger("layerscope")
 
 
 class HandlerRunner(HandlerGroup):
@@ -30,10 +29,7 @@ class HandlerRunner(HandlerGroup):
         self._size = 0
         self._closing = False
         self._changed = threading.Condition()
-        # A daemon, so that a handler that hangs cannot keep the application from exiting.
-        self._thread = threading.Thread(target=self._run, name="layerscope-handlers", daemon=True)
-        if self._handlers:
-            self._thread.start()
+        self._thread = start_thread("handlers", self._run) if self._handlers else None
 
     def submit(self, packet: Packet, connection: HandlerConnection, timeout: float | None = None) -> bool:
         """Queues a packet, waiting up to `timeout` seconds for room. Returns False if it was dropped."""
@@ -48,8 +44,8 @@ class HandlerRunner(HandlerGroup):
             self.dropped += 1
             is_first = self.dropped == 1
         if is_first:
-            _log.warning(
-                "The packet handlers miss packets, because they are %s.", "closed" if has_room else "slow"
+            log.warning(
+                "Packet handlers miss packets, because they are %s.", "closed" if has_room else "slow"
             )
         return False
 
@@ -64,9 +60,9 @@ class HandlerRunner(HandlerGroup):
         with self._changed:
             self._closing = True
             self._changed.notify_all()
-        if self._thread.is_alive() and self._thread is not threading.current_thread():
+        if self._thread and self._thread is not threading.current_thread():
             self._thread.join(timeout)
-        return not self._thread.is_alive()
+        return not (self._thread and self._thread.is_alive())
 
     def __enter__(self) -> HandlerRunner:
         return self

@@ -1,5 +1,7 @@
 """Hands the packets that a target sends to its local packet handlers, and takes their answers."""
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
@@ -10,7 +12,7 @@ from layerscope.wire.handlers import PacketHandler
 from layerscope.wire.packets import Packet, PacketReader
 
 # For a handler that lags. Meanwhile spans wait in the backlog, and the application runs on.
-_PATIENCE = 10.0
+_HANDLER_TIMEOUT = 10.0
 
 
 class _Stream:
@@ -47,7 +49,7 @@ class LocalHandlers:
 
     def deliver(self, data: bytes) -> None:
         for packet in self._stream.reader.feed(data):
-            self._runner.submit(packet, self._stream, 0 if self._runner.dropped else _PATIENCE)
+            self._runner.submit(packet, self._stream, 0 if self._runner.dropped else _HANDLER_TIMEOUT)
 
     def returned(self) -> Iterator[Packet]:
         for _ in range(len(self._stream.returned)):
@@ -58,4 +60,4 @@ class LocalHandlers:
         self._stream = _Stream(self._wake)
 
     def finish(self) -> None:
-        self._runner.close(0 if self._runner.dropped else 6 * _PATIENCE)
+        self._runner.close(0 if self._runner.dropped else 6 * _HANDLER_TIMEOUT)

@@ -1,13 +1,16 @@
 """Pairs entries with exits, and finds each span's layer and inference. Runs off the application's thread."""
 
+from __future__ import annotations
+
 from array import array
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Tuple
 
 from layerscope.target.spans import ROOT, Mark, Mode, Scope, Span
-from layerscope.target.structure import STREAM_GUID, Node, Structure
+from layerscope.target.structure import STREAM_GUID, LayerTree, TreeNode
 
 # A finished span is this many numbers: its GUID, workload, inference, thread, start and end.
 ROW_SIZE = 6
@@ -16,30 +19,25 @@ LINKED_ROW_SIZE = 8
 _INFERENCE_COLUMN = 2
 
 
+@dataclass(eq=False)
 class Inference:
-    """`end_ns` is 0 while it runs. It is `queued` once a batch that names it is on its way."""
-
-    __slots__ = ("connections", "end_ns", "guid", "network", "queued", "spans", "start_ns", "thread", "whole")
-
-    def __init__(self, guid: int, network: Node, thread: int, start_ns: int, whole: bool) -> None:
-        self.guid, self.network, self.thread, self.start_ns, self.whole = (
-            guid,
-            network,
-            thread,
-            start_ns,
-            whole,
-        )
-        self.end_ns = self.spans = 0
-        self.queued = False
-        self.connections: dict[tuple[str, str], None] = {}
+    guid: int
+    network: TreeNode
+    thread: int
+    start_ns: int
+    whole: bool
+    end_ns: int = 0
+    spans: int = 0
+    queued: bool = False  # a batch that names it is on its way to the host
+    connections: dict[tuple[str, str], None] = field(default_factory=dict)
 
 
 class Batch(NamedTuple):
     """What finished within one stretch of time, and the inferences that were still running after it."""
 
     mode: Mode
-    spans: "array[int]"
-    linked_spans: "array[int]"
+    spans: array[int]
+    linked_spans: array[int]
     running: list[Inference]
     ended: list[Inference]
 
@@ -53,13 +51,13 @@ class Batch(NamedTuple):
 
 
 # An open span: its key, scope, node, GUID, start, inference and linked parent (0 for none).
-Frame = tuple[str, Scope, Node, int, int, int, int]
+Frame = Tuple[str, Scope, TreeNode, int, int, int, int]
 
 
 class Pairer:
     """A thread's spans nest on a stack. Inferences and the spans of tasks nest by their scopes."""
 
-    def __init__(self, structure: Structure) -> None:
+    def __init__(self, structure: LayerTree) -> None:
         self.lost_spans = 0
         self.lost_inferences = 0
         self._mode = Mode.OFF
@@ -85,7 +83,7 @@ class Pairer:
         stack: list[Frame] = []
         current = None
         fields = iter(events)
-        for span, scope, thread, time in zip(fields, fields, fields, fields, strict=True):
+        for span, scope, thread, time in zip(fields, fields, fields, fields):
             if thread is not current:
                 if thread is Mark.MODE:
                     yield self._switch(span)
@@ -94,7 +92,7 @@ class Pairer:
                     self._follow(thread, span, scope, time)
                     continue
                 current, stack = thread, stacks.setdefault(thread, [])
-            # The usual cases of `_enter` and `_finish` are spelt out, since a call costs as much as they do.
+            # The usual cases of `_enter` and `_finish` are written out here, because a call is slow.
             key = span.key
             if scope is not None:
                 parent = stack[-1] if stack and stack[-1][1] is scope else bases.get(scope)
@@ -109,27 +107,27 @@ class Pairer:
                 else:
                     spans += (guid, node.workload, inference, thread, start, time)
             else:
-                self._exit_out_of_turn(key, thread, time)
-        yield self._cut()
+                self._exit_out_of_order(key, thread, time)
+        yield self._take_batch()
 
     def finish(self, time: int) -> Batch:
         """Spans that are still open have no duration, so they are lost. Their inferences end here."""
         frames = chain(self._task_spans.values(), *self._stacks.values())
-        self.lost_spans += sum(frame[2] is not self._structure.unwanted for frame in frames)
+        self.lost_spans += sum(frame[2] is not self._structure.ignored for frame in frames)
         for inference in self._running.values():
             inference.whole = False
         for scope in list(self._bases)[1:]:
             self._close(scope, time)
-        return self._cut()
+        return self._take_batch()
 
     def _switch(self, mode: Mode) -> Batch:
-        batch = self._cut()
+        batch = self._take_batch()
         for inference in self._running.values():
             inference.whole &= mode.keeps_spans
         self._mode = mode
         return batch
 
-    def _cut(self) -> Batch:
+    def _take_batch(self) -> Batch:
         running = list(self._running.values())
         if running or self._ended:
             counts = Counter(self._spans[_INFERENCE_COLUMN::ROW_SIZE])
@@ -161,7 +159,7 @@ class Pairer:
     def _begin_inference(self, scope: Scope, time: int) -> None:
         assert scope.span
         if self._mode in (Mode.OFF, Mode.FINISH):
-            self._bases[scope] = (scope.span.key, scope, self._structure.unwanted, 0, time, STREAM_GUID, 0)
+            self._bases[scope] = (scope.span.key, scope, self._structure.ignored, 0, time, STREAM_GUID, 0)
             return
         network, guid = self._structure.child(self._structure.root, scope.span), next(self._structure.guids)
         self._bases[scope] = (scope.span.key, scope, network, guid, time, guid, 0)
@@ -176,17 +174,13 @@ class Pairer:
         return self._bases.get(scope) or self._task_spans[scope]
 
     def _enter(self, span: Span, scope: Scope, thread: int, time: int) -> Frame:
-        stack, outer = self._stacks.get(thread), scope
+        stack, outer = self._stacks.get(thread, []), scope
+        innermost = stack[-1][1] if stack else None
         # A task can outlive the span that started it, and then belongs to whatever encloses that one.
-        while (
-            not (stack and stack[-1][1] is outer)
-            and outer not in self._bases
-            and outer not in self._task_spans
-        ):
+        while outer is not innermost and outer not in self._bases and outer not in self._task_spans:
             outer = outer.outer
-        on_stack = stack and stack[-1][1] is outer
-        parent = stack[-1] if stack and on_stack else self._nearest_open(outer)
-        link = parent[3] if not on_stack and outer in self._task_spans else 0
+        parent = stack[-1] if outer is innermost else self._nearest_open(outer)
+        link = parent[3] if outer is not innermost and outer in self._task_spans else 0
         node = self._structure.child(parent[2], span)
         return (span.key, scope, node, next(self._structure.guids), time, parent[5], link)
 
@@ -200,7 +194,7 @@ class Pairer:
             inference.connections.clear()
             self._ended.append(inference)
 
-    def _exit_out_of_turn(self, key: str, thread: int, time: int) -> None:
+    def _exit_out_of_order(self, key: str, thread: int, time: int) -> None:
         """A generator can leave its span while others are open, or in another thread or task."""
         for owner in (thread, *self._stacks):
             stack = self._stacks[owner]
@@ -214,7 +208,7 @@ class Pairer:
 
     def _finish(self, frame: Frame, thread: int, end: int) -> None:
         _, _, node, guid, start, inference, link = frame
-        if node is self._structure.unwanted:
+        if node is self._structure.ignored:
             return
         if not node.workload:
             self.lost_spans += 1

@@ -1,8 +1,9 @@
 """The everyday API: makes a Python program a target."""
 
+from __future__ import annotations
+
 import atexit
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,15 +11,15 @@ from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from time import monotonic_ns
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, overload
 
-from layerscope.target.backlog import Stats
-from layerscope.target.counters import LiveCounter, Poll, Sampler
+from layerscope.target.backlog import SpanCounts
+from layerscope.target.counters import CounterSampler, LiveCounter, Poll
 from layerscope.target.registry import CounterRegistry
-from layerscope.target.service import Options, TargetService
-from layerscope.target.session import State
+from layerscope.target.service import ServiceOptions, TargetService
+from layerscope.target.session import ConnectionState
 from layerscope.target.spans import Function, Mark, Recorder, Span
-from layerscope.target.threads import log
+from layerscope.target.threads import call_at_worker_exit, log
 from layerscope.target.writer import Sendable
 from layerscope.wire.address import DEFAULT_SOCKET
 from layerscope.wire.conventions import escape
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 _NAMES_CACHED = 1 << 14
 _FIRST_FREE_GUID = 1 << 62
-_open_profilers: dict["Profiler", None] = {}
+_open_profilers: dict[Profiler, None] = {}
 
 
 class Profiler:
@@ -59,11 +60,11 @@ class Profiler:
             collector = file is None
         socket = DEFAULT_SOCKET if collector is True else collector or None
         path = None if file is None else Path(file).absolute()
-        self._options = Options(
+        self._options = ServiceOptions(
             path, socket, timeline, round(period * 1e6), capacity, tuple(handlers), commands
         )
         self._recorder = Recorder()
-        self._sampler = Sampler(self.send, self._lose_sample)
+        self._sampler = CounterSampler(self.send, self._count_lost_sample)
         self._counters: dict[tuple[str, str], LiveCounter] = {}
         self._guids = count(_FIRST_FREE_GUID)
         self._service: TargetService | None = None
@@ -118,7 +119,7 @@ class Profiler:
 
     def instrument(
         self, model: Any, name: str | None = None, *, synchronize: Callable[[], object] | None = None
-    ) -> "ModuleHooks":
+    ) -> ModuleHooks:
         """Profiles each module of a `torch.nn.Module`, until `remove()` is called on the result."""
         from layerscope.target.pytorch import ModuleHooks
 
@@ -196,12 +197,12 @@ class Profiler:
         return next(self._guids)
 
     @property
-    def state(self) -> State:
-        return self._service.state if self._service and self._service.is_running else State.UNINITIALISED
+    def state(self) -> ConnectionState:
+        return self._service.state if self._service else ConnectionState.UNINITIALISED
 
     @property
-    def stats(self) -> Stats:
-        return self._service.backlog.stats if self._service else Stats()
+    def stats(self) -> SpanCounts:
+        return self._service.backlog.stats if self._service else SpanCounts()
 
     @property
     def path(self) -> Path | None:
@@ -218,7 +219,7 @@ class Profiler:
             self._service.close()
         self._recorder.stop()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> Profiler:
         if self._was_closed:
             log.warning("this layerscope.Profiler is closed and records nothing more: make a new one")
         return self
@@ -230,7 +231,7 @@ class Profiler:
         if self._service and not self._service.backlog.finished:
             self._recorder.mark(mark, value)
 
-    def _lose_sample(self) -> None:
+    def _count_lost_sample(self) -> None:
         if self._service:
             self._service.backlog.count(messages_dropped=1)
 
@@ -242,16 +243,7 @@ class Profiler:
             _open_profilers[self] = None
             self._service.announce(self.registry.directory)
             self._service.start()
-        if util := sys.modules.get("multiprocessing.util"):
-            # A worker forgets its finalizers as it starts, which can be after it has imported the program.
-            util.register_after_fork(self, Profiler._close_with_worker)
-            self._close_with_worker()
-
-    def _close_with_worker(self) -> None:
-        """A worker of multiprocessing leaves without running atexit's functions."""
-        util = sys.modules["multiprocessing.util"]
-        if util.process.parent_process():
-            util.Finalize(None, self.close, exitpriority=-100)
+        call_at_worker_exit(_close_all)
 
     def _restart_in_child(self) -> None:
         if self._service:

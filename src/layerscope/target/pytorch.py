@@ -1,12 +1,14 @@
 """Times the modules of a PyTorch model. PyTorch is the user's own, and only this file imports it."""
 
+from __future__ import annotations
+
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import chain
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
@@ -45,7 +47,7 @@ class ModuleHooks:
     """
 
     def __init__(
-        self, profiler: "Profiler", model: Any, name: str, synchronize: Callable[[], object] | None
+        self, profiler: Profiler, model: Any, name: str, synchronize: Callable[[], object] | None
     ) -> None:
         if not isinstance(model, torch.nn.Module):
             raise TypeError(f"a model must be a torch.nn.Module, not {type(model).__name__}")
@@ -73,7 +75,7 @@ class ModuleHooks:
             handle.remove()
         self._abandon()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> ModuleHooks:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -163,7 +165,7 @@ class _DataFlow(TorchFunctionMode):  # type: ignore[misc]
 def _tensors(value: object) -> Iterator[Any]:
     if isinstance(value, torch.Tensor):
         yield value
-    elif isinstance(value, list | tuple | dict):
+    elif isinstance(value, (list, tuple, dict)):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _tensors(item)
 

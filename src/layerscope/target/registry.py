@@ -1,5 +1,7 @@
 """Builds a counter directory, and refuses what the protocol or Arm's tools would not take."""
 
+from __future__ import annotations
+
 import math
 import re
 

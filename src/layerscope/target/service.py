@@ -1,4 +1,6 @@
-"""The target service: on a thread of its own it connects, obeys the host, and sends the backlog."""
+"""The service thread: it connects, follows the host's commands, and sends the backlog."""
+
+from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Sequence
@@ -10,12 +12,12 @@ from typing import NamedTuple
 from layerscope.errors import DecodeError, InputError
 from layerscope.target.backlog import PERIOD, Backlog
 from layerscope.target.connections import Connection, CopyingConnection, FileConnection, SocketConnection
-from layerscope.target.counters import Sampler
+from layerscope.target.counters import CounterSampler
 from layerscope.target.local import LocalHandlers
-from layerscope.target.outbox import PACKETS_IN_A_WRITE, MessageQueue, Outbox
-from layerscope.target.session import Session, State
+from layerscope.target.outbox import PACKETS_IN_A_WRITE, MessageQueue, SendQueue
+from layerscope.target.session import ConnectionState, HostSession
 from layerscope.target.spans import Mode, Recorder
-from layerscope.target.template import parcels
+from layerscope.target.template import encode_packets
 from layerscope.target.threads import log, start_thread
 from layerscope.target.writer import Sendable
 from layerscope.wire.conventions import Attribute
@@ -24,15 +26,15 @@ from layerscope.wire.counters import PeriodicSelection
 from layerscope.wire.handlers import CommandRegistry, PacketHandler
 from layerscope.wire.packets import Header, Packet
 
-RETRY_PERIOD = 0.5  # of connecting, of the metadata, and of the totals
-PATIENCE = 2.0  # at the close, with a host that takes nothing
-LONGEST_CLOSE = 30.0  # with a host that takes little
-LINGER = 1.0
-FILE_PATIENCE = 30.0
+RETRY_PERIOD = 0.5  # seconds between attempts to connect, copies of the metadata, and totals
+HOST_TIMEOUT = 2.0  # how long the close waits for a host that takes nothing
+LONGEST_CLOSE = 30.0  # how long it waits for a host that is slow
+READ_TIMEOUT = 1.0  # how long it then waits for the host to read the last bytes
+FILE_TIMEOUT = 30.0
 _NO_COLLECTOR = "no collector was listening (run the program under `layerscope record`, or give file=)"
 
 
-class Options(NamedTuple):
+class ServiceOptions(NamedTuple):
     file: Path | None
     socket: str | None
     timeline: bool
@@ -44,32 +46,34 @@ class Options(NamedTuple):
 
 
 class TargetService:
-    """Lives from `start` to `close`, in one process. No method raises for the host's or the disk's sake."""
+    """Lives from `start` to `close`, in one process. A failure of the host or the disk never raises."""
 
-    def __init__(self, options: Options, recorder: Recorder, sampler: Sampler) -> None:
+    def __init__(self, options: ServiceOptions, recorder: Recorder, sampler: CounterSampler) -> None:
         self.is_running = True
         self.directory = CounterDirectory()
         self.path: Path | None = None
-        self.session: Session | None = None
+        self.session: HostSession | None = None
         self._options, self._sampler = options, sampler
         self._wake = threading.Event()
         self.backlog = Backlog(recorder, options.capacity, self._wake.set)
         self._local = LocalHandlers(options.handlers, self._wake.set)
-        self._outbox = Outbox(self.backlog, self._local.deliver if options.handlers else None)
+        self._outbox = SendQueue(self.backlog, self._local.deliver if options.handlers else None)
         self._messages = MessageQueue(self.backlog)
         self._connection = Connection()
         self._threads: dict[str, threading.Thread | None] = {}
         self._may_retry = options.file is None
-        self._hosts_itself = False
+        self._runs_without_host = False
         self._closing = False
         self._due = self._last_progress = 0.0
         self._totals_sent: dict[Attribute, int] = {}
         self._cause = ""
 
     @property
-    def state(self) -> State:
+    def state(self) -> ConnectionState:
+        if not self.is_running:
+            return ConnectionState.UNINITIALISED
         session = self.session
-        return session.state if session else State.NOT_CONNECTED
+        return session.state if session else ConnectionState.NOT_CONNECTED
 
     def start(self) -> None:
         """Does not wait for the host: spans are kept until it acknowledges."""
@@ -84,12 +88,12 @@ class TargetService:
 
     def send(self, items: Iterable[Sendable]) -> None:
         """Raises `EncodeError` for what the protocol cannot carry."""
-        for parcel in parcels(items, messages=1):
-            self._messages.put(parcel)
+        for packet in encode_packets(items, messages=1):
+            self._messages.put(packet)
 
     def announce(self, directory: CounterDirectory) -> None:
         self.directory = directory
-        if self._hosts_itself:
+        if self._runs_without_host:
             self._select_all()
         self._wake.set()
 
@@ -101,7 +105,7 @@ class TargetService:
         sender = self._threads.get("sender")
         if sender is threading.current_thread():
             return
-        while sender and sender.is_alive() and monotonic() < self._last_progress + FILE_PATIENCE:
+        while sender and sender.is_alive() and monotonic() < self._last_progress + FILE_TIMEOUT:
             sender.join(PERIOD)
         self._local.finish()
         made, written, dropped, *_ = self.backlog.stats
@@ -120,7 +124,7 @@ class TargetService:
         try:
             while not self._closing:
                 if not self._step():
-                    self._wake.wait(PERIOD / 10 if self.state is State.WAITING_FOR_ACK else PERIOD)
+                    self._wake.wait(PERIOD / 10 if self.state is ConnectionState.WAITING_FOR_ACK else PERIOD)
                     self._wake.clear()
             self._flush()
         finally:
@@ -130,7 +134,7 @@ class TargetService:
             self._disconnect()
 
     def _step(self) -> bool:
-        """Says whether there is more to do at once."""
+        """Connects, reads and writes once. Says whether there is more to do at once."""
         if self.session is None and self._may_retry and monotonic() >= self._due and not self._closing:
             self._connect()
         if self.session is None:
@@ -142,7 +146,7 @@ class TargetService:
             if len(self._outbox) < 4 * PACKETS_IN_A_WRITE:
                 self._take_commands(self.session)
             if self._outbox.write(self._connection):
-                if self.state is State.ACTIVE:
+                if self.state is ConnectionState.ACTIVE:
                     self._last_progress = monotonic()
                 return True
         except (OSError, DecodeError) as error:
@@ -171,26 +175,26 @@ class TargetService:
         connection = CopyingConnection(host, file) if host and file else host or file
         if connection is None and (options.socket or options.file):
             return
-        self._connection, self._hosts_itself = connection or Connection(), False
+        self._connection, self._runs_without_host = connection or Connection(), False
         self._totals_sent = {}
-        self.session = Session(
+        self.session = HostSession(
             self._outbox, self.backlog.structure, self._sampler, options.timeline, options.commands
         )
-        self.session.greet()
+        self.session.send_metadata()
         self.backlog.switch(Mode.RECORD if options.timeline else Mode.OFF)
 
-    def _take_commands(self, session: Session) -> None:
+    def _take_commands(self, session: HostSession) -> None:
         session.announce(self.directory)
         try:
             session.receive(self._connection.receive())
             for packet in self._local.returned():
-                session.obey(packet)
-            if not self._connection.has_host and not self._hosts_itself:
-                self._hosts_itself, session.wants_timeline = True, self._options.timeline
-                session.obey(Packet(Header.CONNECTION_ACKNOWLEDGED))
+                session.handle_command(packet)
+            if not self._connection.has_host and not self._runs_without_host:
+                self._runs_without_host, session.wants_timeline = True, self._options.timeline
+                session.handle_command(Packet(Header.CONNECTION_ACKNOWLEDGED))
                 self._select_all()
         finally:
-            session.settle()
+            session.switch_timeline()
             self.backlog.switch(Mode.RECORD if session.wants_timeline else Mode.OFF)
         if self._local.wants_close:
             self._may_retry = False
@@ -199,13 +203,13 @@ class TargetService:
     def _select_all(self) -> None:
         self._sampler.select(PeriodicSelection(self._options.period_us, tuple(self._sampler.by_uid)))
 
-    def _fill_outbox(self, session: Session) -> None:
+    def _fill_outbox(self, session: HostSession) -> None:
         is_due = monotonic() >= self._due and len(self._outbox) < PACKETS_IN_A_WRITE
         if is_due:
             self._due = monotonic() + RETRY_PERIOD
-        if session.state is not State.ACTIVE:
+        if session.state is not ConnectionState.ACTIVE:
             if is_due and not self._outbox:
-                session.greet()
+                session.send_metadata()
             return
         if len(self._outbox) < PACKETS_IN_A_WRITE:
             # In this order, no sample comes before the directory that lists its counter.
@@ -219,35 +223,34 @@ class TargetService:
         if is_due and session.wants_timeline:
             self._send_totals(session)
 
-    def _send_totals(self, session: Session, closed: bool = False) -> None:
+    def _send_totals(self, session: HostSession, closed: bool = False) -> None:
         stats = self.backlog.stats
         totals = {
             Attribute.SPANS_DROPPED: stats.spans_dropped,
             Attribute.INFERENCES_DROPPED: stats.inferences_dropped,
             Attribute.MESSAGES_DROPPED: stats.messages_dropped,
         }
-        # The close repeats them all, since the last news may have been dropped with the outbox.
-        told = {} if closed else self._totals_sent
-        news = {attribute: total for attribute, total in totals.items() if total != told.get(attribute, 0)}
+        # The close repeats them all, since the last change may have been dropped with the outbox.
+        sent = {} if closed else self._totals_sent
+        changed = {name: total for name, total in totals.items() if total != sent.get(name, 0)}
         self._totals_sent = totals
         if session.encoder.has_begun:
-            self._outbox.add(session.encoder.totals({**news, Attribute.CLOSED: 1} if closed else news))
+            self._outbox.add(session.encoder.totals({**changed, Attribute.CLOSED: 1} if closed else changed))
 
     def _flush(self) -> None:
         started, sampler = monotonic(), self._threads["counters"]
         while True:
-            busy, now = self._step(), monotonic()
+            is_finished, busy, now = self.backlog.finished, self._step(), monotonic()
             hosted = self.session if self._connection.has_host else None
             # A short program can end before the host has answered, or has chosen its counters.
             awaits_host = hosted is not None and hosted.awaits_host
             if not awaits_host:
                 self._sampler.close()
-            sampling = sampler and sampler.is_alive() and now < started + PATIENCE
-            if self.backlog.finished and not (
-                busy or awaits_host or sampling or self.backlog or self._messages
-            ):
+            sampling = sampler and sampler.is_alive() and now < started + HOST_TIMEOUT
+            has_work = busy or awaits_host or sampling or self.backlog or self._messages
+            if is_finished and not has_work:
                 break
-            if hosted and (now > self._last_progress + PATIENCE or now > started + LONGEST_CLOSE):
+            if hosted and (now > self._last_progress + HOST_TIMEOUT or now > started + LONGEST_CLOSE):
                 if self._connection.outlives_host:
                     self._connection.stop_waiting()
                 elif self.backlog.finished:
@@ -259,7 +262,7 @@ class TargetService:
         self._end_stream()
 
     def _end_stream(self) -> None:
-        """Drops what is left, and tells the totals to a host that may still read them."""
+        """Drops what is left, and sends the totals to a host that may still read them."""
         if self.session:
             self.backlog.switch(Mode.COUNT if self.session.wants_timeline else Mode.OFF)
             self._outbox.drop(keep_begun=True)
@@ -271,7 +274,7 @@ class TargetService:
                     self._connection.stop_waiting()
                     self._write_what_fits()
                 # GatordMock reads twice a second, and gives up what it has not read when we hang up.
-                deadline = monotonic() + LINGER
+                deadline = monotonic() + READ_TIMEOUT
                 while self._closing and self._connection.has_unread() and monotonic() < deadline:
                     sleep(0.002)
         self._disconnect()

@@ -1,16 +1,19 @@
 """The target's side of the protocol with one host. No I/O: commands come in, and packets go to an outbox."""
 
+from __future__ import annotations
+
 import os
 import sys
 from enum import Enum, auto
 from time import monotonic
 
 from layerscope import __version__
-from layerscope.target.counters import Sampler
+from layerscope.machine import this_machine
+from layerscope.target.counters import CounterSampler
 from layerscope.target.encoding import TimelineEncoder
-from layerscope.target.outbox import Outbox
-from layerscope.target.structure import Structure
-from layerscope.target.template import ORDER, parcels
+from layerscope.target.outbox import SendQueue
+from layerscope.target.structure import LayerTree
+from layerscope.target.template import ORDER, encode_packets
 from layerscope.target.threads import log
 from layerscope.wire.conventions import MARKER, escape
 from layerscope.wire.counter_directory import CounterDirectory
@@ -25,25 +28,25 @@ LARGEST_PACKET = 1 << 20
 _SELECTION_WAIT = 0.25
 
 
-class State(Enum):
+class ConnectionState(Enum):
     UNINITIALISED = auto()
     NOT_CONNECTED = auto()
     WAITING_FOR_ACK = auto()
     ACTIVE = auto()
 
 
-class Session:
+class HostSession:
     """One stream, from its metadata on."""
 
     def __init__(
         self,
-        outbox: Outbox,
-        structure: Structure,
-        sampler: Sampler,
+        outbox: SendQueue,
+        structure: LayerTree,
+        sampler: CounterSampler,
         timeline: bool,
         commands: CommandRegistry | None,
     ) -> None:
-        self.state = State.WAITING_FOR_ACK
+        self.state = ConnectionState.WAITING_FOR_ACK
         self.wants_timeline = timeline
         self.per_job = PerJobSelection()
         self.encoder = TimelineEncoder(structure)
@@ -52,14 +55,14 @@ class Session:
         self._timeline_is_on = False
         self._directory = CounterDirectory()
         self._reader = PacketReader(ORDER)
-        self._complained: set[int] = set()
+        self._warned: set[int] = set()
         self._commands = CommandRegistry()
         for header, handler in {
-            Header.REQUEST_COUNTER_DIRECTORY: self._list,
+            Header.REQUEST_COUNTER_DIRECTORY: self._send_directories,
             Header.PERIODIC_COUNTER_SELECTION: self._select,
             Header.PER_JOB_COUNTER_SELECTION: self._select_per_job,
-            Header.ACTIVATE_TIMELINE: self._switch_timeline,
-            Header.DEACTIVATE_TIMELINE: self._switch_timeline,
+            Header.ACTIVATE_TIMELINE: self._note_timeline_command,
+            Header.DEACTIVATE_TIMELINE: self._note_timeline_command,
             Header.CONNECTION_ACKNOWLEDGED: self._acknowledged,
         }.items():
             self._commands.register(header, handler)
@@ -70,33 +73,33 @@ class Session:
 
     @property
     def awaits_host(self) -> bool:
-        return self.state is not State.ACTIVE or monotonic() < self._selection_due
+        return self.state is not ConnectionState.ACTIVE or monotonic() < self._selection_due
 
-    def greet(self) -> None:
+    def send_metadata(self) -> None:
         program = os.path.basename(sys.argv[0]) if sys.argv and sys.argv[0][:1] not in ("", "-") else "python"
-        machine = os.uname().machine if hasattr(os, "uname") else ""
+        machine = this_machine() if hasattr(os, "uname") else ""
         metadata = StreamMetadata(os.getpid(), escape(program), MARKER, machine, f"layerscope {__version__}")
         versions = {**dict(metadata.packet_versions), **self._commands.versions}
         metadata = metadata._replace(largest_packet=LARGEST_PACKET, packet_versions=tuple(versions.items()))
-        self._outbox.add(parcels([metadata]))
+        self._outbox.add(encode_packets([metadata]))
 
     def receive(self, data: bytes) -> None:
         """Raises `DecodeError` if the host's bytes cannot be cut into packets."""
         for packet in self._reader.feed(data):
-            self.obey(packet)
+            self.handle_command(packet)
 
-    def obey(self, packet: Packet) -> None:
+    def handle_command(self, packet: Packet) -> None:
         try:
-            if self.state is not State.ACTIVE and packet.kind != Header.CONNECTION_ACKNOWLEDGED:
-                self._complain(packet, "it came before the acknowledgement")
+            if self.state is not ConnectionState.ACTIVE and packet.kind != Header.CONNECTION_ACKNOWLEDGED:
+                self._warn_once(packet, "it came before the acknowledgement")
             elif not self._commands.dispatch(packet):
-                self._complain(packet, "it has no handler")
+                self._warn_once(packet, "it has no handler")
         except Exception as error:
-            self._complain(packet, repr(error))
+            self._warn_once(packet, repr(error))
 
-    def settle(self) -> None:
+    def switch_timeline(self) -> None:
         """Acts on a group of commands as one, so that a host that starts with the timeline off gets none."""
-        if self.state is not State.ACTIVE:
+        if self.state is not ConnectionState.ACTIVE:
             return
         if self.wants_timeline and not self._timeline_is_on:
             self._outbox.add(self.encoder.begin())
@@ -105,36 +108,36 @@ class Session:
     def announce(self, directory: CounterDirectory) -> None:
         """Sends the directory if the host's is out of date."""
         is_new, self._directory = directory is not self._directory, directory
-        if is_new and self.state is State.ACTIVE:
+        if is_new and self.state is ConnectionState.ACTIVE:
             self._send_directory()
 
     def _send_directory(self) -> None:
-        self._outbox.add(parcels([self._directory]))
+        self._outbox.add(encode_packets([self._directory]))
         if self._directory.categories:
             self._selection_due = monotonic() + _SELECTION_WAIT
 
     def _acknowledged(self, _: Packet) -> None:
         # A host may acknowledge each copy of the metadata.
-        if self.state is State.WAITING_FOR_ACK:
-            self.state = State.ACTIVE
+        if self.state is ConnectionState.WAITING_FOR_ACK:
+            self.state = ConnectionState.ACTIVE
             self._send_directory()
 
-    def _list(self, _: Packet) -> None:
-        self._outbox.add(parcels([self._directory, TimelineDirectory()]))
+    def _send_directories(self, _: Packet) -> None:
+        self._outbox.add(encode_packets([self._directory, TimelineDirectory()]))
 
     def _select(self, packet: Packet) -> None:
         self._selection_due = 0.0
-        self._outbox.add(parcels([self._sampler.select(PeriodicSelection.from_packet(packet))]))
+        self._outbox.add(encode_packets([self._sampler.select(PeriodicSelection.from_packet(packet))]))
 
     def _select_per_job(self, packet: Packet) -> None:
         wanted = PerJobSelection.from_packet(packet)
         self.per_job = wanted._replace(uids=self._sampler.known(wanted.uids))
-        self._outbox.add(parcels([self.per_job]))
+        self._outbox.add(encode_packets([self.per_job]))
 
-    def _switch_timeline(self, packet: Packet) -> None:
+    def _note_timeline_command(self, packet: Packet) -> None:
         self.wants_timeline = packet.kind == Header.ACTIVATE_TIMELINE
 
-    def _complain(self, packet: Packet, cause: str) -> None:
-        if packet.kind not in self._complained:
-            self._complained.add(packet.kind)
+    def _warn_once(self, packet: Packet, cause: str) -> None:
+        if packet.kind not in self._warned:
+            self._warned.add(packet.kind)
             log.warning("layerscope ignored the host's %s: %s", packet.name, cause)

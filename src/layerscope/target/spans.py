@@ -1,18 +1,19 @@
 """The part of a span that runs on the application's thread: it only notes the time in a list.
 
 An event takes four places in that list: the span, its scope (None for an exit), the thread id and the time.
-Rarer events have a `Mark` in place of the thread id. `pairing` makes sense of them on another thread.
+Rarer events have a `Mark` in place of the thread id. `pairing` turns them into spans on another thread.
 """
 
+from __future__ import annotations
+
 import threading
-from asyncio import _get_running_loop
-from collections.abc import Callable
 from contextvars import ContextVar
 from enum import Enum, auto
 from functools import partial
 from itertools import count
+from sys import get_asyncgen_hooks, modules
 from time import monotonic_ns
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Callable, TypeVar, cast
 
 from layerscope.target.decorators import wrap
 
@@ -53,9 +54,9 @@ class Span:
         queued: bool = False,
         is_inference: bool = False,
     ) -> None:
-        self.name, self.operator, self.backend = (
-            str(text)[:NAME_LIMIT] for text in (name, operator, backend)
-        )
+        self.name = str(name)[:NAME_LIMIT]
+        self.operator = str(operator)[:NAME_LIMIT]
+        self.backend = str(backend)[:NAME_LIMIT]
         self.queued = queued
         self.is_inference = is_inference
         # A string, because it remembers its hash.
@@ -76,7 +77,7 @@ class Scope:
 
     __slots__ = ("ended", "outer", "span", "thread")
 
-    def __init__(self, span: Span | None, outer: "Scope | None", thread: int) -> None:
+    def __init__(self, span: Span | None, outer: Scope | None, thread: int) -> None:
         self.span = span
         self.outer = outer or self
         self.thread = thread
@@ -100,7 +101,7 @@ class Tally:
         self.variant = _variant(staticmethod(partial(next, self._count)), _Off.__exit__)
 
     def read(self) -> int:
-        """Callers must take turns."""
+        """Returns the count. Only one thread at a time may call this."""
         self._readings += 1
         return next(self._count) - self._readings + 1
 
@@ -182,12 +183,13 @@ class Recorder:
         note, scope, local = self.events.extend, self._scope.get, self._local
 
         def enter(span: Span) -> None:
-            if _get_running_loop() is not None:
+            # An event loop sets these hooks while it runs. `get_running_loop` is slow, because it raises.
+            if "asyncio" in modules and get_asyncgen_hooks()[0] is not None:
                 return self._open_in_task(span)
             try:
                 note((span, scope(), local.thread, monotonic_ns()))
             except AttributeError:
-                note((span, scope(), self._settle_thread(), monotonic_ns()))
+                note((span, scope(), self._remember_thread(), monotonic_ns()))
 
         def leave(span: Span, kind: object, error: object, traceback: object) -> None:
             try:
@@ -204,7 +206,7 @@ class Recorder:
             thread = self._local.id = threading.get_native_id() & 0xFFFFFFFF
         return thread
 
-    def _settle_thread(self) -> int:
+    def _remember_thread(self) -> int:
         """`local.thread` is set only while none of its tasks has a span open, so exits test nothing else."""
         if not getattr(self._local, "task_spans", 0):
             self._local.thread = self._thread()
@@ -230,7 +232,7 @@ class Recorder:
         while scope.span and (scope.ended or scope.span.key != span.key or scope.thread != thread):
             scope = scope.outer
         if scope is ROOT:
-            # It began outside any task, or in a generator that changed hands.
+            # It began outside any task, or in a generator that has moved to another task or thread.
             self.events.extend((span, None, thread, end))
             return
         scope.ended = True

@@ -1,5 +1,7 @@
 """The networks, layers and connections that a program's spans have shown so far, and their records."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
 from functools import partial
@@ -20,51 +22,51 @@ DEFAULT_BACKEND = "Python"
 _retains = partial(Relationship, RelationshipType.RETENTION)
 
 
-class Node:
+class TreeNode:
     """A network, or a layer: one name at one place in the nesting. A `workload` of 0 cannot be recorded."""
 
     __slots__ = ("children", "guid", "name_guid", "network", "parent", "span", "workload")
 
-    def __init__(self, span: Span, guid: int, parent: "Node | None") -> None:
+    def __init__(self, span: Span, guid: int, parent: TreeNode | None) -> None:
         self.span = span
         self.guid = guid
         self.workload = guid and guid + GUID_BLOCK // 2
         self.name_guid = static_guid(escape(span.name))
         self.parent = parent
-        self.network: Node = parent.network if parent and not span.is_inference else self
-        self.children: dict[str, Node] = {}
+        self.network: TreeNode = parent.network if parent and not span.is_inference else self
+        self.children: dict[str, TreeNode] = {}
 
 
-class Connection(NamedTuple):
+class Edge(NamedTuple):
     guid: int
-    producer: Node
-    consumer: Node
+    producer: TreeNode
+    consumer: TreeNode
 
 
-class Structure:
+class LayerTree:
     """`parts` only grows, and each part comes after those that it refers to."""
 
     def __init__(self) -> None:
         self.guids = count(GUID_BLOCK, GUID_BLOCK)
         # The network of the layers outside any inference. It is also where the other networks are kept.
-        self.root = Node(Span("(outside inferences)", is_inference=True), next(self.guids), None)
-        self.past_limit = Node(Span(""), 0, None)
-        self.unwanted = Node(Span(""), 0, None)  # all within an inference that began with the timeline off
-        self.parts: list[Node | Connection] = []
+        self.root = TreeNode(Span("(outside inferences)", is_inference=True), next(self.guids), None)
+        self.past_limit = TreeNode(Span(""), 0, None)
+        self.ignored = TreeNode(Span(""), 0, None)  # all within an inference that began with the timeline off
+        self.parts: list[TreeNode | Edge] = []
         self._has_plain_layers = False
         self.is_full = False
-        self._by_name: dict[tuple[Node, str], Node] = {}
-        self._connected: set[tuple[Node, Node]] = set()
+        self._by_name: dict[tuple[TreeNode, str], TreeNode] = {}
+        self._connected: set[tuple[TreeNode, TreeNode]] = set()
 
-    def child(self, parent: Node, span: Span) -> Node:
-        if parent is self.unwanted:
+    def child(self, parent: TreeNode, span: Span) -> TreeNode:
+        if parent is self.ignored:
             return parent
         if span.key in parent.children:
             return parent.children[span.key]
         if len(self.parts) - len(self._connected) >= LAYER_LIMIT:
             self.is_full = True
             return self.past_limit
-        node = parent.children[span.key] = Node(span, next(self.guids), parent)
+        node = parent.children[span.key] = TreeNode(span, next(self.guids), parent)
         if node.network is self.root and not self._has_plain_layers:
             self._has_plain_layers = True
             self.parts.append(self.root)
@@ -73,11 +75,11 @@ class Structure:
         self.parts.append(node)
         return node
 
-    def connect(self, network: Node, producer: str, consumer: str) -> None:
+    def connect(self, network: TreeNode, producer: str, consumer: str) -> None:
         head, tail = self._by_name.get((network, producer)), self._by_name.get((network, consumer))
         if head and tail and (head, tail) not in self._connected:
             self._connected.add((head, tail))
-            self.parts.append(Connection(next(self.guids), head, tail))
+            self.parts.append(Edge(next(self.guids), head, tail))
 
 
 def labelled(guid: int, head: int, attribute: WellKnown | Attribute, text: str) -> Iterator[Record]:
@@ -92,9 +94,9 @@ def typed(guid: int, kind: WellKnown) -> Iterator[Record]:
     yield Relationship(RelationshipType.LABEL, guid + 1, guid, kind.guid, WellKnown.TYPE.guid)
 
 
-def describe(part: Node | Connection) -> Iterator[Record]:
+def describe(part: TreeNode | Edge) -> Iterator[Record]:
     """Gives the same records each time, so that a replay agrees with the first description."""
-    if isinstance(part, Connection):
+    if isinstance(part, Edge):
         yield _retains(part.guid, part.producer.guid, part.consumer.guid, WellKnown.CONNECTION.guid)
         return
     span, guid, workload = part.span, part.guid, part.workload

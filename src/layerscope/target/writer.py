@@ -1,8 +1,10 @@
 """Sends any message or timeline record of the protocol."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
-from typing import Self, cast
+from typing import Union, cast
 
 from layerscope.wire.binary import ByteOrder
 from layerscope.wire.messages import Message
@@ -11,7 +13,7 @@ from layerscope.wire.records import RECORD_TYPES, Record
 from layerscope.wire.timeline import TimelineCodec
 from layerscope.wire.timeline_directory import TimelineDirectory
 
-Sendable = Message | Record | Packet
+Sendable = Union[Message, Record, Packet]
 
 
 def to_packets(items: Iterable[Sendable], codec: TimelineCodec) -> Iterator[Packet]:
@@ -38,7 +40,7 @@ class PacketWriter:
         """Messages go at once. Records wait to fill a packet, until `commit` or the next message."""
         for item in items:
             if isinstance(item, RECORD_TYPES):
-                # A record that cannot travel fails here, and does not take the waiting ones with it.
+                # A record that cannot be encoded fails here, so that the waiting ones are not lost.
                 self._codec.encode(item)
                 self._records.append(item)
                 if len(self._records) >= 4096:
@@ -57,7 +59,7 @@ class PacketWriter:
         for packet in to_packets(items, self._codec):
             self._write(packet.encode())
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> PacketWriter:
         return self
 
     def __exit__(self, *exception: object) -> None:
