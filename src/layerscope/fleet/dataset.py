@@ -57,8 +57,8 @@ _OUR_COLUMNS = {column for schema in SCHEMAS.values() for column in schema}
 
 class Status(StrEnum):
     OK = "ok"
-    UNREADABLE = "unreadable"  # the content is at fault, so only a change to it is worth another try
-    FAILED = "failed"  # the machine is, so every run tries again
+    UNREADABLE = "unreadable"  # the content is bad, so it is read again only if it changes
+    FAILED = "failed"  # the cause is in the machine, so every run tries again
 
 
 def tag_column(key: str) -> str:

@@ -62,9 +62,9 @@ def caveats(data_set: DataSet) -> Iterator[str]:
     if data_set.unfinished:
         yield "a batch has not finished, so the tables may be out of date"
     if bad := (data_set["files"]["status"] != Status.OK.value).sum():
-        yield f"{_files(int(bad))} could not be read; see files.error"
+        yield f"{counted(int(bad), 'file')} could not be read; see files.error"
     if troubled := data_set["problems"]["path"].n_unique():
-        yield f"{_files(troubled)} had problems; see the table problems"
+        yield f"{counted(troubled, 'file')} had problems; see the table problems"
 
 
 def overview_json(fleet: Overview) -> dict[str, Any]:
@@ -80,12 +80,16 @@ def overview_json(fleet: Overview) -> dict[str, Any]:
 def print_overview(fleet: Overview, top: int) -> None:
     update = fleet.update
     counts = f"{update.read:,} read now, {update.unchanged:,} unchanged, {update.removed:,} removed"
-    _line(f"{_short(str(update.data_set.folder))} has {_files(fleet.files)}: {counts}", "bold")
+    _line(f"{_short(str(update.data_set.folder))} has {counted(fleet.files, 'file')}: {counts}", "bold")
     bad = [f"{_short(row['path'])}: {row['error']}" for row in fleet.bad_files]
-    _list(f"{_files(len(bad))} could not be read", bad, top)
-    _list(f"{_files(len(fleet.untimed))} gave no whole inference", list(map(_short, fleet.untimed)), top)
+    _list(f"{counted(len(bad), 'file')} could not be read", bad, top)
+    _list(
+        f"{counted(len(fleet.untimed), 'file')} gave no whole inference",
+        list(map(_short, fleet.untimed)),
+        top,
+    )
     problems = [
-        f"{row['kind']} in {_files(row['files'])}, such as {_short(row['path'])}: {row['message']}"
+        f"{row['kind']} in {counted(row['files'], 'file')}, such as {_short(row['path'])}: {row['message']}"
         for row in fleet.problems
     ]
     _list("Problems", problems, len(problems))
@@ -136,10 +140,6 @@ def _list(title: str, lines: list[str], top: int) -> None:
 
 def _tags(group: Group) -> list[str]:
     return [value or "-" for value in group.tags.values()]
-
-
-def _files(count: int) -> str:
-    return counted(count, "file")
 
 
 def _short(path: str) -> str:

@@ -25,7 +25,7 @@ def find_sources(paths: Iterable[str], include: Sequence[str] = ()) -> list[Sour
     """Takes absolute paths. What cannot be examined is kept, so that it is listed with its error."""
     sources = {}
     for path in paths:
-        os.lstat(path)  # a mistyped path is the user's slip, not a bad file
+        os.lstat(path)  # a mistyped path is an error, and not a bad file to list
         for found in _walk(path, include) if os.path.isdir(path) else [path]:
             sources[found] = Source(found, 0, 0)
             with suppress(OSError):

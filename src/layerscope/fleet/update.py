@@ -117,9 +117,8 @@ def _summaries(
     """A joined file can belong to many runs, so it comes last: it is done only when all of them are."""
     joined = {}
     for group, summaries in results:
-        for summary in summaries or [
-            failure_rows(each, warmup, Status.FAILED, _WORKER_DIED) for each in group
-        ]:
+        failures = (failure_rows(source, warmup, Status.FAILED, _WORKER_DIED) for source in group)
+        for summary in summaries or failures:
             row = decode_file_row(summary)
             if row.get("used_as") == JOINED:
                 joined[row["path"]] = row, summary
@@ -185,7 +184,7 @@ def _gone(tables: Tables, found: Set[str], roots: list[str], include: Sequence[s
 
 def _identities(tables: Tables) -> dict[str, object]:
     """What a file keeps when it is moved. Two runs often share a name and a size, but not their latencies."""
-    latencies = defaultdict(list)
+    latencies: dict[str, list[int]] = defaultdict(list)
     for path, *statistics in tables["networks"].select("path", *STATISTICS).iter_rows():
         latencies[path] += statistics
     return {

@@ -27,13 +27,13 @@ def run_locally(
     """Yields each item with its result, or with None if it kills the process that works on it."""
     waiting = deque(items)
     while waiting:
-        suspects = deque((yield from _until_a_death(job, waiting, processes, at_once=2 * processes)))
+        suspects = deque((yield from _until_one_dies(job, waiting, processes, at_once=2 * processes)))
         while suspects:
-            for culprit in (yield from _until_a_death(job, suspects, processes=1, at_once=1)):
-                yield culprit, None
+            for item in (yield from _until_one_dies(job, suspects, processes=1, at_once=1)):
+                yield item, None
 
 
-def _until_a_death(
+def _until_one_dies(
     job: Callable[[Item], Result], waiting: deque[Item], processes: int, at_once: int
 ) -> Generator[tuple[Item, Result], None, list[Item]]:
     """Takes items from `waiting`. Returns those that were under way if a process died."""
