@@ -9,6 +9,7 @@ from layerscope.errors import InputError
 from layerscope.trace.combine import combine
 from layerscope.trace.model import Problem, ProblemKind, Process, Trace
 from layerscope.trace.readers.armnn import runtime as armnn
+from layerscope.trace.readers.litert import runtime as litert
 from layerscope.trace.readers.onnxruntime import runtime as onnxruntime
 from layerscope.trace.readers.pytorch import runtime as pytorch
 from layerscope.trace.runtime import Backend, NameParts, Reader, Runtime
@@ -23,7 +24,7 @@ class Join(NamedTuple):
     apply: Callable[[Trace, Trace], Trace | None]
 
 
-RUNTIMES = [armnn.RUNTIME, onnxruntime.RUNTIME, pytorch.RUNTIME]
+RUNTIMES = [armnn.RUNTIME, litert.RUNTIME, onnxruntime.RUNTIME, pytorch.RUNTIME]
 JOINS = [Join("event-log", ("pipe",), armnn.join_event_log)]
 
 # Nearly every file shows its format this early, so that no reader has to search all of a large one.
