@@ -55,10 +55,19 @@ def _inference_end(guid: int, thread: int, time: int, spans: int) -> Iterator[Re
     yield from _end(guid, thread, time)
 
 
-_SPAN = Template(_span, spans=1)
-_LINKED_SPAN = Template(_linked_span, spans=1)
-_INFERENCE_START = Template(_inference_start)
-_INFERENCE_END = Template(_inference_end, inferences=1)
+SPAN = Template(_span, spans=1)
+LINKED_SPAN = Template(_linked_span, spans=1)
+INFERENCE_START = Template(_inference_start)
+INFERENCE_END = Template(_inference_end, inferences=1)
+
+
+def stream_preamble() -> Iterator[Sendable]:
+    """Returns what a timeline needs before its first layer."""
+    yield TimelineDirectory()
+    yield from (Label(label.guid, label.value) for label in (*WellKnown, *Attribute))
+    yield EventClass(START_CLASS_GUID, WellKnown.START_OF_LIFE.guid)
+    yield EventClass(END_CLASS_GUID, WellKnown.END_OF_LIFE.guid)
+    yield Entity(STREAM_GUID)
 
 
 class TimelineEncoder:
@@ -73,10 +82,7 @@ class TimelineEncoder:
     def begin(self) -> Iterator[OutgoingPacket]:
         """Encodes the layouts, the labels and all layers, for a host that may have seen none of them."""
         self.has_begun, self._described = True, 0
-        records: list[Sendable] = [Label(label.guid, label.value) for label in (*WellKnown, *Attribute)]
-        records.append(EventClass(START_CLASS_GUID, WellKnown.START_OF_LIFE.guid))
-        records.append(EventClass(END_CLASS_GUID, WellKnown.END_OF_LIFE.guid))
-        yield from encode_packets([TimelineDirectory(), *records, Entity(STREAM_GUID)])
+        yield from encode_packets(stream_preamble())
         yield from self._describe()
 
     def encode(self, batch: Batch) -> Iterator[OutgoingPacket]:
@@ -85,14 +91,14 @@ class TimelineEncoder:
         new.sort(key=lambda run: run.guid)
         self._started.update(run.guid for run in new)
         self._started.difference_update(run.guid for run in batch.ended)
-        yield from _INFERENCE_START.encode(_rows((r.guid, r.network.guid, r.thread, r.start_ns) for r in new))
-        yield from _SPAN.encode(batch.spans)
-        yield from _LINKED_SPAN.encode(batch.linked_spans)
+        yield from INFERENCE_START.encode(_rows((r.guid, r.network.guid, r.thread, r.start_ns) for r in new))
+        yield from SPAN.encode(batch.spans)
+        yield from LINKED_SPAN.encode(batch.linked_spans)
         counts = [str(run.spans) if run.whole else INCOMPLETE for run in batch.ended]
         labels = {text: static_guid(text) for text in dict.fromkeys(counts)}
         yield from encode_packets(Label(guid, text) for text, guid in labels.items())
         ends = ((run.guid, run.thread, run.end_ns, labels[count]) for run, count in zip(batch.ended, counts))
-        yield from _INFERENCE_END.encode(_rows(ends))
+        yield from INFERENCE_END.encode(_rows(ends))
 
     def totals(self, totals: dict[Attribute, int]) -> Iterator[OutgoingPacket]:
         return encode_packets(

@@ -43,6 +43,13 @@ class Attribute(str, Enum):
     ACTIVATION_BYTES = "layerscope.activation_bytes"
     ROLE = "layerscope.role"
     MODEL_INDEX = "layerscope.model_index"
+    THREADS = "layerscope.threads"
+    CLOCK_RESOLUTION = "layerscope.clock_resolution_ns"
+    UNPROFILED = "layerscope.unprofiled"
+    PHASES = "layerscope.phases"
+    KERNELS = "layerscope.kernels"
+    FALLBACKS = "layerscope.fallbacks"
+    PROBLEMS = "layerscope.problems"
 
     @property
     def guid(self) -> int:

@@ -16,6 +16,14 @@ _TOTALS = {
     Attribute.INFERENCES_DROPPED: "inferences",
     Attribute.MESSAGES_DROPPED: "counter samples or other messages",
 }
+_STORED_TABLES = (
+    Attribute.UNPROFILED,
+    Attribute.PHASES,
+    Attribute.KERNELS,
+    Attribute.FALLBACKS,
+    Attribute.PROBLEMS,
+)
+_LARGEST_SETTING = 1 << 31
 _NOT_CLOSED = Problem(
     ProblemKind.NOT_CLOSED,
     "The capture ends before the program closed its profiler, so its last spans, and the count of any that "
@@ -42,16 +50,31 @@ def apply(trace: Trace, graph: Graph) -> Trace:
     # Spans outside inferences are no loss, and the advice on loss is about Arm NN.
     problems = [problem for problem in trace.problems if problem.kind != ProblemKind.LOSS]
     trace = with_names(replace(trace, problems=(*problems, *_problems(trace, stated, lost_spans))))
-    runtime = next(iter(stated.all_texts(Attribute.RUNTIME)), None) or trace.metadata.runtime
-    return replace(trace, processes=(trace.metadata._replace(runtime=runtime),))
+    if any(map(stated.has, _STORED_TABLES)):
+        from layerscope.trace.readers.armnn.pipe.stored_tables import add_stored_tables
+
+        trace = add_stored_tables(trace, stated)
+    process = trace.metadata._replace(
+        runtime=next(iter(stated.all_texts(Attribute.RUNTIME)), None) or trace.metadata.runtime,
+        threads=min(_total(stated, Attribute.THREADS), _LARGEST_SETTING) or None,
+        clock_resolution_ns=min(_total(stated, Attribute.CLOCK_RESOLUTION), _LARGEST_SETTING) or None,
+    )
+    return replace(trace, processes=(process,))
 
 
 def with_names(trace: Trace) -> Trace:
     """Undoes the escaping of every text but those of layers. A stream without a timeline needs only this."""
     process = trace.metadata
+    process = process._replace(
+        name=unescape(process.name),
+        software_version=unescape(process.software_version),
+        runtime="python",
+        # Early captures have only the architecture here, which matches the limits of no machine.
+        machine=process.hardware_version,
+    )
     return replace(
         trace,
-        processes=(process._replace(name=unescape(process.name), runtime="python"),),
+        processes=(process,),
         networks=trace.networks.with_columns(unescaped(trace.networks["name"])),
         counter_tracks=trace.counter_tracks.with_columns(unescaped(trace.counter_tracks["name"])),
         counters=trace.counters.with_columns(unescaped(trace.counters["name"])),

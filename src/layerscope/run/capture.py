@@ -1,0 +1,220 @@
+"""Writes any Trace with a timeline as a capture under layerscope's conventions. See docs/conventions.md."""
+
+import math
+import re
+from array import array
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import Any, BinaryIO
+
+import numpy as np
+import polars as pl
+
+from layerscope.target.encoding import INFERENCE_END, INFERENCE_START, SPAN, stream_preamble
+from layerscope.target.registry import CounterRegistry
+from layerscope.target.session import LARGEST_PACKET
+from layerscope.target.structure import GUID_BLOCK, STREAM_GUID, labelled, typed
+from layerscope.target.template import OutgoingPacket, encode_packets
+from layerscope.target.writer import Sendable
+from layerscope.trace.model import Trace
+from layerscope.wire.conventions import INCOMPLETE, MARKER, Attribute, as_text, escape
+from layerscope.wire.counter_directory import CounterClass
+from layerscope.wire.counters import PeriodicCapture
+from layerscope.wire.labels import WellKnown, static_guid
+from layerscope.wire.metadata import StreamMetadata
+from layerscope.wire.records import Label, Record, Relationship, RelationshipType
+
+# The columns whose values stand as labels, each under the attribute of the same name.
+_LAYER_COLUMNS = (
+    *("operator", "role", "timing", "input_shapes", "output_shapes", "data_type"),
+    *("macs", "weight_bytes", "activation_bytes", "model_index"),
+)
+_INFERENCE_COLUMNS = ("label", "input_shapes", "input_types")
+_ROWS_IN_A_LABEL = 500
+_LARGEST_SAMPLE = (1 << 32) - 1
+_CATEGORY = "layerscope"
+
+
+def write_capture(trace: Trace, file: BinaryIO) -> None:
+    """Appends one stream for each process. Spans that belong to no network are left out."""
+    for process in range(len(trace.processes)):
+        file.writelines(packet.data for packet in _StreamEncoder(trace, process).packets())
+
+
+class _StreamEncoder:
+    def __init__(self, trace: Trace, process: int) -> None:
+        self._trace, self._process = trace, process
+        self._networks = trace.networks.filter(process=process)
+        self._inferences = trace.inferences.filter(
+            pl.col("network").is_in(self._networks["network"].implode())
+        )
+        self._layers = trace.layers.filter(pl.col("network").is_in(self._networks["network"].implode()))
+        spans = trace.spans.with_row_index("span")
+        self._spans = spans.filter(pl.col("layer").is_in(self._layers["layer"].implode()))
+        # Each row of these tables owns a block of GUIDs. All other records take theirs from `_guids`.
+        self._first_guid, next_guid = {}, GUID_BLOCK
+        sizes = {"network": trace.networks, "layer": trace.layers, "workload": trace.layers}
+        for kind, frame in (sizes | {"inference": trace.inferences, "span": trace.spans}).items():
+            self._first_guid[kind] = next_guid
+            next_guid += frame.height * GUID_BLOCK
+        self._guids = count(next_guid)
+
+    def packets(self) -> Iterator[OutgoingPacket]:
+        process = self._trace.processes[self._process]
+        machine = process.machine or process.hardware_version
+        name, software = escape(process.name), escape(process.software_version)
+        metadata = StreamMetadata(
+            process.pid or 0, name, MARKER, machine, software, largest_packet=LARGEST_PACKET
+        )
+        directory, samples = _counters(self._trace, self._process)
+        yield from encode_packets([metadata, directory, *stream_preamble()])
+        yield from encode_packets(self._structure())
+        yield from self._timeline()
+        yield from encode_packets(samples)
+        yield from encode_packets(self._facts())
+
+    def _guid(self, kind: str, row: Any) -> Any:
+        """Takes a row number, or an expression for a column of them."""
+        return self._first_guid[kind] + row * GUID_BLOCK
+
+    def _guid_column(self, kind: str, column: str) -> pl.Expr:
+        guids: pl.Expr = self._guid(kind, pl.col(column).cast(pl.Int64))
+        return guids.alias(kind)
+
+    def _labelled(self, head: int, attribute: WellKnown | Attribute, value: object) -> Iterable[Record]:
+        return () if value is None else labelled(next(self._guids), head, attribute, as_text(value))
+
+    def _retains(self, head: int, tail: int, attribute: WellKnown | Attribute) -> Relationship:
+        return Relationship(RelationshipType.RETENTION, next(self._guids), head, tail, attribute.guid)
+
+    def _structure(self) -> Iterator[Record]:
+        for network, name in self._networks.select("network", "name").rows():
+            guid = self._guid("network", network)
+            yield from typed(guid, WellKnown.NETWORK)
+            yield from self._labelled(guid, WellKnown.NAME, name)
+        for layer in self._layers.iter_rows(named=True):
+            guid, workload = self._guid("layer", layer["layer"]), self._guid("workload", layer["layer"])
+            yield from typed(guid, WellKnown.LAYER)
+            yield from self._labelled(guid, WellKnown.NAME, layer["name"])
+            yield self._retains(self._guid("network", layer["network"]), guid, WellKnown.CHILD)
+            if layer["parent"] is not None:
+                yield self._retains(self._guid("layer", layer["parent"]), guid, Attribute.ENCLOSES)
+            for column in _LAYER_COLUMNS:
+                yield from self._labelled(guid, Attribute[column.upper()], layer[column])
+            yield from typed(workload, WellKnown.WORKLOAD)
+            yield from self._labelled(workload, WellKnown.BACKEND_ID, layer["backend"])
+            yield self._retains(guid, workload, WellKnown.CHILD)
+        connections = self._trace.connections.join(self._networks, "network", "semi", maintain_order="left")
+        for _, producer, consumer in connections.rows():
+            yield self._retains(
+                self._guid("layer", producer), self._guid("layer", consumer), WellKnown.CONNECTION
+            )
+
+    def _timeline(self) -> Iterator[OutgoingPacket]:
+        inference, end = (
+            self._guid_column("inference", "inference"),
+            pl.col("start_ns") + pl.col("duration_ns"),
+        )
+        tids = (self._trace.threads["tid"] % (1 << 32)).cast(pl.Int64)
+        thread = pl.lit(tids).gather(pl.col("thread")).fill_null(0).alias("thread")
+        starts = self._inferences.select(
+            inference, self._guid_column("network", "network"), thread, "start_ns"
+        )
+        yield from INFERENCE_START.encode(_rows(starts))
+
+        span, workload = self._guid_column("span", "span"), self._guid_column("workload", "layer")
+        parent = inference.fill_null(STREAM_GUID)
+        yield from SPAN.encode(_rows(self._spans.select(span, workload, parent, thread, "start_ns", end=end)))
+
+        made = np.bincount(self._spans["inference"].drop_nulls(), minlength=self._trace.inferences.height)
+        ended = self._inferences.drop_nulls("duration_ns")
+        counts = [
+            str(made[row]) if whole else INCOMPLETE
+            for row, whole in ended.select("inference", "whole").rows()
+        ]
+        labels = {text: static_guid(text) for text in dict.fromkeys(counts)}
+        yield from encode_packets(Label(guid, text) for text, guid in labels.items())
+        spans = pl.Series([labels[text] for text in counts], dtype=pl.UInt64)
+        yield from INFERENCE_END.encode(
+            _rows(ended.select(inference, thread, end=end).with_columns(spans=spans))
+        )
+        yield from encode_packets(self._inference_labels())
+
+    def _inference_labels(self) -> Iterator[Record]:
+        """Most inferences have the same shapes, so each text is sent once."""
+        labels: dict[str, int] = {}
+        failed = self._inferences.select("inference", failed=pl.when("failed").then(1))
+        for frame in (failed, *(self._inferences.select("inference", name) for name in _INFERENCE_COLUMNS)):
+            attribute = Attribute[frame.columns[1].upper()].guid
+            for row, value in frame.drop_nulls().iter_rows():
+                text = as_text(value)
+                if text not in labels:
+                    labels[text] = static_guid(escape(text))
+                    yield Label(labels[text], escape(text))
+                head = self._guid("inference", row)
+                yield Relationship(RelationshipType.LABEL, next(self._guids), head, labels[text], attribute)
+
+    def _facts(self) -> Iterator[Record]:
+        trace, process = self._trace, self._trace.processes[self._process]
+        network = self._guid_column("network", "network")
+        unprofiled = trace.unprofiled.join(self._networks, "network", "semi", maintain_order="left")
+        kernels = trace.kernels.join(
+            self._spans.select("span", "layer", "start_ns"), "span", maintain_order="left"
+        )
+        problems = [each for each in trace.problems if each.process == self._process]
+        tables: dict[Attribute, list[Any]] = {
+            Attribute.UNPROFILED: unprofiled.with_columns(network).rows(),
+            Attribute.PHASES: trace.phases.filter(process=self._process).drop("process").rows(),
+            Attribute.KERNELS: kernels.select(
+                self._guid_column("layer", "layer"), "start_ns", "name", "duration_ns"
+            ).rows(),
+            Attribute.FALLBACKS: [each[:-1] for each in trace.fallbacks if each.process == self._process],
+            Attribute.PROBLEMS: [
+                (
+                    each.kind,
+                    each.message,
+                    None if each.network is None else self._guid("network", each.network),
+                )
+                for each in problems
+            ],
+        }
+        for attribute, rows in tables.items():
+            for first in range(0, len(rows), _ROWS_IN_A_LABEL):
+                yield from self._labelled(STREAM_GUID, attribute, rows[first : first + _ROWS_IN_A_LABEL])
+        yield from self._labelled(STREAM_GUID, Attribute.RUNTIME, process.runtime or None)
+        yield from self._labelled(STREAM_GUID, Attribute.THREADS, process.threads)
+        yield from self._labelled(STREAM_GUID, Attribute.CLOCK_RESOLUTION, process.clock_resolution_ns)
+        yield from self._labelled(STREAM_GUID, Attribute.CLOSED, 1)
+
+
+def _rows(frame: pl.DataFrame) -> "array[int]":
+    columns = [column.to_numpy().astype(np.uint64) for column in frame]
+    return array("Q", np.stack(columns, axis=1).tobytes())
+
+
+def _counters(trace: Trace, process: int) -> tuple[Sendable, list[PeriodicCapture]]:
+    """A sample has 32 bits and no sign, so each counter gets a multiplier that fits its values."""
+    registry = CounterRegistry()
+    registry.add_category(_CATEGORY)
+    samples: dict[int, list[tuple[int, int]]] = {}
+    for track in trace.counter_tracks.filter(process=process).iter_rows(named=True):
+        own = trace.counters.filter(track=track["track"])
+        multiplier = _multiplier(own)
+        counter = registry.add_counter(
+            _CATEGORY,
+            escape(track["name"]),
+            units=re.sub(r"[^A-Za-z0-9_]", "_", track["units"] or "") or None,
+            counter_class=CounterClass.DELTA if track["delta"] else CounterClass.ABSOLUTE,
+            multiplier=multiplier,
+        )
+        raw = (pl.col("value") / multiplier).round().clip(0, _LARGEST_SAMPLE).cast(pl.Int64)
+        for time_ns, value in own.select("time_ns", raw).iter_rows():
+            samples.setdefault(time_ns, []).append((counter.uid, value))
+    return registry.directory, [PeriodicCapture(time, tuple(samples[time])) for time in sorted(samples)]
+
+
+def _multiplier(samples: pl.DataFrame) -> float:
+    value, raw = samples.select("value", "raw").sort(pl.col("value").abs()).row(-1)
+    if value and raw:
+        return float(value / raw)
+    return 2.0 ** max(math.ceil(math.log2(max(value, 1) / _LARGEST_SAMPLE)), 0)
