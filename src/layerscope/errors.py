@@ -11,6 +11,10 @@ class InputError(LayerscopeError):
     """A file is missing, empty, foreign or past a limit."""
 
 
+class EmptyProfileError(InputError):
+    """A profiler made the file, but recorded nothing in it."""
+
+
 class EncodeError(LayerscopeError, ValueError):
     """Our side asked to send something that the protocol cannot carry."""
 

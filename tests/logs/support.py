@@ -6,7 +6,9 @@ import polars as pl
 
 from layerscope.trace import load
 from layerscope.trace.source import open_bytes
-from tests.support import EVENT_LOGS
+from tests.support import EVENT_LOGS, ROOT
+
+FAULTS = ROOT / "tests/data/faults"
 
 
 def read(log):

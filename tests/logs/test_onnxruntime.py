@@ -1,7 +1,9 @@
 """Profiles from real runs of the onnxruntime package."""
 
 import json
+import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -29,14 +31,18 @@ def ones(**shapes):
     return {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
 
 
-def session(folder, nodes, constants, parallel=False):
+def session(folder, nodes, constants, parallel=False, optimise=False, inputs=None, output=None):
     initial = [numpy_helper.from_array(value, name) for name, value in constants.items()]
-    graph = helper.make_graph(nodes, "test", [tensor("x")], [tensor(nodes[-1].output[0])], initial)
+    graph = helper.make_graph(
+        nodes, "test", inputs or [tensor("x")], [output or tensor(nodes[-1].output[0])], initial
+    )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     options = onnxruntime.SessionOptions()
     options.enable_profiling = True
     options.profile_file_prefix = str(folder / "profile")
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     if parallel:
         options.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
@@ -102,7 +108,7 @@ def test_nodes_find_their_run_across_threads(tmp_path, callers, parallel):
     assert (spans["start_ns"] - spans["start_ns_run"]).is_between(0, spans["duration_ns_run"]).all()
 
 
-def test_a_loop_is_not_charged_for_its_body_and_the_body_counts_each_pass(tmp_path):
+def looping(folder):
     body = helper.make_graph(
         [node("MatMul", "state w", "next", name="step"), node("Identity", "more", "again")],
         "body",
@@ -110,8 +116,11 @@ def test_a_loop_is_not_charged_for_its_body_and_the_body_counts_each_pass(tmp_pa
         [tensor("again", TensorProto.BOOL, []), tensor("next")],
     )
     nodes = [node("MatMul", "x w", "first", name="step"), node("Loop", "n go first", "loop", body=body)]
-    running = session(tmp_path, nodes, ones(w=(4, 4)) | {"n": np.array(5), "go": np.array(True)})
-    trace = read(profile(running, *[np.ones((1, 4), np.float32)] * 2))
+    return session(folder, nodes, ones(w=(4, 4)) | {"n": np.array(5), "go": np.array(True)})
+
+
+def test_a_loop_is_not_charged_for_its_body_and_the_body_counts_each_pass(tmp_path):
+    trace = read(profile(looping(tmp_path), *[np.ones((1, 4), np.float32)] * 2))
     assert trace.layers.filter(name="step").select("parent", "macs").rows() == [(None, 16), (1, 5 * 16)]
     outermost = trace.spans.filter(pl.col("layer") < 2)
     assert trace.spans["cost_ns"].sum() == outermost["duration_ns"].sum()
@@ -177,3 +186,128 @@ def test_a_gpu_provider_is_ranked_only_by_kernels():
     timed = [each for event in events for each in [event] + [kernel] * (event["name"] == "conv1_kernel_time")]
     trace = read(json.dumps(timed))
     assert (trace.layers["timing"][0], totals_us(trace)[0]) == ("kernels", 2100)
+
+
+def test_events_sorted_by_their_start_read_the_same():
+    events = sorted(json.loads(SAVED), key=lambda event: event["ts"])
+    assert_same(read(json.dumps(events)), read(SAVED))
+
+
+def test_deleted_lines_never_change_a_whole_run_in_silence():
+    lines = SAVED.splitlines(keepends=True)
+    clean = read(SAVED)
+    chooser = random.Random(0)
+    for count in (1, 5, 20):
+        for first in chooser.sample(range(3, len(lines) - count), 12):
+            trace = read("".join(lines[:first] + lines[first + count :]))
+            lost = clean.spans.height - trace.spans.height
+            in_branch = '"branch_' in lines[first] and count == 1  # an If can have an empty branch
+            assert trace.problems or not lost or in_branch, (first, count)
+
+
+def test_a_loop_that_lost_a_line_is_not_whole(tmp_path):
+    lines = profile(looping(tmp_path), *[np.ones((1, 4), np.float32)] * 2).splitlines(keepends=True)
+    del lines[next(number for number, line in enumerate(lines) if "again_kernel_time" in line)]
+    trace = read("".join(lines))
+    assert trace.inferences.select("whole", "failed").rows() == [(False, False), (True, False)]
+
+
+def test_a_node_that_fails_after_it_made_its_output_fails_the_run(tmp_path):
+    nodes = [
+        node("Cast", "x", "index", to=7),
+        node("Gather", "table index", "rows"),
+        node("Relu", "rows", "y"),
+    ]
+    running = session(tmp_path, nodes, ones(table=(4, 4)))
+    for index in (9, 1, 9, 9, 2):
+        with suppress(onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument):
+            running.run(None, {"x": np.full(2, index, np.float32)})
+    trace = read(profile(running))
+    assert trace.inferences["failed"].to_list() == [True, False, True, True, False]
+    assert trace.inferences["whole"].equals(~trace.inferences["failed"])
+
+
+def test_an_output_that_is_no_tensor_is_no_failure(tmp_path):
+    output = helper.make_tensor_sequence_value_info("parts", TensorProto.FLOAT, None)
+    running = session(tmp_path, [node("SplitToSequence", "x", "parts")], {}, output=output)
+    assert read(profile(running, IMAGE)).inferences.select("whole", "failed").rows() == [(True, False)]
+
+
+def test_the_inputs_of_a_decoder_with_a_cache(tmp_path):
+    nodes = [
+        node("Gather", "table x", "tokens"),
+        node("Concat", "past tokens", "present", axis=0),
+        node("MatMul", "present w", "y"),
+    ]
+    inputs = [tensor("x", TensorProto.INT64), tensor("past")]
+    running = session(tmp_path, nodes, ones(table=(3, 4), w=(4, 4)), inputs=inputs)
+    # In the second run the cache has the shape of the first node's output.
+    steps = [(5, 0), (1, 1), (1, 5), (1, 6)]
+    for tokens, held in steps:
+        running.run(None, {"x": np.zeros(tokens, np.int64)} | ones(past=(held, 4)))
+    inferences = read(profile(running)).inferences
+    assert inferences["input_shapes"].to_list() == [[[tokens], [held, 4]] for tokens, held in steps]
+    assert inferences["input_types"].to_list() == [["int64", "float"]] * 4
+
+
+@pytest.mark.parametrize(
+    ("operator", "x", "weights", "macs"),
+    [
+        ("MatMul", (7, 5, 7), (7,), 245),
+        ("MatMul", (7,), (3, 7, 4), 84),
+        ("MatMul", (2, 5, 7), (7, 5), 350),
+        ("Conv", (4, 4, 5, 5), (4, 4, 3, 3), 4 * 9 * 144),
+        ("Conv", (1, 3, 8, 8), (20, 3, 3, 3), 36 * 20 * 27),
+        ("Conv", (1, 20, 8, 8), (10, 20, 1, 1), 64 * 200),
+    ],
+)
+@pytest.mark.parametrize("optimise", [False, True])
+def test_macs_of_unusual_shapes(tmp_path, operator, x, weights, macs, optimise):
+    inputs = [tensor("x", shape=x)]
+    running = session(
+        tmp_path, [node(operator, "x w", "y")], ones(w=weights), optimise=optimise, inputs=inputs
+    )
+    assert read(profile(running, np.ones(x, np.float32))).layers["macs"].drop_nulls().to_list() == [macs]
+
+
+def test_padded_channels_are_never_counted(tmp_path):
+    nodes = [node("Conv", "x w1", "a"), node("Conv", "a w2", "b"), node("Conv", "b w3", "c")]
+    weights = ones(w1=(20, 3, 1, 1), w2=(28, 20, 1, 1), w3=(10, 28, 1, 1))
+    running = session(tmp_path, nodes, weights, optimise=True, inputs=[tensor("x", shape=IMAGE.shape)])
+    found = read(profile(running, IMAGE)).layers.filter(operator="Conv")["macs"]
+    for macs, true in zip(found, (1024 * 60, 1024 * 560, 1024 * 280), strict=True):
+        assert macs in (None, true)
+
+
+def test_a_quantised_convolution_hides_its_weights_so_only_its_name_says_depthwise(tmp_path):
+    nodes = [node("QLinearConv", "x s z w s z s z", "y", name="block1/depthwise", group=8)]
+    constants = {
+        "s": np.array(0.1, np.float32),
+        "z": np.array(0, np.uint8),
+        "w": np.ones((8, 1, 3, 3), np.uint8),
+    }
+    ends = {"inputs": [tensor("x", TensorProto.UINT8)], "output": tensor("y", TensorProto.UINT8)}
+    trace = read(profile(session(tmp_path, nodes, constants, **ends), np.ones((1, 8, 9, 9), np.uint8)))
+    assert trace.layers.select("operator", "macs", "weight_bytes").rows() == [("DepthwiseConv", None, None)]
+
+
+def test_bytes_count_the_weights_that_the_provider_repacked(tmp_path):
+    layers = read(profile(classifier(tmp_path), IMAGE)).layers
+    sizes = {name: rest for name, *rest in layers.select("name", "weight_bytes", "activation_bytes").rows()}
+    assert sizes["conv"] == [4 * 8 * 27, 4 * (3 + 8) * 32 * 32]
+    assert sizes["dense"] == [4 * 80, 4 * (8 + 10)]
+    assert sizes["product"] == [4 * 40, 4 * (10 + 4)]
+
+
+def test_the_memory_figures_are_counters():
+    trace = read(SAVED)
+    nodes = [event for event in json.loads(SAVED) if "mem_bytes_in_use" in event["args"]]
+    assert trace.counter_tracks["name"].to_list() == [
+        "memory in use",
+        "peak memory in use",
+        "memory reserved",
+    ]
+    assert trace.counters.filter(track=0).select("time_ns", "value").rows() == [
+        (1000 * (event["ts"] + event["dur"]), int(event["args"]["mem_bytes_in_use"])) for event in nodes
+    ]
+    assert trace.counters.filter(track=2)["value"].max() == int(nodes[-1]["args"]["mem_arena_held"])

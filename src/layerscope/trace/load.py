@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from layerscope.errors import InputError
+from layerscope.errors import EmptyProfileError, InputError
 from layerscope.trace.combine import combine
 from layerscope.trace.model import Problem, ProblemKind, Process, Trace
 from layerscope.trace.readers.armnn import runtime as armnn
@@ -38,7 +38,18 @@ def load(path: PathLike, *more: PathLike, progress: Progress | None = None) -> T
     Each file adds its own processes, but files of the same run, such as a capture and a log, become one.
     `progress` is called with the number of bytes that each step has read.
     """
-    return combine(join([read(open_file(each, progress)) for each in (path, *more)]))
+    traces = []
+    empty = []
+    for each in (path, *more):
+        try:
+            traces.append(read(open_file(each, progress)))
+        except EmptyProfileError as error:
+            empty.append(error)
+    if not traces:
+        raise empty[0]
+    trace = combine(join(traces))
+    left_out = [Problem(ProblemKind.EMPTY, str(error)) for error in empty]
+    return replace(trace, problems=(*trace.problems, *left_out))
 
 
 def read(file: OpenFile) -> Trace:

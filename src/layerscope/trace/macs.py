@@ -1,5 +1,6 @@
-"""Multiply-accumulates of one execution, from tensor shapes. Fast algorithms such as Winograd do fewer."""
+"""The work of one execution, from its tensors. Fast algorithms such as Winograd do fewer MACs."""
 
+import re
 from collections.abc import Sequence
 from math import prod
 
@@ -7,6 +8,8 @@ Shape = Sequence[int]
 
 # A longer shape is damage, and its product would take quadratic time.
 RANK_LIMIT = 64
+_BITS = re.compile(r"(?<!\d)(?:8|16|32|64)(?!\d)")
+_BYTES = {"bool": 1, "boolean": 1, "float": 4, "double": 8}
 
 
 def convolution_macs(image: Shape, weights: Shape, channel_axis: int) -> int | None:
@@ -16,20 +19,30 @@ def convolution_macs(image: Shape, weights: Shape, channel_axis: int) -> int | N
     """
     if len(image) < 3 or len(image) != len(weights) or image[channel_axis] <= 0:
         return None
-    return _stored(prod(image) // image[channel_axis] * prod(weights))
+    return storable(prod(image) // image[channel_axis] * prod(weights))
 
 
 def dense_macs(inputs: Shape, output: Shape) -> int | None:
     """Each input meets each output unit. The weights are not needed, and runtimes often do not show them."""
-    return _stored(prod(inputs) * output[-1]) if inputs and output else None
+    return storable(prod(inputs) * output[-1]) if inputs and output else None
 
 
 def matmul_macs(left: Shape, output: Shape) -> int | None:
+    """Each output sums over the shared dimension, which is the last of `left` unless that is transposed."""
     if not left:
         return None
-    transposed = len(left) > 1 and len(output) > 1 and left[-2] != output[-2] and left[-1] == output[-2]
-    return _stored(prod(output) * left[-2 if transposed else -1])
+    # A product with a vector has fewer dimensions than `left`, and no rows to compare.
+    transposed = 1 < len(left) <= len(output) and left[-2] != output[-2] and left[-1] == output[-2]
+    return storable(prod(output) * left[-2 if transposed else -1])
 
 
-def _stored(macs: int) -> int | None:
-    return macs if 0 <= macs < 2**63 else None
+def element_bytes(data_type: str) -> int | None:
+    """Takes a name such as `float`, `int64` or `QAsymmU8`. None if it is unknown or under a byte."""
+    if bits := _BITS.search(data_type):
+        return int(bits[0]) // 8
+    return _BYTES.get(data_type.lower())
+
+
+def storable(count: int | None) -> int | None:
+    """A count that does not fit in a table comes from damaged shapes."""
+    return count if count is not None and 0 <= count < 2**63 else None

@@ -143,6 +143,7 @@ class ProblemKind(StrEnum):
     ASYNCHRONOUS = "asynchronous"
     DAMAGED = "damaged"
     DROPPED = "dropped"
+    EMPTY = "empty"
     INCOMPLETE_INFERENCES = "incomplete-inferences"
     INCOMPLETE_STRUCTURE = "incomplete-structure"
     JOIN = "join"
@@ -154,6 +155,7 @@ class ProblemKind(StrEnum):
     REUSED_GUID = "reused-guid"
     SETTING = "setting"
     TRUNCATED = "truncated"
+    UNATTRIBUTED = "unattributed"
     UNREADABLE = "unreadable"
     VERSION = "version"
 

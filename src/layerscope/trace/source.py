@@ -3,13 +3,14 @@
 import codecs
 import mmap
 import os
+import re
 import stat
 import sys
 import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
-from layerscope.errors import InputError
+from layerscope.errors import EmptyProfileError, InputError
 
 PathLike = str | os.PathLike[str]
 Data = bytes | mmap.mmap
@@ -18,6 +19,16 @@ STANDARD_INPUT = "-"
 UNPACKED_LIMIT = 16 << 30
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _HUGE_PAGE = 1 << 21
+# What a profile can be wrapped in, by how the file begins.
+_WRAPPERS = {
+    rb"PK\x03\x04": "a zip archive: unpack it with unzip",
+    rb"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it with zstd -d",
+    rb"\xfd7zXZ\x00": "compressed with xz: unpack it with xz -d",
+    rb"BZh[1-9]1AY&SY": "compressed with bzip2: unpack it with bzip2 -d",
+    rb"7z\xbc\xaf": "a 7-Zip archive: unpack it with 7z x",
+    rb"(?s).{257}ustar": "a tar archive: unpack it with tar xf",
+    rb'\{"log":".*","stream":"std': "a JSON log of Docker: save the output of docker logs CONTAINER instead",
+}
 
 
 class OpenFile(NamedTuple):
@@ -52,6 +63,12 @@ def open_bytes(data: Data, name: str, progress: Progress | None = None) -> OpenF
     # PowerShell saves a program's output as UTF-16.
     if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) and data[:256].count(0) > 1:
         data = str(data, "utf-16", "replace").encode()
+    for start, cause in _WRAPPERS.items():
+        if re.match(start, data[: 1 << 17]):
+            raise InputError(f"{name}: the file is {cause}")
+    if not len(data) and name.endswith(".json"):
+        cause = "ONNX Runtime writes its profile only when you call end_profiling() or close the session"
+        raise EmptyProfileError(f"{name} is empty. {cause}")
     if not len(data):
         raise InputError(f"{name}: {damage or 'the file is empty'}")
     return OpenFile(name, data, progress, damage)

@@ -1,14 +1,81 @@
-"""What the readers of text formats share."""
+"""What the readers of text formats share: undoing what terminals, loggers and web pages add to a log."""
 
 import gc
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import polars as pl
+
+from layerscope.text import counted
+from layerscope.trace.model import Problem, ProblemKind
 from layerscope.trace.source import OpenFile
+
+# For recognising a format in raw bytes: what may stand between two tokens of JSON.
+BETWEEN_TOKENS = rb"(?:\s|\xc2\xa0|(?:\x1b|#033)\[[0-9;]*[mK])*+"
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_SYSLOG_ESCAPES = {"#011": "\t", "#015": "\r", "#033": "\x1b"}
+_SYSLOG_ESCAPE_OUTSIDE_A_WORD = re.compile(r"#0(?:(?<=[\s:]#0)11|33\[|15$)", re.MULTILINE)
+_NO_BREAK_SPACE = "\xa0"
+_INDENT = re.compile(r"^[ \t\xa0]+", re.MULTILINE)
+_LONGEST_PREFIX = 200
+_CLOCK = re.compile(r".*\d:\d\d(?: [AP]M)?")
 
 
 def text_of(file: OpenFile) -> str:
-    return str(file.data, "utf-8-sig", "replace").replace("\xa0", " ")
+    """Bytes that are not UTF-8 become U+FFFD. `changed_names` reports those that are in names."""
+    return cleaned(str(file.data, "utf-8-sig", "replace"))
+
+
+def cleaned(text: str) -> str:
+    """Removes colours, rsyslog's escapes and a web page's no-break spaces, unless only names have them."""
+    if "#0" in text and _SYSLOG_ESCAPE_OUTSIDE_A_WORD.search(text):
+        for escape, character in _SYSLOG_ESCAPES.items():
+            text = text.replace(escape, character)
+    colour = _COLOUR.search(text) if "\x1b" in text else None
+    if colour and not _is_quoted(text, colour.start()):
+        text = _COLOUR.sub("", text)
+    if _NO_BREAK_SPACE in text:
+        if f'":{_NO_BREAK_SPACE}' in text or f'"{_NO_BREAK_SPACE}:' in text:
+            return text.replace(_NO_BREAK_SPACE, " ")  # the page changed every space
+        return _INDENT.sub(lambda indent: indent[0].replace(_NO_BREAK_SPACE, " "), text)
+    return text
+
+
+def _is_quoted(text: str, position: int) -> bool:
+    return text.count('"', text.rfind("\n", 0, position) + 1, position) % 2 == 1
+
+
+def line_prefix(text: str, position: int) -> re.Pattern[str] | None:
+    """Matches a line break and the prefix that logcat, syslog or a CI service put before `position`.
+
+    The pattern fits the other lines too, whose dates, times and process ids differ.
+    """
+    _, line_break, prefix = text[max(0, position - _LONGEST_PREFIX) : position].rpartition("\n")
+    prefix = prefix.rstrip()
+    if not line_break or not prefix or "{" in prefix:
+        return None
+    clock = _CLOCK.match(prefix)
+    date_length = clock.end() if clock else 0
+    pattern = "\n"
+    for token in re.finditer(r"( *\d+)|([^\W\d]+)|.", prefix):
+        if token[1]:
+            pattern += r" *+\d++"
+        elif token[2] and token.start() < date_length:
+            pattern += r"[^\W\d]++"  # the name of a month or a day
+        else:
+            pattern += re.escape(token[0])
+    return re.compile(pattern)
+
+
+def changed_names(layers: pl.DataFrame) -> list[Problem]:
+    """Says so if bytes in the names of layers were replaced."""
+    names = layers["name"]
+    if count := int(names.str.contains("\ufffd", literal=True).sum()):
+        message = f"bytes that are not UTF-8 are shown as \ufffd in the names of {counted(count, 'layer')}"
+        return [Problem(ProblemKind.UNREADABLE, message)]
+    return []
 
 
 @contextmanager

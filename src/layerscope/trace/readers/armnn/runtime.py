@@ -7,10 +7,10 @@ from layerscope.trace.readers.armnn.backends import BACKENDS
 from layerscope.trace.readers.armnn.names import parse_name
 from layerscope.trace.runtime import Reader, Runtime, Topic
 from layerscope.trace.source import OpenFile
-from layerscope.trace.text import garbage_collector_paused, text_of
+from layerscope.trace.text import BETWEEN_TOKENS, garbage_collector_paused, text_of
 from layerscope.wire.resync import capture_order, is_incoming
 
-_EVENT_LOG = re.compile(rb'"ArmNN"(?:\s|\xc2\xa0)*:(?:\s|\xc2\xa0)*\{')
+_EVENT_LOG = re.compile(BETWEEN_TOKENS.join([b'"ArmNN"', b":", rb"\{"]))
 _HINTS = {
     b"Event Sequence - Name": "it holds the table of AnalyzeEventsAndWriteResults; save the JSON of "
     "IProfiler::Print or ExecuteNetwork -e",

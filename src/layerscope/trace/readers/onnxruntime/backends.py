@@ -15,3 +15,4 @@ _PROVIDERS = {
 }
 
 BACKENDS = {f"{name}ExecutionProvider": each._replace(short_name=name) for name, each in _PROVIDERS.items()}
+QUEUEING_PROVIDERS = frozenset(name for name, backend in BACKENDS.items() if backend.queues)

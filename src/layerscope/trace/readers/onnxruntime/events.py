@@ -1,101 +1,265 @@
-"""The events of a profile: a JSON array with one event on each line, written when the event ends."""
+"""Reads a profile's events into columns. A profile is a JSON array with one event on each line."""
 
 import json
 import re
-from typing import Annotated
+from collections.abc import Iterable, Iterator
+from enum import IntEnum, auto
+from typing import Annotated, NamedTuple
 
 import msgspec
+import polars as pl
 
-from layerscope.trace.model import LONGEST_NS, Problem, ProblemKind
+from layerscope.text import counted
+from layerscope.trace.model import ID, LONGEST_NS, Problem, ProblemKind
+from layerscope.trace.source import Data, OpenFile, release
+from layerscope.trace.text import cleaned, text_of
 
+NODE_SUFFIX = "_kernel_time"
+MEMORY_FIGURES = ("mem_bytes_in_use", "mem_in_use_peak", "mem_arena_held")
+
+_BLOCK = 1 << 20
 _ARRAY = re.compile(r"\[\s*\{")
 _BEFORE_NAME, _AFTER_NAME = '"name" :"', '","args" : '
-
-Microseconds = Annotated[float, msgspec.Meta(ge=0, le=2**62 // 1000)]
-Identifier = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+_Integer = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
 
-class Arguments(msgspec.Struct, frozen=True, gc=False):
+class _Arguments(msgspec.Struct, frozen=True, gc=False):
     op_name: str | None = None
     provider: str | None = None
     node_index: str | int | None = None
+    graph_index: str | int | None = None  # its name in early releases
     parent_name: str | None = None
-    # These repeat in every run, so they are parsed once for each node.
-    input_type_shape: msgspec.Raw = msgspec.Raw(b"[]")
-    output_type_shape: msgspec.Raw = msgspec.Raw(b"[]")
+    # The shapes repeat in every run, so each different text is parsed only once, later.
+    input_type_shape: msgspec.Raw = msgspec.Raw()
+    output_type_shape: msgspec.Raw = msgspec.Raw()
+    parameter_size: _Integer | None = None
+    activation_size: _Integer | None = None
+    output_size: _Integer | None = None
+    mem_bytes_in_use: _Integer | None = None
+    mem_in_use_peak: _Integer | None = None
+    mem_arena_held: _Integer | None = None
 
 
-class Event(msgspec.Struct, gc=False):
+class _JsonEvent(msgspec.Struct, gc=False):
     cat: str
     name: str
-    ts: Microseconds
+    ts: Annotated[float, msgspec.Meta(ge=0, le=2**61 // 1000)]
     dur: Annotated[float, msgspec.Meta(ge=0, le=LONGEST_NS // 1000)]
-    pid: Identifier | None = None
-    tid: Identifier = 0
-    args: Arguments = Arguments()
+    pid: _Integer | None = None
+    tid: _Integer = 0
+    args: _Arguments = _Arguments()
 
 
-_ALL = msgspec.json.Decoder(list[Event], strict=False)
-_ONE = msgspec.json.Decoder(Event, strict=False)
+_ALL = msgspec.json.Decoder(list[_JsonEvent], strict=False)
+_ONE = msgspec.json.Decoder(_JsonEvent, strict=False)
 _UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
+# Stands for the bracket that opens a profile, since files can be joined with cat.
+_OPENING = _JsonEvent("Opening", "", 0, 0)
 
 
-def read_events(text: str) -> tuple[list[Event], list[Problem]]:
+class EventKind(IntEnum):
+    OPENING = auto()
+    LOADING = auto()
+    OTHER_PHASE = auto()
+    RUN = auto()
+    BEFORE_NODE = auto()
+    NODE = auto()
+    KERNEL = auto()
+    WEBGPU_PROGRAM = auto()
+    OTHER = auto()
+
+
+class EventType(NamedTuple):
+    """What stays the same each time that a node, a kernel or a run is recorded."""
+
+    category: str
+    name: str
+    operator: str | None
+    provider: str | None
+    node_index: str | int | None
+    parent_name: str | None
+
+    @property
+    def kind(self) -> EventKind:
+        if self.category == _OPENING.cat:
+            return EventKind.OPENING
+        if self.category == "Kernel":
+            return EventKind.KERNEL
+        if self.category == "Api" and self.name.count("&") >= 2:
+            return EventKind.WEBGPU_PROGRAM
+        if self.name.endswith(NODE_SUFFIX):
+            return EventKind.NODE
+        if self.name.endswith("_fence_before"):
+            return EventKind.BEFORE_NODE
+        if self.name == "model_run":
+            return EventKind.RUN
+        if self.category == "Session" and not self.name.endswith("Executor::Execute"):
+            return EventKind.LOADING if self.name.startswith("model_loading") else EventKind.OTHER_PHASE
+        return EventKind.OTHER
+
+
+class Operands(NamedTuple):
+    """The tensors of one execution of a node. The shapes are JSON, and the sizes are bytes."""
+
+    inputs: bytes
+    outputs: bytes
+    parameter_size: int | None
+    activation_size: int | None
+    output_size: int | None
+
+
+class Profile(NamedTuple):
+    """`events` has a row for each event, in the file's order. Its `type` and `operands` index the lists."""
+
+    events: pl.DataFrame
+    types: list[EventType]
+    operands: list[Operands]
+    pid: int | None
+    problems: list[Problem]
+
+    def of_type(self, values: Iterable[object], dtype: type[pl.DataType]) -> pl.Expr:
+        """Takes one value for each type of event, and returns a column with the value of each event."""
+        return pl.lit(pl.Series(list(values), dtype=dtype)).gather(pl.col("type"))
+
+
+def read_events(file: OpenFile) -> Profile:
     cause = "it is not a JSON array"
-    if array := _ARRAY.search(text):
-        end = text.rfind("]") + 1
-        try:
-            return _ALL.decode(
-                text if array.start() == 0 and text[end:].isspace() else text[array.start() : end]
-            ), []
-        except _UNREADABLE as error:
-            cause = str(error)
-    return _read_lines(text, cause)
+    if not _has_an_event_on_each_line(file.data):
+        text = text_of(file)
+        if array := _ARRAY.search(text):
+            try:
+                return _as_columns([_ALL.decode(text[array.start() : text.rfind("]") + 1])], [])
+            except _UNREADABLE as error:
+                cause = str(error)
+    problems: list[Problem] = []
+    profile = _as_columns(_events_by_line(file, problems), problems)
+    if problems and not set(profile.types) - {EventType(_OPENING.cat, "", None, None, None, None)}:
+        problems[:] = [Problem(ProblemKind.UNREADABLE, f"the profile is cut short or damaged: {cause}")]
+    return profile
 
 
-def _read_lines(text: str, cause: str) -> tuple[list[Event], list[Problem]]:
+def _has_an_event_on_each_line(data: Data) -> bool:
+    first = max(data.find(b'"cat"'), 0)
+    start = data.rfind(b"\n", 0, first) + 1
+    line = data[start : start + _BLOCK].partition(b"\n")[0]
+    return line.count(b'"cat"') == 1 and b'"dur"' in line and b"[{" not in line[: first - start]
+
+
+def _blocks_of_lines(file: OpenFile) -> Iterator[list[str]]:
+    """Lets go of each block once it is read, so that a profile can be larger than memory."""
+    start = 0
+    while start < len(file.data):
+        end = file.data.find(b"\n", start + _BLOCK) + 1 or len(file.data)
+        text = str(file.data[start:end], "utf-8", "replace")
+        yield cleaned(text).removesuffix("\n").split("\n")
+        release(file.data, start, end)
+        if file.progress:
+            file.progress(end - start)
+        start = end
+
+
+def _events_by_line(file: OpenFile, problems: list[Problem]) -> Iterator[list[_JsonEvent]]:
     """Keeps what it can of a profile that is cut short, joined to another, or mixed with other output."""
-    events = []
-    skipped = []
-    closed = False
-    number = 0
-    for number, line in enumerate(text.rstrip().split("\n"), 1):
-        if '"cat"' not in line:
-            closed = closed or line.rstrip().endswith("]")
-            continue
-        closed = False
-        if event := _read_line(line[line.find("{") : line.rfind("}") + 1]):
-            events.append(event)
-        else:
-            skipped.append(number)
-    if not events:
-        return [], [
-            Problem(ProblemKind.UNREADABLE, f"the ONNX Runtime profile is cut short or damaged: {cause}")
-        ]
-    problems = []
-    if not closed:
-        problems.append(
-            Problem(ProblemKind.TRUNCATED, f"the ONNX Runtime profile is cut short at line {number:,}")
-        )
-        skipped = [line for line in skipped if line != number]
-    if skipped:
+    damaged: list[int] = []
+    after_the_end: list[int] = []
+    is_closed = False
+    number, last_number, last_line = 0, 0, ""
+    for lines in _blocks_of_lines(file):
+        events = []
+        for line in lines:
+            number += 1
+            if '"cat"' in line:
+                last_number, last_line = number, line
+                event = _parse(line[line.find("{") : line.rfind("}") + 1])
+                if event is None:
+                    damaged.append(number)
+                elif is_closed and not event.name.startswith("model_loading"):
+                    after_the_end.append(number)
+                else:
+                    is_closed = False
+                    events.append(event)
+            elif line.rstrip().endswith("["):
+                is_closed = False
+                events.append(_OPENING)
+            elif line.rstrip().endswith("]") and line.count("]") > line.count("["):
+                is_closed = True
+        yield events
+    if not is_closed and not last_line.rstrip().endswith("}]"):
+        problems.append(Problem(ProblemKind.TRUNCATED, f"the profile is cut short at line {last_number:,}"))
+        damaged = [number for number in damaged if number != last_number]
+    if damaged:
         message = (
-            f"{len(skipped):,} lines of the profile are not valid events; the first is line {skipped[0]:,}"
+            f"{counted(len(damaged), 'line')} could not be read as events; the first is line {damaged[0]:,}"
         )
         problems.append(Problem(ProblemKind.UNREADABLE, message))
-    return events, problems
+    if after_the_end:
+        message = (
+            f"{counted(len(after_the_end), 'event')} after the end of the profile, from line "
+            f"{after_the_end[0]:,}, were left out. ONNX Runtime names its files to the second, so two "
+            "sessions can write the same file: give each its own profile_file_prefix"
+        )
+        problems.append(Problem(ProblemKind.DAMAGED, message))
 
 
-def _read_line(line: str) -> Event | None:
+def _parse(line: str) -> _JsonEvent | None:
     try:
         return _ONE.decode(line)
     except _UNREADABLE:
         # Some releases write names without escaping, and a comma after the last shape.
         head, _, rest = line.partition(_BEFORE_NAME)
         name, found, tail = rest.rpartition(_AFTER_NAME)
-        escaped = head + _BEFORE_NAME + json.dumps(name)[1:-1] + found + tail
-        repaired = (escaped if found else line).replace("},]", "}]")
+        if found:
+            line = head + _BEFORE_NAME + json.dumps(name)[1:-1] + found + tail
     try:
-        return _ONE.decode(repaired)
+        return _ONE.decode(line.replace("},]", "}]"))
     except _UNREADABLE:
         return None
+
+
+def _as_columns(blocks: Iterable[list[_JsonEvent]], problems: list[Problem]) -> Profile:
+    types: dict[tuple[object, ...], int] = {}
+    operands: dict[tuple[object, ...], int] = {}
+    frames = []
+    pid = None
+    for events in blocks:
+        if pid is None:
+            pid = next((event.pid for event in events if event.pid is not None), None)
+        frames.append(_block_as_columns(events, types, operands))
+    event_types = list(map(EventType._make, types))
+    kinds = pl.Series([each.kind for each in event_types], dtype=pl.UInt8)
+    frame = pl.concat(frames, rechunk=True)
+    frame = frame.with_columns(
+        (pl.col("start_ns", "duration_ns") * 1000).round().cast(pl.Int64), kind=kinds.gather(frame["type"])
+    )
+    return Profile(
+        frame.with_row_index("event"), event_types, list(map(Operands._make, operands)), pid, problems
+    )
+
+
+def _block_as_columns(
+    events: list[_JsonEvent], types: dict[tuple[object, ...], int], operands: dict[tuple[object, ...], int]
+) -> pl.DataFrame:
+    """Numbers the types and the operands as they first appear. The times are still in microseconds."""
+    type_numbers = []
+    operand_numbers = []
+    for event in events:
+        args = event.args
+        index = args.graph_index if args.node_index is None else args.node_index
+        event_type = (event.cat, event.name, args.op_name, args.provider, index, args.parent_name)
+        type_numbers.append(types.setdefault(event_type, len(types)))
+        inputs, outputs = bytes(args.input_type_shape), bytes(args.output_type_shape)
+        tensors = (inputs, outputs, args.parameter_size, args.activation_size, args.output_size)
+        operand_numbers.append(operands.setdefault(tensors, len(operands)))
+    return pl.DataFrame(
+        [
+            pl.Series("type", type_numbers, ID),
+            pl.Series("operands", operand_numbers, ID),
+            pl.Series("tid", [event.tid for event in events], pl.Int64),
+            pl.Series("start_ns", [event.ts for event in events], pl.Float64),
+            pl.Series("duration_ns", [event.dur for event in events], pl.Float64),
+            *(
+                pl.Series(figure, [getattr(event.args, figure) for event in events], pl.Int64)
+                for figure in MEMORY_FIGURES
+            ),
+        ]
+    )

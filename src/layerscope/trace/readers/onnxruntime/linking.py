@@ -1,116 +1,126 @@
-"""Links a profile's events: nodes to runs, subgraphs to their nodes, and GPU kernels to theirs.
+"""Links each execution of a node to its session, its run, the node around it and its layer.
 
-An event is written when it ends, so it comes after all those that it encloses.
+The links rest on times and not on the order of lines, since lines can be lost or sorted.
 """
 
-from collections import defaultdict
-from dataclasses import dataclass
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
 
-from layerscope.trace.readers.onnxruntime.events import Event
-from layerscope.trace.readers.onnxruntime.nodes import Node
+from layerscope.trace.model import ID
+from layerscope.trace.readers.onnxruntime.events import EventKind, Profile
+from layerscope.trace.self_time import NO_PARENT, enclosing_spans, self_times
 
-_NODE_SUFFIX = "_kernel_time"
-_GRAPH_RUNS = ("SequentialExecutor::Execute", "ParallelExecutor::Execute")
-_PHASES = {"model_loading_uri": "load", "model_loading_array": "load", "session_initialization": "initialise"}
-
-
-@dataclass(slots=True)
-class Span:
-    event: Event
-    network: int
-    thread: int
-    start_ns: int
-    duration_ns: int
-    cost_ns: int
-    parent: int | None = None
-    layer: int = -1
-    inference: int | None = None
-    kernels_ns: int | None = None
+_WITH_SUBGRAPHS = (
+    "BeamSearch",
+    "GreedySearch",
+    "If",
+    "Loop",
+    "Sampling",
+    "Scan",
+    "SequenceMap",
+    "WhisperBeamSearch",
+)
+# A start and a duration are each rounded down to a microsecond.
+_ROUNDING_NS = 1000
+_END = pl.col("start_ns") + pl.col("duration_ns")
 
 
-class Linker:
-    def __init__(self, events: list[Event]) -> None:
-        self.network = 0
-        self.threads: dict[int, int] = {}
-        self.spans: list[Span] = []
-        self.inferences: list[tuple[int, int, int, int]] = []  # network, thread, start, duration
-        self.kernels: list[tuple[int, str, int]] = []  # span, name, duration
-        self.phases: list[tuple[int, str, int, int, int]] = []  # process, name, depth, start, duration
-        self._callers = {event.tid for event in events if event.name == "model_run"}
-        # By thread: the spans that wait for their run to end, and those of them that have no parent yet.
-        # In parallel mode, nodes also run on a pool's threads, which never start a run. Those are None.
-        self._unclaimed: dict[int | None, list[Span]] = defaultdict(list)
-        self._outermost: dict[int, list[Span]] = defaultdict(list)
-        self._ended_a_graph: set[int] = set()
-        self._latest_span: dict[str | None, int] = {}
-        for event in events:
-            self._add(event, round(event.ts * 1000), round(event.dur * 1000))
-        self.nodes = _identify_nodes(self.spans)
-
-    def _add(self, event: Event, start_ns: int, duration_ns: int) -> None:
-        if event.cat == "Kernel":
-            if (index := self._latest_span.get(event.args.parent_name)) is not None:
-                self.kernels.append((index, event.name, duration_ns))
-                self.spans[index].kernels_ns = min((self.spans[index].kernels_ns or 0) + duration_ns, 1 << 62)
-        elif event.name.endswith(_NODE_SUFFIX):
-            self._add_node(event, start_ns, duration_ns)
-        elif event.name in _GRAPH_RUNS:
-            self._ended_a_graph.add(event.tid)
-        elif event.name == "model_run":
-            self._add_run(event.tid, start_ns, duration_ns)
-        elif event.cat == "Session":
-            if (
-                event.name.startswith("model_loading")
-                and self.spans
-                and self.spans[-1].network == self.network
-            ):
-                self.network += 1  # files joined with cat
-                self._unclaimed.clear()
-                self._outermost.clear()
-            self.phases.append((0, _PHASES.get(event.name, event.name), 0, start_ns, duration_ns))
-
-    def _add_node(self, event: Event, start_ns: int, duration_ns: int) -> None:
-        thread = self.threads.setdefault(event.tid, len(self.threads))
-        span = Span(event, self.network, thread, start_ns, duration_ns, duration_ns)
-        outermost = self._outermost[event.tid]
-        if event.tid in self._ended_a_graph:  # an If, a Loop or the like has run a subgraph
-            self._ended_a_graph.remove(event.tid)
-            while outermost and outermost[-1].start_ns >= start_ns:
-                inner = outermost.pop()
-                inner.parent = len(self.spans)
-                span.cost_ns = max(0, span.cost_ns - inner.duration_ns)
-        outermost.append(span)
-        self._unclaimed[event.tid if event.tid in self._callers else None].append(span)
-        self._latest_span[event.name] = len(self.spans)
-        self.spans.append(span)
-
-    def _add_run(self, tid: int, start_ns: int, duration_ns: int) -> None:
-        self._ended_a_graph.discard(tid)
-        self._outermost.pop(tid, None)
-        for span in self._unclaimed.pop(tid, []) + self._unclaimed.pop(None, []):
-            if span.start_ns >= start_ns:
-                span.inference = len(self.inferences)
-        self.inferences.append(
-            (self.network, self.threads.setdefault(tid, len(self.threads)), start_ns, duration_ns)
-        )
+def with_networks(events: pl.DataFrame) -> pl.DataFrame:
+    """Each session that ran is a network. The events of other sessions have none."""
+    session = events["kind"].is_in([EventKind.OPENING, EventKind.LOADING]).cum_sum()
+    used = session.filter(events["kind"].is_in([EventKind.RUN, EventKind.NODE])).unique().sort()
+    return events.with_columns(
+        network=session.replace_strict(used, range(len(used)), default=None, return_dtype=ID)
+    )
 
 
-def _identify_nodes(spans: list[Span]) -> list[Node]:
-    """Gives each span its layer. Names and indices are unique only within a graph, so parents go first."""
-    nodes: dict[object, Node] = {}
-    for innermost in spans:
-        chain = [innermost]
-        while (above := chain[-1].parent) is not None and spans[above].layer < 0:
-            chain.append(spans[above])
-        for span in reversed(chain):
-            name, arguments = span.event.name, span.event.args
-            parent = None if span.parent is None else spans[span.parent].layer
-            key = span.network, parent, name, arguments.node_index, arguments.op_name
-            if (node := nodes.get(key)) is None:
-                node = Node(len(nodes), span.network, name.removesuffix(_NODE_SUFFIX), arguments, parent)
-                nodes[key] = node
-            elif arguments.input_type_shape != node.arguments.input_type_shape:
-                node.shapes_vary = True
-            node.has_kernels |= span.kernels_ns is not None
-            span.layer = node.layer
-    return list(nodes.values())
+def link(profile: Profile) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Returns the runs and the spans, each in order of their start within a network.
+
+    The runs get `inference` and `is_ambiguous`. The spans get `inference`, `parent`, `cost_ns` and `layer`.
+    """
+    events = profile.events.select(
+        "event", "network", "kind", "type", "operands", "tid", "start_ns", "duration_ns"
+    )
+    runs = _in_order(events.filter(kind=EventKind.RUN)).with_row_index("inference")
+    runs, spans = _with_runs(runs, _in_order(events.filter(kind=EventKind.NODE)))
+    parents = _parents(profile, spans)
+    spans = spans.with_columns(
+        parent=pl.Series(parents).replace(NO_PARENT, None).cast(ID),
+        cost_ns=self_times(spans["start_ns"].to_numpy(), spans["duration_ns"].to_numpy(), parents),
+    )
+    return runs, spans.with_columns(layer=pl.Series(_layers(profile, spans, parents), dtype=ID))
+
+
+def _in_order(events: pl.DataFrame) -> pl.DataFrame:
+    if events["start_ns"].is_sorted():
+        return events.drop("kind")
+    return events.drop("kind").sort("network", "start_ns", maintain_order=True)
+
+
+def _with_runs(runs: pl.DataFrame, spans: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """A node runs on its caller's thread, or in parallel mode on any thread of a pool.
+
+    If runs overlap in parallel mode, nothing tells which of them a node belongs to.
+    """
+    threads = spans.group_by("network", "tid").len()
+    callers = runs.select("network", "tid", is_caller=True).unique()
+    in_pool = (
+        threads.join(callers, on=["network", "tid"], how="left")
+        .group_by("network")
+        .agg(in_pool=pl.col("len").filter(pl.col("is_caller").is_null()).sum() * 2 > pl.col("len").sum())
+    )
+    is_parallel = pl.col("network").is_in(in_pool.filter("in_pool")["network"].implode())
+    overlaps = (pl.col("start_ns") < _END.cum_max().shift()).any().over("network")
+    runs = runs.with_columns(is_ambiguous=is_parallel & overlaps)
+
+    caller = pl.when(is_parallel).then(0).otherwise("tid")
+    windows = runs.filter(~pl.col("is_ambiguous")).select(
+        "network", "start_ns", "inference", caller=caller, end_ns=_END
+    )
+    found = spans.select("network", "start_ns", caller=caller).join_asof(
+        windows, on="start_ns", by=["network", "caller"], check_sortedness=False
+    )
+    is_inside = pl.col("start_ns") <= pl.col("end_ns") + _ROUNDING_NS
+    return runs, spans.with_columns(found.select(pl.when(is_inside).then("inference")))
+
+
+def _parents(profile: Profile, spans: pl.DataFrame) -> NDArray[np.int64]:
+    """Returns the row of the If, Loop or similar node that each span ran in."""
+    can_enclose = np.array([each.operator in _WITH_SUBGRAPHS for each in profile.types])[
+        spans["type"].to_numpy()
+    ]
+    if not can_enclose.any():
+        return np.full(spans.height, NO_PARENT)
+    threads = _numbered(spans["network"].to_numpy(), _numbered(spans["tid"].to_numpy()))
+    # Only starts are compared, because a rounded end can fall after the end of the enclosing node.
+    durations = np.where(can_enclose, np.maximum(spans["duration_ns"].to_numpy() - 1, 0), 0)
+    parents = enclosing_spans(threads, spans["start_ns"].to_numpy(), durations)
+    # Two nodes that start in the same microsecond do not enclose each other.
+    while (wrong := (parents != NO_PARENT) & ~can_enclose[parents]).any():
+        parents[wrong] = parents[parents[wrong]]
+    return parents
+
+
+def _layers(profile: Profile, spans: pl.DataFrame, parents: NDArray[np.int64]) -> NDArray[np.int64]:
+    """A node's name and index are unique only in its graph, so the nodes around it identify it too."""
+    identities = _numbered(spans["network"].to_numpy(), spans["type"].to_numpy())
+    has_no_index = profile.of_type((each.node_index is None for each in profile.types), pl.Boolean)
+    by_position = has_no_index & pl.col("parent").is_null() & pl.col("inference").is_not_null()
+    if spans.select(by_position.any()).item():
+        occurrence = pl.when(by_position).then(pl.int_range(pl.len()).over("inference", "type")).otherwise(0)
+        identities = _numbered(identities, spans.select(occurrence).to_series().to_numpy())
+    # Each pass doubles the number of enclosing nodes that an identity includes.
+    above = parents
+    while (is_nested := above != NO_PARENT).any():
+        identities = _numbered(identities, np.where(is_nested, identities[above] + 1, 0))
+        above = np.where(is_nested, above[above], NO_PARENT)
+    return identities
+
+
+def _numbered(first: NDArray[np.integer], second: NDArray[np.integer] | None = None) -> NDArray[np.int64]:
+    """Numbers the different values, or pairs of row numbers, in the order of their first appearance."""
+    keys = pl.Series(first if second is None else first.astype(np.int64) << 32 | second)
+    different = keys.unique(maintain_order=True)
+    return keys.replace_strict(different, range(len(different)), return_dtype=pl.Int64).to_numpy()

@@ -1,87 +1,198 @@
-"""A node of the graph that ONNX Runtime ran: its operator, shapes and MACs."""
+"""Describes each node as a layer: its operator, shapes, MACs and bytes."""
 
-from dataclasses import dataclass
-from typing import Annotated, Any
+from collections.abc import Iterable
+from math import prod
+from typing import Any, NamedTuple
 
-import msgspec
-
-from layerscope.trace.macs import RANK_LIMIT, convolution_macs, dense_macs, matmul_macs
+from layerscope.trace.macs import convolution_macs, dense_macs, element_bytes, matmul_macs, storable
 from layerscope.trace.model import Role, Timing
 from layerscope.trace.operators import operator_family, role_of
-from layerscope.trace.readers.onnxruntime.backends import BACKENDS
-from layerscope.trace.readers.onnxruntime.events import Arguments
+from layerscope.trace.readers.onnxruntime.backends import QUEUEING_PROVIDERS
+from layerscope.trace.readers.onnxruntime.events import NODE_SUFFIX, EventType, Operands
+from layerscope.trace.readers.onnxruntime.tensors import tensors_of
 
-Shapes = list[list[int]]
-
-_Dimension = Annotated[int, msgspec.Meta(ge=-1, le=2**62)]
-_TENSORS = msgspec.json.Decoder(
-    list[dict[str, Annotated[list[_Dimension], msgspec.Meta(max_length=RANK_LIMIT)]]], strict=False
+_PRODUCTS = ("DynamicQuantizeMatMul", "MatMulNBits")
+_INTEGER_PRODUCTS = (
+    "DynamicQuantizeMatMul",
+    "MatMulInteger",
+    "MatMulIntegerToFloat",
+    "QGemm",
+    "QLinearMatMul",
 )
+# Providers repack the weights of these. The profile then omits them, and their shape cannot be worked out.
+_HIDING_WEIGHTS = ("Attention", "DynamicQuantizeLSTM", "GRU", "LSTM", "MatMulNBits", "QAttention", "QMoE")
+_BLOCKED_SUFFIX = "_nchwc"
+_SMALLEST_BLOCK = 8
 
 
-@dataclass(slots=True)
-class Node:
-    layer: int
-    network: int
-    name: str
-    arguments: Arguments
-    parent: int | None = None
-    shapes_vary: bool = False
-    has_kernels: bool = False
-
-    def row(self) -> dict[str, Any]:
-        operator, provider = self.arguments.op_name, self.arguments.provider
-        types, inputs = _tensors(self.arguments.input_type_shape)
-        output_types, outputs = _tensors(self.arguments.output_type_shape)
-        family = operator_family(operator)
-        macs = None
-        if inputs and outputs:
-            source, result = inputs[0], outputs[0]
-            if family == "FullyConnected":
-                macs = dense_macs(source, result)
-            elif family == "BatchMatMul" or operator in ("DynamicQuantizeMatMul", "MatMulNBits"):
-                macs = matmul_macs(source, result)
-            elif family in ("Conv2D", "TransposeConv"):
-                image = result if family == "Conv2D" else source
-                if weights := _weights(inputs[1:], image):
-                    axis = 1 if image[1] == weights[0] else -1
-                    macs = convolution_macs(image, weights, axis)
-                    if family == "Conv2D" and weights[1] == 1 and source[axis] > 1:
-                        operator = (
-                            "DepthwiseConv"  # ONNX has no word for it, but its speed is unlike a Conv's
-                        )
-        role, timing = role_of(operator), Timing.WALL
-        if self.has_kernels and role is not Role.COPY:
-            timing = Timing.KERNELS
-        elif provider in BACKENDS and BACKENDS[provider].queues:
-            # A copy to the host returns when all the work before it is done.
-            role, timing = (Role.WAIT, timing) if operator == "MemcpyToHost" else (role, Timing.QUEUE)
-        return {
-            "network": self.network,
-            "name": self.name,
-            "operator": operator,
-            "backend": provider,
-            "role": role,
-            "timing": timing,
-            "parent": self.parent,
-            "input_shapes": inputs or None,
-            "output_shapes": outputs or None,
-            "data_type": next(iter(types + output_types), None),
-            "macs": None if self.shapes_vary else macs,
-        }
+class Work(NamedTuple):
+    macs: int | None
+    weight_bytes: int | None
+    activation_bytes: int | None
 
 
-def _tensors(raw: msgspec.Raw) -> tuple[list[str], Shapes]:
-    try:
-        tensors = [item for tensor in _TENSORS.decode(raw) for item in tensor.items()]
-    except msgspec.DecodeError:
-        return [], []
-    return [data_type for data_type, _ in tensors], [shape for _, shape in tensors]
+def describe_node(node: EventType, variants: Iterable[Operands], has_gpu_times: bool) -> dict[str, Any]:
+    """Returns a row of the layers table. `variants` are its different operands, the commonest first."""
+    variants = iter(variants)
+    usual = next(variants)
+    inputs, outputs = tensors_of(usual.inputs), tensors_of(usual.outputs)
+    work = _work(node.operator, usual)
+    for variant in variants:
+        if work.macs is None and work.activation_bytes is None:
+            break
+        other = _work(node.operator, variant)
+        work = Work(*(ours if ours == theirs else None for ours, theirs in zip(work, other, strict=True)))
+    operator = _operator(node, usual)
+    role, timing = _role_and_timing(node, has_gpu_times)
+    return work._asdict() | {
+        "name": node.name.removesuffix(NODE_SUFFIX) or node.operator or "",
+        "operator": operator,
+        "backend": node.provider,
+        "role": role,
+        "timing": timing,
+        "input_shapes": [list(tensor.shape) for tensor in inputs] or None,
+        "output_shapes": [list(tensor.shape) for tensor in outputs] or None,
+        "data_type": next((tensor.data_type for tensor in inputs + outputs), None),
+        "weight_bytes": None if operator == "PreCompiled" else work.weight_bytes,
+    }
 
 
-def _weights(candidates: Shapes, image: list[int]) -> list[int] | None:
-    """Finds the weights among scales and zero points. They are absent if the runtime has repacked them."""
-    for shape in candidates:
-        if len(shape) == len(image) > 2 and shape != image and shape[0] in (image[1], image[-1]):
+def _role_and_timing(node: EventType, has_gpu_times: bool) -> tuple[Role, Timing]:
+    role = role_of(node.operator)
+    if node.provider not in QUEUEING_PROVIDERS:
+        return role, Timing.KERNELS if has_gpu_times else Timing.WALL
+    if node.operator == "MemcpyToHost":
+        return Role.WAIT, Timing.WALL  # it returns when all the work before it is done
+    if not has_gpu_times:
+        return role, Timing.QUEUE
+    return role, Timing.WALL if role is Role.COPY else Timing.KERNELS
+
+
+def _operator(node: EventType, operands: Operands) -> str | None:
+    # A provider that compiles a part of the graph names the new node after itself.
+    if node.operator == "EPContext" or node.name.startswith(f"{node.provider}_"):
+        return "PreCompiled"
+    # ONNX has no operator for a depthwise convolution, but its speed is unlike a Conv's.
+    if operator_family(node.operator) == "Conv2D" and _is_depthwise(node, operands):
+        return "DepthwiseConv"
+    return node.operator
+
+
+def _is_depthwise(node: EventType, operands: Operands) -> bool:
+    inputs, outputs = tensors_of(operands.inputs), tensors_of(operands.outputs)
+    if not inputs or not outputs:
+        return False
+    weights = _convolution_weights(node.operator, operands, outputs[0].shape)
+    if weights is None:
+        return "depthwise" in node.name.lower()
+    source = inputs[0].shape
+    return (
+        weights[1] == 1
+        and len(source) == len(weights)
+        and source[_channel_axis(outputs[0].shape, weights)] > 1
+    )
+
+
+def _work(operator: str | None, operands: Operands) -> Work:
+    inputs, outputs = tensors_of(operands.inputs), tensors_of(operands.outputs)
+    family = operator_family(operator)
+    macs = None
+    weight_bytes = None if operator in _HIDING_WEIGHTS else operands.parameter_size
+    if inputs and outputs and family in ("Conv2D", "TransposeConv"):
+        image = outputs[0].shape if family == "Conv2D" else inputs[0].shape
+        if weights := _convolution_weights(operator, operands, image):
+            macs = convolution_macs(image, weights, _channel_axis(image, weights))
+        else:
+            weight_bytes = None
+    elif inputs and outputs and (family in ("FullyConnected", "BatchMatMul") or operator in _PRODUCTS):
+        count = dense_macs if family == "FullyConnected" else matmul_macs
+        macs = count(inputs[0].shape, outputs[0].shape)
+        if weight_bytes is not None and macs:
+            weight_bytes += _repacked_matrix_bytes(operator, operands, macs)
+    activation_bytes = None
+    if operands.activation_size is not None and operands.output_size is not None:
+        activation_bytes = operands.activation_size + operands.output_size
+    return Work(macs, storable(weight_bytes), storable(activation_bytes))
+
+
+def _repacked_matrix_bytes(operator: str | None, operands: Operands, macs: int) -> int:
+    """The size of a product's weights if the profile omits them, and 0 if it has counted them."""
+    source, *others = tensors_of(operands.inputs)
+    result = tensors_of(operands.outputs)[0].shape
+    if not result or not prod(result):
+        return 0
+    depth, units = macs // prod(result), result[-1]
+    is_listed = any(depth in tensor.shape and len(tensor.shape) > 1 for tensor in others)
+    if is_listed or (
+        others and operator_family(operator) == "BatchMatMul" and operator not in _INTEGER_PRODUCTS
+    ):
+        return 0
+    return depth * units * (1 if operator in _INTEGER_PRODUCTS else element_bytes(source.data_type) or 0)
+
+
+def _convolution_weights(
+    operator: str | None, operands: Operands, image: tuple[int, ...]
+) -> tuple[int, ...] | None:
+    """Finds the weights among scales and zero points. They are absent if the provider has repacked them."""
+    for tensor in tensors_of(operands.inputs)[1:]:
+        shape = tensor.shape
+        # A fused convolution can add a tensor of its output's shape, which is not a constant.
+        is_added = (
+            shape == image and "Fused" in (operator or "") and (operands.parameter_size or 0) < tensor.size
+        )
+        if len(shape) == len(image) > 2 and shape[0] in (image[1], image[-1]) and not is_added:
             return shape
     return None
+
+
+def _channel_axis(image: tuple[int, ...], weights: tuple[int, ...]) -> int:
+    return 1 if image[1] == weights[0] else -1
+
+
+def remove_channel_padding(layers: list[dict[str, Any]]) -> None:
+    """Corrects the MACs of one network's convolutions, whose channels x86 pads to blocks of 8 or 16.
+
+    The true number shows only where a tensor enters or leaves that layout. If those places show padding,
+    the convolutions between them have no MACs, since they may be padded too.
+    """
+    steps = [layer for layer in layers if _is_blocked_convolution(layer) or _reordered_channels(layer)]
+    reorders = [_reordered_channels(layer) for layer in steps]
+    if all(pair is None or pair[0] == pair[1] for pair in reorders):
+        return
+    known: dict[int, int] = {}  # the true number of channels by the padded one, for the latest tensors
+    for index, layer in enumerate(steps):
+        if pair := reorders[index]:
+            known[pair[0]] = pair[1]
+            continue
+        padded_in, padded_out = layer["input_shapes"][0][1], layer["output_shapes"][0][1]
+        true_in = padded_in if padded_in % _SMALLEST_BLOCK else known.get(padded_in)
+        following = reorders[index + 1] if index + 1 < len(steps) else None
+        leaves = following and following[0] == padded_out and steps[index + 1]["operator"] == "ReorderOutput"
+        true_out = following[1] if following and leaves else None
+        if layer["operator"] == "DepthwiseConv":
+            true_in, true_out = padded_in, true_out or true_in
+        if true_in and true_out and padded_in and padded_out:
+            layer["macs"] = layer["macs"] * true_in * true_out // (padded_in * padded_out)
+        else:
+            layer["macs"] = None
+        known = {padded_out: true_out} if true_out else {}
+
+
+def _is_blocked_convolution(layer: dict[str, Any]) -> bool:
+    is_convolution = layer["operator"] in ("Conv", "DepthwiseConv") and layer["macs"]
+    return bool(is_convolution and _BLOCKED_SUFFIX in layer["name"] and len(layer["input_shapes"][0]) == 4)
+
+
+def _reordered_channels(layer: dict[str, Any]) -> tuple[int, int] | None:
+    """Returns the padded and the true number of channels, for a node that changes to or from blocks."""
+    if layer["operator"] not in ("ReorderInput", "ReorderOutput"):
+        return None
+    if not layer["input_shapes"] or not layer["output_shapes"]:
+        return None
+    plain, blocked = layer["input_shapes"][0], layer["output_shapes"][0]
+    if layer["operator"] == "ReorderOutput":
+        plain, blocked = blocked, plain
+    if len(blocked) != 4 or min(blocked) <= 0:
+        return None
+    # The plain tensor can have its channels first or last.
+    return blocked[1], prod(plain) * blocked[1] // prod(blocked)

@@ -1,88 +1,122 @@
 """Makes a Trace of a profile. Each `model_run` is an inference, and each node a layer."""
 
-from collections.abc import Sequence
-from typing import Any
+from itertools import groupby
 
 import polars as pl
 
-from layerscope.errors import InputError
-from layerscope.trace.model import Problem, ProblemKind, Process, Timing, Trace, table
-from layerscope.trace.readers.onnxruntime.events import read_events
-from layerscope.trace.readers.onnxruntime.linking import Linker
+from layerscope.errors import EmptyProfileError, InputError
+from layerscope.text import counted
+from layerscope.trace.model import ID, SCHEMAS, Problem, ProblemKind, Process, Timing, Trace, table
+from layerscope.trace.readers.onnxruntime.backends import QUEUEING_PROVIDERS
+from layerscope.trace.readers.onnxruntime.events import EventKind, Profile, read_events
+from layerscope.trace.readers.onnxruntime.inputs import run_inputs
+from layerscope.trace.readers.onnxruntime.kernels import kernel_time_by_span, kernels_of
+from layerscope.trace.readers.onnxruntime.linking import link, with_networks
+from layerscope.trace.readers.onnxruntime.memory import memory_counters
+from layerscope.trace.readers.onnxruntime.nodes import describe_node, remove_channel_padding
+from layerscope.trace.readers.onnxruntime.outcomes import judge_runs
+from layerscope.trace.source import OpenFile
+from layerscope.trace.text import changed_names
+
+_PHASES = {"model_loading_uri": "load", "model_loading_array": "load", "session_initialization": "initialise"}
+_PROCESS = pl.lit(0, ID).alias("process")
 
 
-def read_onnxruntime_profile(text: str, source: str) -> Trace:
-    events, problems = read_events(text)
-    linker = Linker(events)
-    if not linker.spans:
-        cause = "the ONNX Runtime profile has no nodes: run the session before end_profiling()"
-        raise InputError(f"{source}: {problems[0].message if problems else cause}")
-    spans = linker.spans
-    if stray := sum(span.inference is None for span in spans):
-        message = (
-            f"{stray:,} node executions belong to no finished run, and are left out of the statistics: "
-            "the run failed, or the profile is cut short or reached ONNX Runtime's limit on events"
-        )
-        problems.append(Problem(ProblemKind.INCOMPLETE_INFERENCES, message))
-    rows = [node.row() for node in linker.nodes]
-    layers = table("layers", {column: [row[column] for row in rows] for column in rows[0]})
-    by_kernels = (layers["timing"] == Timing.KERNELS).to_list()
-    span_table = table(
-        "spans",
-        {
-            "inference": [span.inference for span in spans],
-            "layer": [span.layer for span in spans],
-            "thread": [span.thread for span in spans],
-            "start_ns": [span.start_ns for span in spans],
-            "duration_ns": [span.duration_ns for span in spans],
-            "cost_ns": [(span.kernels_ns or 0) if by_kernels[span.layer] else span.cost_ns for span in spans],
-        },
-    )
-    inferences, span_table = _in_order(linker.inferences, span_table)
-    lost = any(problem.kind == ProblemKind.UNREADABLE for problem in problems)
-    tids = [tid % 2**64 for tid in linker.threads]
+def read_onnxruntime_profile(file: OpenFile) -> Trace:
+    profile = read_events(file)
+    if not (profile.events["kind"] == EventKind.NODE).any():
+        if profile.problems:
+            raise InputError(f"{file.name}: {profile.problems[0].message}")
+        cause = "the ONNX Runtime profile has no nodes: run the session before you call end_profiling()"
+        raise EmptyProfileError(f"{file.name}: {cause}")
+    profile = profile._replace(events=with_networks(profile.events))
+    runs, linked = link(profile)
+    runs, spans, problems = judge_runs(profile, runs, linked)
+    runs = runs.join(run_inputs(profile, spans), on="inference", how="left", maintain_order="left")
+
+    kernels, unplaced = kernels_of(profile, spans)
+    if unplaced:
+        message = f"{counted(unplaced, 'GPU kernel')} could not be matched with a node, and were left out"
+        problems.append(Problem(ProblemKind.INCOMPLETE_STRUCTURE, message))
+    spans = spans.with_columns(kernels_ns=kernel_time_by_span(kernels, spans))
+    layers = _layers(profile, spans, runs, are_kernels_complete=not unplaced)
+    by_kernels = (layers["timing"] == Timing.KERNELS).gather(spans["layer"])
+    cost = pl.when(by_kernels).then(pl.col("kernels_ns").fill_null(0)).otherwise("cost_ns")
+
+    tracks, samples = memory_counters(profile)
+    tids = pl.concat([spans["tid"], runs["tid"]]).unique(maintain_order=True)
+    thread = pl.col("tid").replace_strict(tids, range(len(tids)), return_dtype=ID)
     return Trace(
-        processes=(Process(source, "onnxruntime", pid=events[0].pid, runtime="onnxruntime"),),
-        networks=table("networks", {"process": [0] * (spans[-1].network + 1)}),
-        layers=_with_macs_per_inference(layers, span_table),
-        threads=table("threads", {"process": [0] * len(tids), "tid": tids}),
-        inferences=table("inferences", _with_whole(inferences, span_table, lost)),
-        spans=span_table,
-        kernels=_table("kernels", ("span", "name", "duration_ns"), linker.kernels),
-        phases=_table("phases", ("process", "name", "depth", "start_ns", "duration_ns"), linker.phases),
-        problems=tuple(problems),
+        processes=(Process(file.name, "onnxruntime", pid=profile.pid, runtime="onnxruntime"),),
+        networks=table("networks", {"process": [0] * profile.events["network"].drop_nulls().n_unique()}),
+        layers=layers,
+        threads=table("threads", tids.reinterpret(signed=False).to_frame().with_columns(_PROCESS)),
+        inferences=table("inferences", runs.with_columns(thread=thread)),
+        spans=table("spans", spans.with_columns(thread=thread, cost_ns=cost)),
+        kernels=table("kernels", kernels),
+        phases=_phases(profile),
+        problems=(*profile.problems, *problems, *changed_names(layers)),
+        counter_tracks=tracks,
+        counters=samples,
     )
 
 
-def _table(name: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> pl.DataFrame:
-    return table(name, {column: [row[index] for row in rows] for index, column in enumerate(columns)})
-
-
-def _in_order(runs: Sequence[Sequence[int]], spans: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Runs on several threads are written as they end, and a Trace has them as they start."""
-    inferences = _table("inferences", ("network", "thread", "start_ns", "duration_ns"), runs)
-    inferences = inferences.sort("network", "start_ns", maintain_order=True)
-    renumbered = inferences["inference"].arg_sort().gather(spans["inference"])
-    return inferences.drop("inference"), spans.with_columns(renumbered)
-
-
-def _with_whole(inferences: pl.DataFrame, spans: pl.DataFrame, lines_lost: bool) -> pl.DataFrame:
-    """Branches and loops make runs differ, so a run with fewer nodes is suspect only when lines were lost."""
-    counts = spans["inference"].value_counts(name="nodes")
-    inferences = inferences.with_row_index("inference").join(
-        counts, "inference", "left", maintain_order="left"
+def _layers(
+    profile: Profile, spans: pl.DataFrame, runs: pl.DataFrame, are_kernels_complete: bool
+) -> pl.DataFrame:
+    # A failed run's shapes count only for a node that ran nowhere else.
+    has_failed = pl.col("inference").is_in(runs.filter("failed")["inference"].implode()).fill_null(False)
+    variants = (
+        spans.group_by("layer", "operands")
+        .agg(successes=(~has_failed).sum())
+        .filter((pl.col("successes") > 0) | (pl.col("successes").sum().over("layer") == 0))
+        .sort("layer", "successes", "operands", descending=[False, True, False])
+        .group_by("layer", maintain_order=True)
+        .agg("operands")
     )
-    needed = pl.col("nodes").max().over("network") if lines_lost else 1
-    return inferences.with_columns(whole=(pl.col("nodes") >= needed).fill_null(False))
+    firsts = spans.filter(pl.col("layer").is_first_distinct())
+    timed_layers = set(spans.filter(pl.col("kernels_ns").is_not_null())["layer"].unique())
+    nodes = [
+        (network, profile.types[number]) for network, number in firsts.select("network", "type").iter_rows()
+    ]
+    # Where a provider's kernels are timed, a node without one, such as a Reshape, gave the GPU no work.
+    timed_providers = {
+        (network, node.provider)
+        for layer, (network, node) in enumerate(nodes)
+        if are_kernels_complete and layer in timed_layers and node.provider in QUEUEING_PROVIDERS
+    }
+    rows = []
+    for layer, ((network, node), numbers) in enumerate(
+        zip(nodes, variants["operands"].to_list(), strict=True)
+    ):
+        has_gpu_times = layer in timed_layers or (network, node.provider) in timed_providers
+        operands = (profile.operands[number] for number in numbers)
+        rows.append(describe_node(node, operands, has_gpu_times) | {"network": network})
+    for _, of_network in groupby(rows, lambda row: row["network"]):
+        remove_channel_padding(list(of_network))
+    layers = pl.DataFrame(
+        {column: [row[column] for row in rows] for column in rows[0]},
+        {column: SCHEMAS["layers"][column] for column in rows[0]},
+    )
+    layers = table("layers", layers.with_columns(parent=spans["layer"].gather(firsts["parent"])))
+    return _per_inference(layers, spans)
 
 
-def _with_macs_per_inference(layers: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
-    """A node in a loop runs many times in an inference, and its time is their sum."""
-    if layers["parent"].null_count() == layers.height:
+def _per_inference(layers: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    """A node in a loop runs many times in an inference. Its time is their sum, so its work is too."""
+    if not layers["parent"].count():
         return layers
-    repeats = spans.drop_nulls("inference").group_by("layer", "inference").len()
-    steady = repeats.group_by("layer").agg(
-        repeats=pl.when(pl.col("len").n_unique() == 1).then(pl.col("len").first())
+    passes = spans.drop_nulls("inference").group_by("layer", "inference").len()
+    steady = passes.group_by("layer").agg(
+        passes=pl.when(pl.col("len").n_unique() == 1).then(pl.col("len").first())
     )
-    joined = layers.join(steady, "layer", "left", maintain_order="left")
-    return table("layers", joined.with_columns(pl.col("macs") * pl.col("repeats")))
+    layers = layers.join(steady, "layer", "left", maintain_order="left")
+    factor = pl.when(pl.col("parent").is_null()).then(1).otherwise("passes")
+    totals = (pl.col("macs", "activation_bytes").cast(pl.Int128) * factor).cast(pl.Int64, strict=False)
+    return table("layers", layers.with_columns(totals))
+
+
+def _phases(profile: Profile) -> pl.DataFrame:
+    phases = profile.events.filter(pl.col("kind").is_in([EventKind.LOADING, EventKind.OTHER_PHASE]))
+    name = profile.of_type((_PHASES.get(each.name, each.name) for each in profile.types), pl.String)
+    return table("phases", phases.with_columns(_PROCESS, name=name, depth=0))

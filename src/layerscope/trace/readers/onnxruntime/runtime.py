@@ -6,16 +6,16 @@ from layerscope.trace.model import Trace
 from layerscope.trace.readers.onnxruntime.backends import BACKENDS
 from layerscope.trace.runtime import Reader, Runtime, Topic
 from layerscope.trace.source import OpenFile
-from layerscope.trace.text import garbage_collector_paused, text_of
+from layerscope.trace.text import BETWEEN_TOKENS, garbage_collector_paused
 
-_EVENT = re.compile(rb'"cat"(?:\s|\xc2\xa0)*:(?:\s|\xc2\xa0)*"(?:Session|Node)"')
+_EVENT = re.compile(BETWEEN_TOKENS.join([b'"cat"', b":", b'"(?:Session|Node)"']))
 
 
 def _read(file: OpenFile) -> Trace:
     from layerscope.trace.readers.onnxruntime.reader import read_onnxruntime_profile
 
     with garbage_collector_paused():
-        return read_onnxruntime_profile(text_of(file), file.name)
+        return read_onnxruntime_profile(file)
 
 
 RUNTIME = Runtime(
