@@ -162,7 +162,7 @@ def test_rubbish_between_packets_costs_no_record(rubbish, size):
     at = list(PacketReader().feed(NEON))[9].offset
     records, errors = decoded(*in_pieces(NEON[:at] + rubbish + NEON[at:], size))
     assert records == decoded(NEON)[0]
-    assert errors == [f"{len(rubbish):,} bytes are no packets at byte {at:,}"]
+    assert errors == [f"{len(rubbish):,} bytes hold no valid packet at byte {at:,}"]
 
 
 def test_a_damaged_record_costs_the_rest_of_its_packet():
@@ -203,7 +203,7 @@ def test_replay_names_the_cause_for_a_file_that_is_no_capture(tmp_path):
         tmp_path / "missing": "No such file",
         tmp_path / "empty": "is empty",
         tmp_path: "Is a directory",
-        EVENT_LOGS / "23.08-resnet.json": "is no capture",
+        EVENT_LOGS / "23.08-resnet.json": "is not a capture",
     }
     for path, cause in causes.items():
         with pytest.raises(InputError, match=cause):

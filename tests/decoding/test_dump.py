@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerscope.cli.main import main
-from layerscope.dump.formats import JsonLines, Text
+from layerscope.dump.formats import JsonLines, TextLines
 from layerscope.dump.writer import Dump
 from layerscope.wire.binary import ByteOrder
 from layerscope.wire.counters import PeriodicSelection
@@ -133,14 +133,14 @@ def test_damaged_streams_give_valid_json_and_text_that_cannot_steer_a_terminal(s
     ):
         damaged[at] = byte
     assert all(0 <= row["offset"] <= len(damaged) for row in rows(bytes(damaged)))
-    assert dumped(bytes(damaged), Text()).replace("\n", "").isprintable()
+    assert dumped(bytes(damaged), TextLines()).replace("\n", "").isprintable()
 
 
 def test_a_name_stays_one_quoted_text():
     name = 'a" x=\\\n\x1b[2J'
     head = StreamMetadata(1).to_packet(), TimelineDirectory().to_packet()
     data = b"".join(packet.encode() for packet in (*head, *TimelineCodec().to_packets([Label(1, name)])))
-    assert dumped(data, Text()).endswith(r'label 1 "a\" x=\\\n\x1b[2J"' + "\n")
+    assert dumped(data, TextLines()).endswith(r'label 1 "a\" x=\\\n\x1b[2J"' + "\n")
     assert rows(data)[-1]["text"] == name
 
 
@@ -166,7 +166,7 @@ def test_names_take_bounded_memory_and_keep_the_oldest():
     [
         (["/dev/null"], "is empty"),
         (["missing.pipe"], "No such file"),
-        ([EVENT_LOGS / "23.08-resnet.json"], "is no capture"),
+        ([EVENT_LOGS / "23.08-resnet.json"], "is not a capture"),
         ([RESNET, "--from", "9,999,999"], "past the end"),
     ],
 )

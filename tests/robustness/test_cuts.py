@@ -76,7 +76,7 @@ def test_a_joined_capture_stays_apart_where_the_cut_packet_seems_to_end_at_one_o
         assert len(trace.processes) == 2
         assert whole_inferences(trace, 0) == whole_inferences(read(capture(first)[:cut]))
         assert whole_inferences(trace, 1) == original(second)
-        assert trace.problems[0][::2] == ("truncated", long.offset)
+        assert (trace.problems[0].kind, trace.problems[0].offset) == ("truncated", long.offset)
         assert {problem.process for problem in trace.problems} == {0}
 
 

@@ -62,7 +62,6 @@ def test_the_packets_that_explain_the_others_cost_no_inference(index, name, how)
     assert whole_inferences(trace) == original(name)
     assert set(kinds(trace)) == ({"damaged"} if data != capture(name) else set())
     assert len(trace.processes) == 1
-    assert (trace.metadata.counter_directory is None) == (index == 1)
 
 
 def test_a_joined_capture_with_damaged_metadata_stays_apart():

@@ -74,7 +74,7 @@ def test_an_inference_in_one_lost_packet_is_missed_by_its_inputs():
     packets = packets_of("20.05-branch")
     trace = read(joined(packets[:22] + packets[23:]))
     assert len(assert_nothing_wrong(trace, original("20.05-branch"))) == 4
-    assert "of at least 1 inferences only the inputs arrived" in trace.problems[0].message
+    assert "1 or more inferences were lost after their inputs" in trace.problems[0].message
 
 
 @pytest.mark.parametrize(("whole", "damaged"), [(0, 1), (1, 2)])

@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 from layerscope.live.monitor import Monitor
-from layerscope.live.tally import RECENT
 from layerscope.target.profiler import Profiler
 from layerscope.trace.load import load
+from layerscope.trace.readers.armnn.pipe.live.tally import RECENT
 from layerscope.wire.packets import Header, PacketReader
 from tests.support import CAPTURES, EXPECTED, ROOT, wait_for
 
@@ -76,7 +76,7 @@ def test_inferences_that_are_lost_whole_show_in_the_counter():
     packets = list(PacketReader().feed(path.read_bytes()))
     kept = [p for p in packets if p.kind != Header.TIMELINE_MESSAGES or not 100_000 < p.offset < 300_000]
     (target,) = watched(b"".join(packet.encode() for packet in kept), 40_000, piece=30_000)[-1]
-    assert "inferences that ran but are not on the timeline" in target.problems[0]
+    assert 'did not arrive, as the "Inferences run" counter shows' in target.problems[0]
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_it_follows_a_growing_file_and_answers_keys(terminal, tmp_path):
     (tmp_path / "new").write_bytes((CAPTURES / "20.08-dropped.pipe").read_bytes())
     (tmp_path / "new").replace(path)
     terminal.tmux("send-keys", "Space")
-    terminal.shows(r"(?s)network 1 of 2.*incomplete inferences: 1;")
+    terminal.shows(r"(?s)network 1 of 2.*1 of 76 inferences are incomplete")
     terminal.tmux("send-keys", "Right")
     terminal.shows(r"(?s)ended.*network 2 of 2.*no loss seen")
     terminal.tmux("send-keys", "q")
@@ -133,7 +133,7 @@ def test_loss_shows_on_a_small_screen():
     ("arguments", "cause"),
     [
         (["missing.pipe"], "No such file"),
-        ([EVENT_LOGS / "23.08-resnet.json"], "is no capture"),
+        ([EVENT_LOGS / "23.08-resnet.json"], "is not a capture"),
         (["./my_app", "--runs", "3"], "after --"),
         (["--skip", "3", "run.pipe"], "no recording options"),
         (["--interval", "0"], "--interval"),

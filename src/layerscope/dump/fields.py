@@ -1,10 +1,9 @@
 """The fields of every packet that holds no timeline records, for either format to print."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
-from layerscope.wire.counter_directory import CounterDirectory
+from layerscope.wire.counter_directory import Counter, CounterDirectory
 from layerscope.wire.counters import PeriodicCapture, PeriodicSelection, PerJobCapture, PerJobSelection
 from layerscope.wire.messages import decode_message
 from layerscope.wire.metadata import StreamMetadata
@@ -16,7 +15,8 @@ BODY_BYTES_SHOWN = 64
 
 
 def body_fields(data: bytes) -> Fields:
-    return {"hex": data[:BODY_BYTES_SHOWN].hex() + "..." * (len(data) > BODY_BYTES_SHOWN)} if data else {}
+    ellipsis = "..." if len(data) > BODY_BYTES_SHOWN else ""
+    return {"hex": data[:BODY_BYTES_SHOWN].hex() + ellipsis} if data else {}
 
 
 class PacketFields:
@@ -66,17 +66,18 @@ class PacketFields:
             "devices": [device._asdict() for device in directory.devices],
             "counter_sets": [counter_set._asdict() for counter_set in directory.counter_sets],
             "categories": [{"name": category.name} for category in directory.categories],
-            "counters": list(_counters(directory)),
+            "counters": [
+                _counter_fields(counter, category.name)
+                for category in directory.categories
+                for counter in category.counters
+            ],
         }
 
 
-def _counters(directory: CounterDirectory) -> Iterator[Fields]:
-    for category in directory.categories:
-        for counter in category.counters:
-            yield {
-                **counter._asdict(),
-                "counter_class": counter.counter_class.name.lower(),
-                "interpolation": counter.interpolation.name.lower(),
-                "multiplier": counter.multiplier if math.isfinite(counter.multiplier) else None,
-                "category": category.name,
-            }
+def _counter_fields(counter: Counter, category: str) -> Fields:
+    return counter._asdict() | {
+        "counter_class": counter.counter_class.name.lower(),
+        "interpolation": counter.interpolation.name.lower(),
+        "multiplier": counter.multiplier if math.isfinite(counter.multiplier) else None,
+        "category": category,
+    }

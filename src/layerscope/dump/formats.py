@@ -1,8 +1,11 @@
-"""The two formats. Each record is one f-string, because a large capture has tens of millions."""
+"""The two formats. Each record is one f-string, because a large capture has tens of millions.
+
+Each method returns whole lines. `shown` holds what `name` returned for each GUID that has a name.
+"""
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 from layerscope.dump.fields import Fields, body_fields
 from layerscope.errors import DecodeError
@@ -17,22 +20,6 @@ _INDENT = " " * 14
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 Shown = Mapping[int, str]
-
-
-class Format(Protocol):
-    """Each method returns whole lines. `shown` holds what `name` returned for each GUID that has a name."""
-
-    def name(self, text: str, entity: int | None) -> str: ...
-    def start(self) -> str: ...
-    def packet(self, packet: Packet, stream: int, fields: Fields) -> str: ...
-    def filler(self, offset: int, count: int) -> str: ...
-    def problem(self, error: DecodeError) -> str: ...
-    def label(self, offset: int, record: Any, shown: Shown) -> str: ...
-    def entity(self, offset: int, record: Any, shown: Shown) -> str: ...
-    def event_class(self, offset: int, record: Any, shown: Shown) -> str: ...
-    def relationship(self, offset: int, record: Any, shown: Shown) -> str: ...
-    def event(self, offset: int, record: Any, shown: Shown) -> str: ...
-    def skipped(self, offset: int, record: Any, shown: Shown) -> str: ...
 
 
 def _quoted(text: str) -> str:
@@ -52,7 +39,7 @@ def _framing(packet: Packet) -> Fields:
     return {"length": len(packet.body), **{key: value for key, value in unusual.items() if value is not None}}
 
 
-class Text(Format):
+class TextLines:
     def name(self, text: str, entity: int | None) -> str:
         return _quoted(text) if entity is None else f"{entity}:{_quoted(text)}"
 
@@ -103,7 +90,7 @@ def _line(kind: str, offset: int, fields: Fields) -> str:
     return _to_json({"kind": kind, "offset": offset, **fields}) + "\n"
 
 
-class JsonLines(Format):
+class JsonLines:
     def name(self, text: str, entity: int | None) -> str:
         return _to_json(text)
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import groupby
 
 from layerscope.dump.fields import PacketFields, body_fields
-from layerscope.dump.formats import Format
+from layerscope.dump.formats import JsonLines, TextLines
 from layerscope.errors import DecodeError
 from layerscope.wire.layouts import is_old_dialect
 from layerscope.wire.messages import is_filler
@@ -21,7 +21,7 @@ from layerscope.wire.records import (
     RelationshipType,
     SkippedRecord,
 )
-from layerscope.wire.streams import Placed, StreamTracker
+from layerscope.wire.streams import StreamItem, StreamTracker
 from layerscope.wire.timeline import TimelineCodec
 
 # On the way to `start`, only this much of each stream's records is decoded, to learn the layers' names.
@@ -33,7 +33,13 @@ _DISCARD = deque[str](maxlen=0).append
 class Dump:
     """Shows the packets that end after `start`. `problems` counts the damage that was shown."""
 
-    def __init__(self, form: Format, write: Callable[[str], object], start: int = 0, records: bool = True):
+    def __init__(
+        self,
+        form: TextLines | JsonLines,
+        write: Callable[[str], object],
+        start: int = 0,
+        records: bool = True,
+    ):
         self.size = self.problems = 0
         self.first_problem: DecodeError | None = None
         self._form, self._write, self._start, self._with_records = form, write, start, records
@@ -64,24 +70,24 @@ class Dump:
         self._stream, self._naming_left = stream, NAMING_BYTES
         self._names, self._fields = Names(self._form.name), PacketFields()
 
-    def _take(self, ready: Iterable[Placed]) -> None:
-        for stream, group in groupby(ready, lambda placed: placed.stream):
+    def _take(self, ready: Iterable[StreamItem]) -> None:
+        for stream, group in groupby(ready, lambda each: each.stream):
             if stream != self._stream:
                 self._begin_stream(stream)
             batch = list(group)
             self._learn_ahead(batch)
             self._show_all(batch)
 
-    def _learn_ahead(self, batch: list[Placed]) -> None:
+    def _learn_ahead(self, batch: list[StreamItem]) -> None:
         """Release 20.02 sends its newest buffer first, so a label can come after its use."""
-        codec = next((placed.codec for placed in batch if placed.codec), None)
+        codec = next((each.codec for each in batch if each.codec), None)
         if codec and self._with_records and self._naming_left > 0 and is_old_dialect(codec.directory):
             for item, _, codec in batch:
                 if codec and isinstance(item, Packet):
                     with suppress(DecodeError):
                         self._records(item, codec, _DISCARD)
 
-    def _show_all(self, batch: list[Placed]) -> None:
+    def _show_all(self, batch: list[StreamItem]) -> None:
         for item, _, codec in batch:
             if isinstance(item, Packet) and is_filler(item):
                 if item.offset + HEADER_SIZE > self._start:

@@ -19,7 +19,7 @@ from layerscope.wire.handlers import (
 from layerscope.wire.messages import is_filler
 from layerscope.wire.packets import Packet
 from layerscope.wire.salvage import is_capture
-from layerscope.wire.streams import Placed, StreamTracker
+from layerscope.wire.streams import StreamItem, StreamTracker
 
 Wait = Callable[[int, int], bool]
 
@@ -78,7 +78,9 @@ def read_capture(path: str | os.PathLike[str], wait: Wait | None = None) -> Iter
             if not start:
                 raise InputError(f"{name} is empty")
             if not is_capture(start):
-                raise InputError(f"{name} is no capture of the profiling pipe: it starts with {start[:12]!r}")
+                raise InputError(
+                    f"{name} is not a capture of the profiling pipe: it starts with {start[:12]!r}"
+                )
             yield start
             yield from chunks
     except OSError as error:
@@ -93,7 +95,7 @@ def _chunks(file: IO[bytes], wait: Wait | None) -> Iterator[bytes]:
             yield chunk
 
 
-def _contents(path: str | os.PathLike[str]) -> Iterator[Placed]:
+def _contents(path: str | os.PathLike[str]) -> Iterator[StreamItem]:
     tracker = StreamTracker()
     for chunk in read_capture(path):
         yield from tracker.feed(chunk)

@@ -10,7 +10,7 @@ from textual.message import Message
 from textual.widgets import Footer, Static
 
 from layerscope.live.screen import pages, render
-from layerscope.live.views import TargetView
+from layerscope.trace.readers.armnn.pipe.live.views import TargetView
 
 
 class Snapshot(NamedTuple):

@@ -8,13 +8,13 @@ import numpy as np
 from rich.text import Text
 
 from layerscope.analysis.statistics import stats_of
-from layerscope.live.views import CounterView, LayerView, NetworkView, TargetView
-from layerscope.text import counted, duration, printable
+from layerscope.text import aligned, counted, duration, fitted, percent, printable
+from layerscope.trace.readers.armnn.pipe.live.views import CounterView, LayerView, NetworkView, TargetView
 
 _LEVELS = "▁▂▃▄▅▆▇█"
 _QUIET_SECONDS = 3
 _ROOMY_HEIGHT = 23
-_NO_NETWORK = NetworkView("(none yet)", 0, 0, None, 0, [], [])
+_NO_NETWORK = NetworkView("(none yet)", 0, 0, 0, None, 0, [], [])
 
 
 class Page(NamedTuple):
@@ -51,6 +51,8 @@ def render(
             top += [Text(), Text("no whole inference yet", "dim")]
         bottom = _counters(target.counters, width, rows=max(1, height // 8))
         warnings = target.problems + warnings
+        if network.failed:
+            warnings.append(f"{counted(network.failed, 'inference')} failed, and the figures leave that out.")
         if others := sum(bool(p.target.problems) for p in shown if p.target is not target):
             warnings.append(f"There are problems in {counted(others, 'other network')}.")
     wrapped = [line for warning in warnings for line in textwrap.wrap(printable(warning), max(width, 20))]
@@ -77,7 +79,7 @@ def _number(value: float) -> str:
 def _target_line(target: TargetView) -> Text:
     quiet = time.monotonic() - target.heard_at
     state = "ended" if target.ended else f"quiet for {quiet:,.0f} s" if quiet > _QUIET_SECONDS else "live"
-    name = _cell(target.name or "unnamed", 40).rstrip()
+    name = fitted(target.name or "unnamed", 40)
     return Text(f"{name} (pid {target.pid}), {target.size / 1e6:,.1f} MB, {state}")
 
 
@@ -91,20 +93,18 @@ def _rate(target: TargetView, network: NetworkView) -> str:
 
 
 def _network_table(shown: list[Page], page: int, width: int, rows: int) -> list[Text]:
-    name_width = max(min(width - 54, 50), 16)
     title = "network" if len(shown) == 1 else f"network {page + 1} of {len(shown)}"
-    columns = f"{'inferences':>11}{'per s':>9}{'median':>10}{'p99':>10}{'incomplete':>12}"
-    lines = [Text(f"  {_cell(title, name_width)}{columns}", "bold")]
+    table = [[f"  {title}", "inferences", "per s", "median", "p99", "incomplete"]]
     first = max(0, min(page - rows // 2, len(shown) - rows))
     has_many_targets = shown[0].target is not shown[-1].target
     for number, (target, network) in enumerate(shown[first : first + rows], first):
         name = f"{target.pid} {network.name}" if has_many_targets else network.name
         stats = stats_of(np.array(network.recent_ns, np.int64))
-        median, p99 = ("-" if ns is None else duration(ns) for ns in (stats.median_ns, stats.p99_ns))
-        rate = _rate(target, network)
-        figures = f"{network.whole:>11,}{rate:>9}{median:>10}{p99:>10}{network.incomplete:>12,}"
-        lines.append(Text(f"{'>' if number == page else ' '} {_cell(name, name_width)}{figures}"))
-    return lines
+        times = ("-" if ns is None else duration(ns) for ns in (stats.median_ns, stats.p99_ns))
+        name = f"{'>' if number == page else ' '} {fitted(name, max(width - 52, 16))}"
+        table.append([name, f"{network.whole:,}", _rate(target, network), *times, f"{network.incomplete:,}"])
+    heading, *lines = aligned(table, right=range(1, 6))
+    return [Text(heading, "bold"), *map(Text, lines)]
 
 
 def _latency(recent_ns: list[int], width: int) -> list[Text]:
@@ -120,20 +120,19 @@ def _layer_table(layers: list[LayerView], width: int, rows: int, first: int) -> 
         return []
     shown = layers[first : first + max(rows, 1)]
     bar_width = width // 5
-    name_width = width - bar_width - 29
-    title = f"layers {first + 1}-{first + len(shown)} of {len(layers):,}"
-    lines = [Text(f"{_cell(title, name_width)} {'backend':<9}{'median':>10}{'share':>8}", "bold")]
-    largest = layers[0].share or 1
+    table = [[f"layers {first + 1}-{first + len(shown)} of {len(layers):,}", "backend", "median", "share"]]
     for name, backend, median_ns, share in shown:
-        figures = f"{duration(median_ns):>10}{'queued' if share is None else f'{share:.1%}':>8}"
-        bar = "━" * round((share or 0) / largest * bar_width)
-        lines.append(
-            Text.assemble(f"{_cell(name, name_width)} {_cell(backend or '', 9)}{figures} ", (bar, "cyan"))
-        )
-    return lines
+        figures = duration(median_ns), "queued" if share is None else percent(share)
+        table.append([fitted(name, width - bar_width - 30), fitted(backend or "", 9), *figures])
+    heading, *lines = aligned(table, right={2, 3})
+    bars = ("━" * round((layer.share or 0) / (layers[0].share or 1) * bar_width) for layer in shown)
+    return [
+        Text(heading, "bold"),
+        *(Text.assemble(f"{line} ", (bar, "cyan")) for line, bar in zip(lines, bars, strict=True)),
+    ]
 
 
-def _stillness(counter: CounterView) -> float:
+def _fastest_first(counter: CounterView) -> float:
     return -abs(1 if counter.per_second is None else counter.per_second)
 
 
@@ -141,7 +140,7 @@ def _counters(counters: list[CounterView], width: int, rows: int) -> list[Text]:
     """Those that change most come first, since not all may fit."""
     columns = max(1, width // 40)
     cells = []
-    for name, units, value, per_second in sorted(counters, key=_stillness):
+    for name, units, value, per_second in sorted(counters, key=_fastest_first):
         rate = f" ({_number(per_second)}/s)" if per_second else ""
         figure = f" {_number(value)}{f' {printable(units)}' if units and per_second is None else ''}{rate}"
         cells.append(_cell(name, width // columns - 3 - len(figure)) + figure)

@@ -13,7 +13,7 @@ from layerscope.wire.metadata import StreamMetadata
 from layerscope.wire.model import TimelineListener, TimelineModel
 from layerscope.wire.packets import Packet
 from layerscope.wire.records import Entity, Event, EventClass, Label, Relationship, SkippedRecord
-from layerscope.wire.streams import Placed, StreamTracker
+from layerscope.wire.streams import StreamItem, StreamTracker
 
 ERRORS_KEPT = 100
 _log = logging.getLogger("layerscope")
@@ -77,7 +77,7 @@ class TimelineDecoder(PacketHandler):
         del self._trackers[connection]
         self._metadata.pop(connection, None)
 
-    def _decode(self, ready: Iterable[Placed], connection: HandlerConnection | None) -> None:
+    def _decode(self, ready: Iterable[StreamItem], connection: HandlerConnection | None) -> None:
         callbacks = self._callbacks
         for item, _, codec in ready:
             if isinstance(item, DecodeError):

@@ -30,7 +30,8 @@ _UNKNOWN_RUN = 8
 _WINDOW = 8192
 # How much console output may stand before a capture.
 _PREAMBLE_LIMIT = 1 << 16
-_LANDMARKS = (
+# After damage, reading starts again at one of these.
+_RESTART_HEADERS = (
     Header.TIMELINE_MESSAGES,
     Header.PERIODIC_COUNTER_CAPTURE,
     Header.TIMELINE_DIRECTORY,
@@ -39,18 +40,12 @@ _LANDMARKS = (
 
 
 class Gap(NamedTuple):
-    """Bytes that are no whole packet. If they are a `cut` one with a header, `frame` is its remains."""
+    """Bytes that do not form a whole packet. `frame` is what is left of a `cut` packet with a header."""
 
     start: int
     end: int
     cut: bool
     frame: Frame | None = None
-
-    @property
-    def message(self) -> str:
-        if self.cut:
-            return f"The packet at byte {self.start:,} is cut short at byte {self.end:,}."
-        return f"Bytes {self.start:,} to {self.end:,} are no packets and were skipped."
 
 
 def capture_order(data: Bytes) -> ByteOrder | None:
@@ -61,9 +56,9 @@ def capture_order(data: Bytes) -> ByteOrder | None:
     for order in ByteOrder if start != 0 else ():
         frame = _frame(data, 0, order)
         following = frame and _frame(data, frame.end, order)
-        if frame and following and _leads_on(data, following.start, order):
-            is_first = frame.header in _LANDMARKS and _is_known(data, following.start, order)
-            if is_first or following.header in _LANDMARKS:
+        if frame and following and _packets_continue(data, following.start, order):
+            is_first = frame.header in _RESTART_HEADERS and _is_known(data, following.start, order)
+            if is_first or following.header in _RESTART_HEADERS:
                 return order
     if start is None:
         return next((order for order in ByteOrder if _has_directory(data, order)), None)
@@ -88,15 +83,15 @@ def is_incoming(data: Bytes) -> bool:
 
 
 def walk(
-    data: Bytes, order: ByteOrder = ByteOrder.LITTLE, hurry: Callable[[int, ByteOrder], int] | None = None
+    data: Bytes, order: ByteOrder = ByteOrder.LITTLE, skip: Callable[[int, ByteOrder], int] | None = None
 ) -> Iterator[Frame | Gap]:
-    """Yields each packet's frame, and a gap where the framing breaks. `hurry` may jump over sound packets."""
+    """Yields each packet's frame, and a gap where the framing breaks. `skip` may jump over valid packets."""
     at, size = 0, len(data)
     while at < size:
-        at = hurry(at, order) if hurry else at
+        at = skip(at, order) if skip else at
         order = metadata_order(data, at) or order
         frame = _frame(data, at, order)
-        is_whole = frame is not None and _is_sound(data, frame)
+        is_whole = frame is not None and _is_valid(data, frame)
         if frame and is_whole:
             end = frame.end
         else:
@@ -143,9 +138,9 @@ def _small_packet(data: Bytes, at: int, order: ByteOrder, decode: Callable[[Pack
         return None
 
 
-def _is_sound(data: Bytes, frame: Frame) -> bool:
+def _is_valid(data: Bytes, frame: Frame) -> bool:
     filler = frame.header == 0 and frame.end == frame.body_start
-    return not filler and _leads_on(data, frame.end, frame.order)
+    return not filler and _packets_continue(data, frame.end, frame.order)
 
 
 def _header(data: Bytes, at: int, order: ByteOrder) -> int:
@@ -168,7 +163,7 @@ def _is_known(data: Bytes, at: int, order: ByteOrder) -> bool:
     return header & KIND_MASK in HEADER_NAMES and not header & _RESERVED_BITS
 
 
-def _leads_on(data: Bytes, at: int, order: ByteOrder) -> bool:
+def _packets_continue(data: Bytes, at: int, order: ByteOrder) -> bool:
     """Tells whether packets go on at `at`: the end, a known header, or unknown packets before one."""
     well_formed = True
     for _ in range(_UNKNOWN_RUN):
@@ -198,12 +193,12 @@ def _first_metadata(data: Bytes, start: int, stop: int) -> int | None:
 
 
 def _next_packet(data: Bytes, start: int, order: ByteOrder) -> int:
-    """Returns the first place from `start` where a sound packet stands, or the end."""
+    """Returns the first place from `start` where a valid packet stands, or the end."""
     for window in range(start, len(data), _WINDOW):
         best = _first_metadata(data, window, window + _WINDOW)
-        for header in _LANDMARKS:
+        for header in _RESTART_HEADERS:
             for at in _headers(data, header, order, window, best or window + _WINDOW):
-                if _is_landmark(data, at, order):
+                if _is_restart(data, at, order):
                     best = at
                     break
         if best is not None:
@@ -220,8 +215,8 @@ def _headers(data: Bytes, header: int, order: ByteOrder, start: int, stop: int) 
     return (at - skip for at in _occurrences(data, pattern[skip : skip + 3], start + skip, stop + skip))
 
 
-def _is_landmark(data: Bytes, at: int, order: ByteOrder) -> bool:
-    """Headers are small numbers, so the bodies of sound packets are full of bytes that look like one."""
+def _is_restart(data: Bytes, at: int, order: ByteOrder) -> bool:
+    """Headers are small numbers, so the bodies of valid packets are full of bytes that look like one."""
     frame = _frame(data, at, order)
     if frame is None or frame.end == frame.body_start:
         return False

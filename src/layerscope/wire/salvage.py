@@ -49,7 +49,7 @@ def is_capture(start: bytes) -> bool:
 
 
 class SalvagingReader:
-    """Yields packets, and an error in place of bytes that are none. It reads either side of the pipe."""
+    """Yields packets, and an error in place of damaged bytes. It reads either side of the pipe."""
 
     def __init__(self) -> None:
         self._order = ByteOrder.LITTLE
@@ -80,7 +80,7 @@ class SalvagingReader:
             cause = (
                 f"a packet is cut short after {size:,} bytes"
                 if step.cut
-                else f"{size:,} bytes are no packets"
+                else f"{size:,} bytes hold no valid packet"
             )
             if step.frame and step.frame.header & KIND_MASK == Header.TIMELINE_MESSAGES:
                 yield CutPacket(*step.frame.packet(self._buffer, self._base))
@@ -112,7 +112,7 @@ class SalvagingReader:
         if isinstance(step, Gap):
             if step.end - at > LENGTH_LIMIT + _TAIL_KEPT:
                 return Gap(at, step.end - _TAIL_KEPT, cut=False)
-            # Searching the same rubbish again for every small piece would take quadratic time.
+            # Searching the same damaged bytes again for every small piece would take quadratic time.
             self._retry_at = self._base + len(data) + (len(data) - at) // 4
         return None
 

@@ -8,7 +8,9 @@ from itertools import chain
 from typing import Iterator, NamedTuple
 
 from layerscope.errors import DecodeError
+from layerscope.wire.binary import ByteOrder
 from layerscope.wire.messages import has_zeroed_header, is_filler
+from layerscope.wire.metadata import StreamMetadata
 from layerscope.wire.packets import HEADER_SIZE, Header, Packet
 from layerscope.wire.salvage import CutPacket, SalvagingReader
 from layerscope.wire.timeline import TimelineCodec
@@ -18,7 +20,7 @@ from layerscope.wire.timeline_directory import RELEASED_DIRECTORIES, TimelineDir
 WAIT_LIMIT = 256 << 10
 
 
-class Placed(NamedTuple):
+class StreamItem(NamedTuple):
     """A packet or a piece of damage. `stream` counts from 0; `codec` is set for a packet of records."""
 
     item: Packet | DecodeError
@@ -26,27 +28,58 @@ class Placed(NamedTuple):
     codec: TimelineCodec | None = None
 
 
+class StreamBoundaries:
+    """Tells at which packets another stream begins, as in files that were joined with `cat`."""
+
+    def __init__(self) -> None:
+        self.past_metadata = False
+        self._metadata: StreamMetadata | None = None
+        self._after_zeroed_header = False
+
+    def begins_stream(self, packet: Packet) -> bool:
+        """Takes each packet in turn. The first stream has begun before the first packet."""
+        follows_zeroed_header = self._after_zeroed_header
+        self._after_zeroed_header = self.past_metadata and has_zeroed_header(packet)
+        if packet.header != Header.STREAM_METADATA:
+            self.past_metadata = True
+            return follows_zeroed_header and packet.kind == Header.COUNTER_DIRECTORY
+        if is_filler(packet) or self._after_zeroed_header:
+            return False
+        begins, self.past_metadata = self.past_metadata, False
+        with suppress(DecodeError):
+            # A target repeats the same metadata until the host acknowledges it.
+            previous, self._metadata = self._metadata, StreamMetadata.from_packet(packet)
+            begins |= previous not in (None, self._metadata)
+        return begins
+
+
+def guess_directory(packets: list[Packet], order: ByteOrder) -> TimelineDirectory:
+    """Returns the directory of the release whose layouts fit most of these packets of records."""
+    codecs = [TimelineCodec(directory, order) for directory in RELEASED_DIRECTORIES]
+    best = max(codecs, key=lambda codec: sum(_readable(codec, each) == len(each.body) for each in packets))
+    return best.directory
+
+
 class StreamTracker:
     """Takes bytes or packets, and gives back packets and damage in the order of the stream.
 
     Release 20.02 can send records before their directory, so they wait for it. If it is lost, the layouts of
-    the release that fit them best stand in, and an error says so.
+    the release that fit them best are used, and an error says so.
     """
 
     def __init__(self) -> None:
         self._reader = SalvagingReader()
-        self._metadata: bytes | None = None
         self._stream = 0
-        self._past_metadata = self._after_zero_header = False
+        self._boundaries = StreamBoundaries()
         self._codec: TimelineCodec | None = None
         self._waiting: list[Packet | DecodeError] = []
         self._waited = 0
-        self._ready: deque[Placed] = deque()
+        self._ready: deque[StreamItem] = deque()
 
-    def feed(self, data: bytes | bytearray | memoryview) -> Iterator[Placed]:
+    def feed(self, data: bytes | bytearray | memoryview) -> Iterator[StreamItem]:
         return chain(self._drain(), chain.from_iterable(map(self.take, self._reader.feed(data))))
 
-    def take(self, item: Packet | DecodeError) -> Iterator[Placed]:
+    def take(self, item: Packet | DecodeError) -> Iterator[StreamItem]:
         """Returns what can be decoded now. What is not taken from the result comes with the next call."""
         if isinstance(item, Packet):
             self._follow(item)
@@ -56,50 +89,36 @@ class StreamTracker:
             self._release()
         return self._drain()
 
-    def finish(self) -> Iterator[Placed]:
+    def finish(self) -> Iterator[StreamItem]:
         for item in self._reader.finish():
             yield from self.take(item)
         self._release()
         yield from self._drain()
 
     def _follow(self, packet: Packet) -> None:
-        kind, follows_zeros = packet.kind, self._after_zero_header
-        self._after_zero_header = has_zeroed_header(packet) and self._past_metadata
-        if follows_zeros and kind == Header.COUNTER_DIRECTORY:
-            self._begin_stream()
-        if kind != Header.STREAM_METADATA:
-            self._past_metadata = True
-        elif not is_filler(packet) and not self._after_zero_header:
-            # The same metadata repeats until it is acknowledged. Any other begins another stream.
-            if self._past_metadata or self._metadata not in (None, packet.body):
-                self._begin_stream()
-            self._metadata = packet.body
-        if kind == Header.TIMELINE_DIRECTORY:
+        if self._boundaries.begins_stream(packet):
+            self._release()
+            self._stream, self._codec = self._stream + 1, None
+        if packet.kind == Header.TIMELINE_DIRECTORY:
             # A bad directory is for whoever decodes the packet to report.
             with suppress(DecodeError):
                 self._codec = TimelineCodec(TimelineDirectory.from_packet(packet), packet.order)
 
-    def _begin_stream(self) -> None:
-        self._release()
-        self._stream, self._past_metadata, self._codec = self._stream + 1, False, None
-
     def _release(self) -> None:
         packets = [item for item in self._waiting if isinstance(item, Packet) and _has_records(item)]
         if packets and self._codec is None:
-            codecs = (TimelineCodec(directory, packets[0].order) for directory in RELEASED_DIRECTORIES)
-            self._codec = max(
-                codecs, key=lambda codec: sum(_readable(codec, p) == len(p.body) for p in packets)
-            )
-            cause = "the timeline directory is missing, so the layouts are inferred for the records"
+            order = packets[0].order
+            self._codec = TimelineCodec(guess_directory(packets, order), order)
+            cause = "the timeline directory is missing, so the layouts were guessed for the records"
             self._waiting.insert(0, DecodeError(cause, packets[0].offset))
         for item in self._waiting:
             codec = self._codec if _has_records(item) else None
             if codec and isinstance(item, CutPacket):
                 item = Packet(*item)._replace(body=item.body[: _readable(codec, item)])
-            self._ready.append(Placed(item, self._stream, codec))
+            self._ready.append(StreamItem(item, self._stream, codec))
         self._waiting, self._waited = [], 0
 
-    def _drain(self) -> Iterator[Placed]:
+    def _drain(self) -> Iterator[StreamItem]:
         while self._ready:
             yield self._ready.popleft()
 

@@ -26,11 +26,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from layerscope.dump.formats import JsonLines, Text
+    from layerscope.dump.formats import JsonLines, TextLines
     from layerscope.dump.writer import Dump
     from layerscope.host.replay import read_capture
 
-    dump = Dump(JsonLines() if args.json else Text(), _write, args.start, records=not args.packets)
+    dump = Dump(JsonLines() if args.json else TextLines(), _write, args.start, records=not args.packets)
     dump.run(read_capture(args.file))
     if dump.first_problem:
         others = f" ({dump.problems:,} problems in all)" if dump.problems > 1 else ""

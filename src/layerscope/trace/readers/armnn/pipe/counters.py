@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from layerscope.trace.model import ID, table
-from layerscope.trace.readers.armnn.pipe.gather import Gathered
+from layerscope.trace.readers.armnn.pipe.gather import GatheredStream
 from layerscope.wire.counter_directory import ARMNN_CATEGORY, CounterClass, CounterDirectory
 
 _MEANING = {
@@ -19,7 +19,7 @@ _MEANING = {
 Meaning = tuple[str, str | None, bool, float, bool]
 
 
-def counter_tables(gathered: Gathered) -> dict[str, Any]:
+def counter_tables(gathered: GatheredStream) -> dict[str, Any]:
     """Returns the Trace's `counter_tracks` and `counters`."""
     times, uids, raw = gathered.samples.take()
     if not len(times):

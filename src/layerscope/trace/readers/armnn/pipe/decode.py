@@ -33,7 +33,7 @@ SKIPPED_RECORDS, TEXT, SAMPLES, DAMAGED, FIRST_DAMAGED, LAST_DAMAGED = range(SKI
 GUID, HEAD, TAIL, ATTRIBUTE = range(4)
 TIME, THREAD, EVENT_GUID = range(3)
 UID_AND_VALUE, JOB = 1, 2
-# What `hurry` does with each kind of packet.
+# What `skip_packets` does with each kind of packet.
 STOP, PASS, PASS_AND_COUNT = range(3)
 
 # Columns of a plan: five (offset, size) pairs for the fields, then the bytes after each string.
@@ -106,8 +106,8 @@ def _frame(data: Any, at: int, big: bool) -> tuple[int, int, int]:
 
 
 @kernel
-def hurry(data: Any, at: int, stop: int, big: bool, actions: Any) -> tuple[int, int]:
-    """Passes a run of packets, but for its last. Returns where it stopped, and how many it counted."""
+def skip_packets(data: Any, at: int, stop: int, big: bool, actions: Any) -> tuple[int, int]:
+    """Skips a run of packets, except the last one. Returns where it stopped, and how many it counted."""
     last, counted, pending = at, 0, 0
     while at + HEADER_SIZE <= len(data):
         header, body, end = _frame(data, at, big)
@@ -123,7 +123,7 @@ def hurry(data: Any, at: int, stop: int, big: bool, actions: Any) -> tuple[int, 
 
 @inlined
 def _after_strings(data: Any, at: int, end: int, big: bool, plan: Any, row: int) -> int:
-    """Returns where the record's strings end, or something past `end` if they are not sound."""
+    """Returns where the record's strings end, or something past `end` if they are damaged."""
     for index in range(plan[row, _STRINGS]):
         length = number_at(data, at, 4, big) if at + 4 <= end else 0
         if length == 0:
@@ -212,12 +212,12 @@ def decode(
                     break
             at = after
         if kind == _TIMELINE:
-            sound = at == end
+            is_valid = at == end
         elif kind == _PERIODIC or kind == _BEFORE_JOB or kind == _AFTER_JOB:  # noqa: SIM109
-            sound = _samples(data, at, end, big, kind, samples, counts)
+            is_valid = _samples(data, at, end, big, kind, samples, counts)
         else:
-            sound = True
-        if not sound:
+            is_valid = True
+        if not is_valid:
             counts[FIRST_DAMAGED] = counts[FIRST_DAMAGED] if counts[DAMAGED] else packet
             counts[LAST_DAMAGED] = packet
             counts[DAMAGED] += 1

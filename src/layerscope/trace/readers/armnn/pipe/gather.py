@@ -22,7 +22,7 @@ from layerscope.trace.source import Data, Progress
 CHUNK_SIZE = 1 << 22
 
 
-class Growing:
+class GrowingColumns:
     """Columns of one length that grow at their end."""
 
     def __init__(self, *types: type) -> None:
@@ -47,7 +47,7 @@ class Growing:
         return [array[: self.length] for array in arrays]
 
 
-class _Digest(NamedTuple):
+class _ChunkSummary(NamedTuple):
     span_ids: NDArray[np.int32]
     span_times: d.Ints
     mentioned: d.Ints
@@ -61,56 +61,62 @@ class _Digest(NamedTuple):
 
 
 @dataclass(eq=False)
-class Gathered:
+class GatheredStream:
     """One stream. A span's parent and workload are places in `mentioned`."""
 
     stream: Stream
-    spans: Growing = field(default_factory=lambda: Growing(np.int32, np.int32, np.int64, np.int64))
-    mentioned: Growing = field(default_factory=lambda: Growing(np.int64))
-    threads: Growing = field(default_factory=lambda: Growing(*[np.int64] * 2))  # a tid, its spans in a row
-    links: Growing = field(default_factory=lambda: Growing(np.uint8, *[np.int64] * 4))
-    events: Growing = field(default_factory=lambda: Growing(*[np.int64] * 3))
-    samples: Growing = field(default_factory=lambda: Growing(np.int64, np.uint16, np.uint32))
-    sample_jobs: Growing = field(default_factory=lambda: Growing(*[np.int64] * 2))  # a sample's row, its job
-    label_guids: Growing = field(default_factory=lambda: Growing(np.int64))
-    label_text: Growing = field(default_factory=lambda: Growing(np.uint8))
+    spans: GrowingColumns = field(
+        default_factory=lambda: GrowingColumns(np.int32, np.int32, np.int64, np.int64)
+    )
+    mentioned: GrowingColumns = field(default_factory=lambda: GrowingColumns(np.int64))
+    threads: GrowingColumns = field(
+        default_factory=lambda: GrowingColumns(*[np.int64] * 2)
+    )  # a tid, its spans in a row
+    links: GrowingColumns = field(default_factory=lambda: GrowingColumns(np.uint8, *[np.int64] * 4))
+    events: GrowingColumns = field(default_factory=lambda: GrowingColumns(*[np.int64] * 3))
+    samples: GrowingColumns = field(default_factory=lambda: GrowingColumns(np.int64, np.uint16, np.uint32))
+    sample_jobs: GrowingColumns = field(
+        default_factory=lambda: GrowingColumns(*[np.int64] * 2)
+    )  # a sample's row, its job
+    label_guids: GrowingColumns = field(default_factory=lambda: GrowingColumns(np.int64))
+    label_text: GrowingColumns = field(default_factory=lambda: GrowingColumns(np.uint8))
     class_names: dict[int, int] = field(default_factory=dict)
 
-    def add(self, digest: _Digest, growth: float) -> None:
-        digest.span_ids[:] += self.mentioned.length
-        self.spans.extend([*digest.span_ids, *digest.span_times], growth)
-        self.mentioned.extend([digest.mentioned], growth)
-        self.threads.extend(digest.threads, growth)
-        self.links.extend(digest.links, growth)
-        self.events.extend(digest.events, growth)
-        if digest.samples.size:
-            of_jobs = np.flatnonzero(digest.samples[d.JOB] != d.NONE)
-            self.sample_jobs.extend([of_jobs + self.samples.length, digest.samples[d.JOB, of_jobs]], growth)
-            packed = digest.samples[d.UID_AND_VALUE]
-            self.samples.extend([digest.samples[d.TIME], packed >> 32, packed], growth)
-        self.label_guids.extend([digest.label_guids], growth)
-        self.label_text.extend([digest.label_text], growth)
-        for guid, name in digest.class_names.items():
+    def add(self, summary: _ChunkSummary, growth: float) -> None:
+        summary.span_ids[:] += self.mentioned.length
+        self.spans.extend([*summary.span_ids, *summary.span_times], growth)
+        self.mentioned.extend([summary.mentioned], growth)
+        self.threads.extend(summary.threads, growth)
+        self.links.extend(summary.links, growth)
+        self.events.extend(summary.events, growth)
+        if summary.samples.size:
+            of_jobs = np.flatnonzero(summary.samples[d.JOB] != d.NONE)
+            self.sample_jobs.extend([of_jobs + self.samples.length, summary.samples[d.JOB, of_jobs]], growth)
+            packed = summary.samples[d.UID_AND_VALUE]
+            self.samples.extend([summary.samples[d.TIME], packed >> 32, packed], growth)
+        self.label_guids.extend([summary.label_guids], growth)
+        self.label_text.extend([summary.label_text], growth)
+        for guid, name in summary.class_names.items():
             self.class_names.setdefault(guid, name)
 
 
-def gather(data: Data, source: str, progress: Progress | None, wary: bool) -> Iterator[Gathered]:
+def gather(data: Data, source: str, progress: Progress | None, thorough: bool) -> Iterator[GatheredStream]:
     """Yields each stream of the capture. `progress` is told how many bytes each step has read."""
     words: dict[Stream, d.Ints] = {}
 
-    def digest(chunk: Chunk, columns: d.Columns) -> _Digest:
+    def summarise(chunk: Chunk, columns: d.Columns) -> _ChunkSummary:
         class_names = dict(columns.classes[:, : columns.counts[d.CLASSES]].T.tolist())
         # If these words are wrong, nothing folds, and the last linking has the right ones.
         if chunk.stream not in words and any(columns.counts[: d.TEXT]):
             words[chunk.stream] = link_words(vocabulary(label_texts(*columns.labels()), class_names))
-        return _digest(columns, words.get(chunk.stream, _NO_WORDS), class_names)
+        return _summarise(columns, words.get(chunk.stream, _NO_WORDS), class_names)
 
-    gathered: Gathered | None = None
-    for chunk, part in Scan(data, source, CHUNK_SIZE, digest, keeps=False, wary=wary):
+    gathered: GatheredStream | None = None
+    for chunk, part in Scan(data, source, CHUNK_SIZE, summarise, keeps=False, thorough=thorough):
         if gathered is None or gathered.stream is not chunk.stream:
             if gathered:
                 yield gathered
-            gathered, start = Gathered(chunk.stream), chunk.start
+            gathered, start = GatheredStream(chunk.stream), chunk.start
         gathered.add(part, (len(data) - start) / max(chunk.end - start, 1))
         if progress:
             progress(chunk.end - chunk.start)
@@ -121,7 +127,7 @@ def gather(data: Data, source: str, progress: Progress | None, wary: bool) -> It
 _NO_WORDS = np.zeros(link.EXECUTION + 1, np.int64)
 
 
-def _digest(columns: d.Columns, words: d.Ints, class_names: dict[int, int]) -> _Digest:
+def _summarise(columns: d.Columns, words: d.Ints, class_names: dict[int, int]) -> _ChunkSummary:
     counts = columns.counts
     types, links = columns.link_types[: counts[d.LINKS]], columns.links[:, : counts[d.LINKS]]
     events = columns.events[:, : counts[d.EVENTS]]
@@ -141,7 +147,7 @@ def _digest(columns: d.Columns, words: d.Ints, class_names: dict[int, int]) -> _
     other_links = [types[rest], *(column[rest] for column in links)]
     other_events = events[:, kept[: unfolded(nodes.event_owners, marks, kept)]]
     label_guids, label_text = columns.labels()
-    return _Digest(
+    return _ChunkSummary(
         span_ids[:, :spans],
         span_times[:, :spans],
         mentioned[:mentions],

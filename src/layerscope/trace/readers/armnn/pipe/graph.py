@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from layerscope.trace.readers.armnn.pipe import link
 from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
-from layerscope.trace.readers.armnn.pipe.gather import Gathered
+from layerscope.trace.readers.armnn.pipe.gather import GatheredStream
 from layerscope.trace.readers.armnn.pipe.labels import label_texts
 from layerscope.trace.readers.armnn.pipe.old_dialect import upgrade
 from layerscope.trace.readers.armnn.pipe.vocabulary import Vocabulary, link_words, vocabulary
@@ -38,7 +38,7 @@ class Graph:
     words: Vocabulary
     guid: Ints
     fields: Ints
-    mentioned: Rows  # for each place in `Gathered.mentioned`
+    mentioned: Rows  # for each place in `GatheredStream.mentioned`
     layer_links: Links  # from a network, every time that they were stated
     connections: Links
     replayed_links: Links  # to the workloads that have more than one parent
@@ -62,7 +62,7 @@ class Graph:
         return list(map(self.labels.get, labels.tolist()))
 
 
-def build_graph(gathered: Gathered) -> Graph:
+def build_graph(gathered: GatheredStream) -> Graph:
     columns, events = gathered.links.take(), gathered.events.take()
     references = *columns[-2:], np.array(list(gathered.class_names.values()), np.int64)
     labels = label_texts(gathered.label_guids.take()[0], gathered.label_text.take()[0], references)

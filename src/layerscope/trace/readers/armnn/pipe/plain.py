@@ -14,7 +14,7 @@ from layerscope.wire.records import RelationshipType
 _UNNAMED = "<Unnamed>"
 
 
-class Plain:
+class PlainSpans:
     def __init__(self, graph: Graph, is_run: Mask, class_names: dict[int, int]) -> None:
         self._graph, self._class_names = graph, class_names
         start, end = graph[START], graph[END]

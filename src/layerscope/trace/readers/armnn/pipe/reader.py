@@ -7,15 +7,15 @@ from layerscope.trace.model import Problem, ProblemKind, Process, Trace, table
 from layerscope.trace.readers.armnn.pipe import conventions
 from layerscope.trace.readers.armnn.pipe.counters import counter_tables
 from layerscope.trace.readers.armnn.pipe.decode import NONE
-from layerscope.trace.readers.armnn.pipe.gather import Gathered, gather
+from layerscope.trace.readers.armnn.pipe.gather import GatheredStream, gather
 from layerscope.trace.readers.armnn.pipe.graph import build_graph
 from layerscope.trace.readers.armnn.pipe.link import START, THREAD
-from layerscope.trace.readers.armnn.pipe.plain import Plain
+from layerscope.trace.readers.armnn.pipe.plain import PlainSpans
 from layerscope.trace.readers.armnn.pipe.runs import Runs
-from layerscope.trace.readers.armnn.pipe.scan import warily_if_needed
+from layerscope.trace.readers.armnn.pipe.scan import retry_if_joined
 from layerscope.trace.readers.armnn.pipe.streams import Stream
 from layerscope.trace.readers.armnn.pipe.structure import build_structure
-from layerscope.trace.readers.armnn.pipe.wholeness import Evidence, judge
+from layerscope.trace.readers.armnn.pipe.wholeness import DamageSigns, mark_whole
 from layerscope.trace.source import Data, Progress
 
 NO_TIMELINE = Problem(
@@ -28,30 +28,34 @@ NO_TIMELINE = Problem(
 
 def read_pipe(data: Data, source: str, progress: Progress | None = None) -> Trace:
     """Each stream in the data becomes a process."""
-    return warily_if_needed(
-        lambda wary: combine([_read_stream(each, source) for each in gather(data, source, progress, wary)])
+    return retry_if_joined(
+        lambda thorough: combine(
+            [_read_stream(each, source) for each in gather(data, source, progress, thorough)]
+        )
     )
 
 
-def _read_stream(gathered: Gathered, source: str) -> Trace:
+def _read_stream(gathered: GatheredStream, source: str) -> Trace:
     stream = gathered.stream
     process, counters, problems = _process(stream, source), counter_tables(gathered), stream.problems
     is_ours = conventions.are_used(process)
     if not stream.has_records:
         # A capture that is cut before its timeline says nothing about the options.
         timeline_was_off = stream.directory is None and not problems and not is_ours
-        trace = Trace((process,), **counters, problems=(*problems, *[NO_TIMELINE] * timeline_was_off))
+        trace = Trace(
+            (process,), **counters, problems=(NO_TIMELINE,) if timeline_was_off else tuple(problems)
+        )
         return conventions.with_names(trace) if is_ours else trace
 
     graph = build_graph(gathered)
     runs = Runs(gathered, graph)
-    plain = Plain(graph, runs.is_run, gathered.class_names)
+    plain = PlainSpans(graph, runs.is_run, gathered.class_names)
     structure = build_structure(graph, runs.inference_rows, runs.network_run, runs.run_counts)
     started = runs.inference_rows[graph[START][runs.inference_rows] != NONE]
     tids = np.unique(np.concatenate([runs.tids, plain.tids, graph[THREAD][started]]))
-    inferences, spans, tallies = runs.tables(structure.network_of, structure.layer_of, tids)
-    evidence = Evidence(np.isin(runs.inference_rows, graph.restated_runs), plain.strays, counters["counters"])
-    inferences, found = judge(inferences, tallies, structure, evidence, not is_ours)
+    inferences, spans, counts = runs.tables(structure.network_of, structure.layer_of, tids)
+    signs = DamageSigns(np.isin(runs.inference_rows, graph.restated_runs), plain.strays, counters["counters"])
+    inferences, found = mark_whole(inferences, counts, structure, signs, not is_ours)
     layers, spans = plain.add_spans(structure.layers, spans, tids)
     trace = Trace(
         (process,),

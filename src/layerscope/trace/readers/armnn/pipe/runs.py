@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from layerscope.trace.jit import kernel
 from layerscope.trace.model import ID, table
 from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
-from layerscope.trace.readers.armnn.pipe.gather import Gathered
+from layerscope.trace.readers.armnn.pipe.gather import GatheredStream
 from layerscope.trace.readers.armnn.pipe.graph import Graph, Rows
 from layerscope.trace.readers.armnn.pipe.link import END, PARENT, RUNS, START, THREAD, TYPE, is_finished
 from layerscope.wire.labels import WellKnown
@@ -30,19 +30,19 @@ def _count_runs(parents: Any, workloads: Any, rows: Any, parent_seen: Any, run_c
 
 @kernel
 def _assign(
-    parents: Any, workloads: Any, starts: Any, durations: Any, inference_of: Any, layer_of: Any, tallies: Any
+    parents: Any, workloads: Any, starts: Any, durations: Any, inference_of: Any, layer_of: Any, counts: Any
 ) -> None:
-    """Turns the spans' rows into ids, and fills the first four of `Tallies`."""
+    """Turns the spans' rows into ids, and fills the first four of `SpanCounts`."""
     for span in range(len(parents)):
         inference, layer = inference_of[parents[span]], layer_of[workloads[span]]
         parents[span], workloads[span] = inference, layer
-        tallies[inference, 0] += 1
-        tallies[inference, 1] += layer >= 0
-        tallies[inference, 2] = min(tallies[inference, 2], starts[span])
-        tallies[inference, 3] = max(tallies[inference, 3], starts[span] + durations[span])
+        counts[inference, 0] += 1
+        counts[inference, 1] += layer >= 0
+        counts[inference, 2] = min(counts[inference, 2], starts[span])
+        counts[inference, 3] = max(counts[inference, 3], starts[span] + durations[span])
 
 
-class Tallies(NamedTuple):
+class SpanCounts(NamedTuple):
     """For each inference, and last for the spans that have none."""
 
     spans: Ints
@@ -55,7 +55,7 @@ class Tallies(NamedTuple):
 class Runs:
     """Works in two steps, since the structure needs to know what ran, and spans need their layers."""
 
-    def __init__(self, gathered: Gathered, graph: Graph) -> None:
+    def __init__(self, gathered: GatheredStream, graph: Graph) -> None:
         self._graph = graph
         has_parent, has_target = graph[PARENT] != NONE, graph[RUNS] != NONE
         untyped = graph[TYPE] == NONE
@@ -88,7 +88,7 @@ class Runs:
 
     def tables(
         self, network_of: Rows, layer_of: Rows, tids: Ints
-    ) -> tuple[pl.DataFrame, pl.DataFrame, Tallies]:
+    ) -> tuple[pl.DataFrame, pl.DataFrame, SpanCounts]:
         """Returns the inferences, none of them yet whole, and the spans. `tids` are the sorted thread ids."""
         graph, rows = self._graph, self.inference_rows
         rows = rows[network_of[graph[RUNS][rows]] >= 0]
@@ -98,13 +98,13 @@ class Runs:
         inference_of = np.full(len(graph), NONE, np.int32)
         inference_of[rows] = np.arange(len(rows))
 
-        tallies = np.zeros((len(rows) + 1, 4), np.int64)
-        tallies[:, 2] = _NEVER
+        counts = np.zeros((len(rows) + 1, 4), np.int64)
+        counts[:, 2] = _NEVER
         assign = _assign.sized(len(self._parents))
-        assign(self._parents, self._workloads, self._starts, self._durations, inference_of, layer_of, tallies)
+        assign(self._parents, self._workloads, self._starts, self._durations, inference_of, layer_of, counts)
         threads = np.repeat(np.searchsorted(tids, self.tids).astype(np.int32), self._streaks)
         unfinished = np.bincount(
-            inference_of[graph[PARENT][self._unfinished]] % len(tallies), None, len(tallies)
+            inference_of[graph[PARENT][self._unfinished]] % len(counts), None, len(counts)
         )
 
         inferences = pl.DataFrame(
@@ -127,7 +127,7 @@ class Runs:
                 durations.alias("cost_ns"),
             ]
         )
-        found = Tallies._make((*tallies.T, unfinished))
+        found = SpanCounts._make((*counts.T, unfinished))
         return table("inferences", inferences), table("spans", spans), found
 
 

@@ -5,20 +5,21 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from layerscope.errors import DecodeError, InputError
-from layerscope.trace.model import ProblemKind
 from layerscope.trace.readers.armnn.pipe import decode as d
 from layerscope.trace.readers.armnn.pipe.streams import Chunk, HiddenStreamError, chunks
 from layerscope.trace.source import Data, release
 from layerscope.wire.binary import ByteOrder
 from layerscope.wire.layouts import is_old_dialect
 from layerscope.wire.messages import decode_message
-from layerscope.wire.packets import Header, frame_at
+from layerscope.wire.packets import KIND_MASK, Header, Packet, frame_at
 from layerscope.wire.resync import capture_order, hidden_stream
+from layerscope.wire.streams import WAIT_LIMIT, guess_directory
 from layerscope.wire.timeline import TimelineCodec
 from layerscope.wire.timeline_directory import RELEASED_DIRECTORIES, TimelineDirectory
 
@@ -29,29 +30,34 @@ WORKERS = min(8, USABLE_CORES)
 
 
 class Scan(Generic[T]):
-    """Calls `digest` with each chunk's columns. Unless it `keeps` them, the next chunk overwrites them."""
+    """Calls `summarise` with each chunk's columns. Unless it `keeps` them, the next chunk overwrites them."""
 
     def __init__(
         self,
         data: Data,
         source: str,
         chunk_size: int,
-        digest: Callable[[Chunk, d.Columns], T],
+        summarise: Callable[[Chunk, d.Columns], T],
         keeps: bool,
-        wary: bool,
+        thorough: bool,
     ) -> None:
         self._data, self._bytes, self._source = data, np.frombuffer(data, np.uint8), source
-        self._chunk_size, self._digest, self._keeps, self._wary = chunk_size, digest, keeps, wary
+        self._chunk_size, self._summarise, self._keeps, self._thorough = (
+            chunk_size,
+            summarise,
+            keeps,
+            thorough,
+        )
         self._steps = len(data) // d.BYTES_PER_RECORD
         self._scratch = threading.local()
 
     def __iter__(self) -> Iterator[tuple[Chunk, T]]:
         order = capture_order(self._data)
         if order is None:
-            raise InputError(f"{self._source} is no capture of Arm NN's pipe: it has no stream metadata")
+            raise InputError(f"{self._source} is not a capture of Arm NN's pipe: it has no stream metadata")
         running: deque[tuple[Chunk, Future[tuple[list[int], T]]]] = deque()
         with ThreadPoolExecutor(WORKERS) as pool:
-            for chunk in chunks(self._data, order, self._chunk_size, self._wary):
+            for chunk in chunks(self._data, order, self._chunk_size, self._thorough):
                 # A stream's first records settle its layout and its labels for the chunks after them.
                 settled = chunk.stream.has_records
                 while len(running) > (2 * WORKERS if settled else 0):
@@ -71,7 +77,7 @@ class Scan(Generic[T]):
                 self._guess_directory(chunk, _damaged(chunk, columns.counts))
                 columns = self._decode(chunk, _directory(chunk))
             stream.has_records = any(columns.counts[: d.TEXT])
-        return columns.counts, self._digest(chunk, columns)
+        return columns.counts, self._summarise(chunk, columns)
 
     def _decode(self, chunk: Chunk, directory: TimelineDirectory) -> d.Columns:
         plan, size = d.plan_for(directory), chunk.end - chunk.start
@@ -87,9 +93,9 @@ class Scan(Generic[T]):
 
     def _guess_directory(self, chunk: Chunk, damaged: int) -> None:
         """Looks for a usual layout that fits where the directory is lost, or does not fit its records."""
-        fits = {usual: self._decode(chunk, usual).counts for usual in RELEASED_DIRECTORIES}
-        best = min(fits, key=lambda usual: _damaged(chunk, fits[usual]))
-        if not any(fits[best][: d.TEXT]) or (chunk.directory and 2 * _damaged(chunk, fits[best]) >= damaged):
+        best = guess_directory(self._first_records(chunk), chunk.stream.order)
+        counts = self._decode(chunk, best).counts
+        if not any(counts[: d.TEXT]) or (chunk.directory and 2 * _damaged(chunk, counts) >= damaged):
             return
         if chunk.directory and is_old_dialect(chunk.directory) and not is_old_dialect(best):
             raise InputError(
@@ -98,21 +104,37 @@ class Scan(Generic[T]):
             )
         chunk.stream.guessed_directory = best
         cause = "does not fit the records" if chunk.directory else "is missing"
-        chunk.stream.note(
-            ProblemKind.DAMAGED, f"The timeline directory {cause}; Arm NN's usual one was used.", chunk.start
-        )
+        chunk.stream.note(f"The timeline directory {cause}, so Arm NN's usual one was used.", chunk.start)
+
+    def _first_records(self, chunk: Chunk) -> list[Packet]:
+        packets, at, size = [], chunk.start, 0
+        with suppress(DecodeError):
+            while (
+                size < WAIT_LIMIT
+                and (frame := frame_at(self._data, at, chunk.stream.order))
+                and frame.end <= chunk.end
+            ):
+                if frame.header & KIND_MASK == Header.TIMELINE_MESSAGES:
+                    packets.append(frame.packet(self._data))
+                    size += frame.end - at
+                at = frame.end
+        return packets
 
     def _finish(self, chunk: Chunk, counts: list[int], result: T) -> tuple[Chunk, T]:
         release(self._data, chunk.start, chunk.end)
         chunk.stream.skipped_records += counts[d.SKIPPED_RECORDS]
         if damaged := _damaged(chunk, counts):
             at = counts[d.FIRST_DAMAGED]
-            if not self._wary and hidden_stream(self._data, at + 1, chunk.end):
+            if not self._thorough and hidden_stream(self._data, at + 1, chunk.end):
                 raise HiddenStreamError
             cause = self._cause(chunk, at)
             message = f"The packet at byte {at:,} is damaged and the rest of it was skipped{cause}."
-            more = f" So were {damaged - 1:,} more before byte {chunk.end:,}." if damaged > 1 else ""
-            chunk.stream.note(ProblemKind.DAMAGED, message + more, at)
+            more = (
+                f" The same happened to {damaged - 1:,} more packets before byte {chunk.end:,}."
+                if damaged > 1
+                else ""
+            )
+            chunk.stream.note(message + more, at)
         return chunk, result
 
     def _cause(self, chunk: Chunk, at: int) -> str:
@@ -128,8 +150,8 @@ class Scan(Generic[T]):
         return ""
 
 
-def warily_if_needed(read: Callable[[bool], T]) -> T:
-    """Looking inside every packet for another capture is slow, so it waits for a sign of one."""
+def retry_if_joined(read: Callable[[bool], T]) -> T:
+    """Calls `read(thorough)`. Looking inside every packet for another capture is slow, so it comes second."""
     try:
         return read(False)
     except HiddenStreamError:

@@ -8,15 +8,16 @@ import numpy as np
 
 from layerscope.errors import DecodeError
 from layerscope.trace.model import Problem, ProblemKind
-from layerscope.trace.readers.armnn.pipe.decode import PASS, PASS_AND_COUNT, STOP, hurry
+from layerscope.trace.readers.armnn.pipe.decode import PASS, PASS_AND_COUNT, STOP, skip_packets
 from layerscope.trace.source import Data
 from layerscope.wire.binary import ByteOrder
 from layerscope.wire.counter_directory import CounterDirectory
 from layerscope.wire.counters import CAPTURE_HEADS
-from layerscope.wire.messages import decode_message, has_zeroed_header
+from layerscope.wire.messages import decode_message
 from layerscope.wire.metadata import StreamMetadata
-from layerscope.wire.packets import HEADER_NAMES, KIND_MASK, Frame, Header
+from layerscope.wire.packets import HEADER_NAMES, KIND_MASK, Frame, Header, Packet
 from layerscope.wire.resync import Gap, walk
+from layerscope.wire.streams import StreamBoundaries
 from layerscope.wire.timeline_directory import TimelineDirectory
 
 # A stream's first chunk is read before the others start, so it is short.
@@ -44,7 +45,7 @@ class Stream:
     _unlisted: int = 0
     past_limit: Problem | None = None
 
-    def note(self, kind: ProblemKind, message: str, offset: int) -> None:
+    def note(self, message: str, offset: int, kind: ProblemKind = ProblemKind.DAMAGED) -> None:
         if len(self._listed) < _PROBLEMS_LISTED:
             self._listed.append(Problem(kind, message, offset))
         else:
@@ -52,8 +53,9 @@ class Stream:
 
     @property
     def problems(self) -> list[Problem]:
-        rest = Problem(ProblemKind.DAMAGED, f"{self._unlisted:,} more places are damaged.")
-        listed = sorted(self._listed, key=lambda problem: problem.offset or 0) + [rest] * bool(self._unlisted)
+        listed = sorted(self._listed, key=lambda problem: problem.offset or 0)
+        if self._unlisted:
+            listed.append(Problem(ProblemKind.DAMAGED, f"{self._unlisted:,} more places are damaged."))
         return [self.past_limit, *listed] if self.past_limit else listed
 
 
@@ -68,13 +70,16 @@ class Chunk(NamedTuple):
 
 
 class HiddenStreamError(Exception):
-    """A packet that was passed unread is a cut one, with the start of another capture inside."""
+    """A packet that was skipped unread is cut short, and another capture starts inside it."""
 
 
-def chunks(data: Data, order: ByteOrder, size: int, wary: bool = False) -> Iterator[Chunk]:
-    """Yields at least one chunk for each stream, of about `size` bytes. `wary` looks inside every packet."""
+def chunks(data: Data, order: ByteOrder, size: int, thorough: bool = False) -> Iterator[Chunk]:
+    """Yields at least one chunk for each stream, of about `size` bytes.
+
+    A `thorough` reading looks inside every packet for the start of another capture.
+    """
     held: list[Chunk] = []
-    for chunk in _Splitter(data, order, size).chunks(wary):
+    for chunk in _Splitter(data, order, size).chunks(thorough):
         # Release 20.02 can send records before their directory.
         if held and (chunk.directory or chunk.stream is not held[0].stream):
             yield from (early._replace(directory=early.stream.directory) for early in held)
@@ -90,16 +95,15 @@ class _Splitter:
     def __init__(self, data: Data, order: ByteOrder, size: int) -> None:
         self._data, self._bytes, self._size = data, np.frombuffer(data, np.uint8), size
         self._stream = Stream(order)
-        self._begun = False
+        self._boundaries = StreamBoundaries()
         self._streams, self._breaks = 1, 0
-        self._zeroed_until: int | None = None
         self._start, self._stop = 0, min(size, _FIRST_CHUNK)
         self._actions = np.zeros(1 << 16, np.uint8)
         self._actions[[kind >> 16 for kind in _BULK]] = PASS
-        self._hurry = hurry.sized(len(data) // 128)
+        self._skip_packets = skip_packets.sized(len(data) // 128)
 
-    def chunks(self, wary: bool) -> Iterator[Chunk]:
-        for step in walk(self._data, self._stream.order, None if wary else self._pass_bulk):
+    def chunks(self, thorough: bool) -> Iterator[Chunk]:
+        for step in walk(self._data, self._stream.order, None if thorough else self._pass_bulk):
             if cause := self._limit_met(step):
                 message = f"The file has more than {cause}, so it was not read past byte {step.start:,}."
                 self._stream.past_limit = Problem(ProblemKind.LIMIT, message, step.start)
@@ -108,14 +112,17 @@ class _Splitter:
             if isinstance(step, Gap):
                 self._breaks += 1
                 if step.frame and step.frame.header == Header.STREAM_METADATA:
-                    yield from self._begin_stream(step.frame, None)
-                self._stream.note(
-                    ProblemKind.TRUNCATED if step.cut else ProblemKind.DAMAGED, step.message, step.start
-                )
+                    yield from self._follow(step.frame.packet(self._data))
+                if step.cut:
+                    message = f"The packet at byte {step.start:,} is cut short at byte {step.end:,}."
+                    self._stream.note(message, step.start, ProblemKind.TRUNCATED)
+                else:
+                    message = f"Bytes {step.start:,} to {step.end:,} hold no valid packet and were skipped."
+                    self._stream.note(message, step.start)
                 yield self._close(step.end, step.start) if step.frame else self._close(step.start)
                 self._start = step.end
                 continue
-            yield from self._read(step)
+            yield from self._read(step.packet(self._data))
             if step.end >= self._stop:
                 yield self._close(step.end)
         yield self._close(len(self._data))
@@ -128,57 +135,42 @@ class _Splitter:
             return f"{BREAK_LIMIT:,} damaged places or changes of layout"
         return None
 
-    def _read(self, frame: Frame) -> Iterator[Chunk]:
-        kind = frame.header & KIND_MASK
-        known = frame.header == Header.STREAM_METADATA or (kind and kind in HEADER_NAMES)
-        message = damage = None
-        if not known:
-            self._stream.skipped_packets += 1
-            self._actions[kind >> 16] = PASS_AND_COUNT if kind else STOP
-        elif kind not in _BULK:
-            try:
-                message = decode_message(frame.packet(self._data))
-            except DecodeError as error:
-                damage = error
-        follows_zeros = self._zeroed_until == frame.start
-        if frame.header == Header.STREAM_METADATA:
-            if self._begun and has_zeroed_header(frame.packet(self._data)):
-                self._zeroed_until = frame.end
-            else:
-                yield from self._begin_stream(frame, message if isinstance(message, StreamMetadata) else None)
-        else:
-            if follows_zeros and kind == Header.COUNTER_DIRECTORY:
-                yield from self._begin_stream(frame, None)
-            if not (self._begun or self._stream.metadata or self._stream.problems):
-                self._stream.note(
-                    ProblemKind.DAMAGED,
-                    "The start of the capture, with its metadata, is missing.",
-                    frame.start,
-                )
-            self._begun = True
+    def _follow(self, packet: Packet) -> Iterator[Chunk]:
+        """Ends the current stream, if the packet begins another."""
+        if self._boundaries.begins_stream(packet):
+            yield self._close(packet.offset)
+            self._stream = Stream(packet.order)
+            self._streams += 1
+            self._stop = packet.offset + min(self._size, _FIRST_CHUNK)
+        self._stream.order = packet.order
+
+    def _read(self, packet: Packet) -> Iterator[Chunk]:
+        if packet.header != Header.STREAM_METADATA and not (
+            self._boundaries.past_metadata or self._stream.metadata or self._stream.problems
+        ):
+            self._stream.note("The start of the capture, with its metadata, is missing.", packet.offset)
+        yield from self._follow(packet)
         stream = self._stream
-        if damage:
-            stream.note(ProblemKind.DAMAGED, f"A packet was skipped: {damage}.", frame.start)
+        if packet.kind not in HEADER_NAMES:
+            stream.skipped_packets += 1
+            self._actions[packet.header >> 16] = PASS_AND_COUNT if packet.header & KIND_MASK else STOP
+        try:
+            message = None if packet.kind in _BULK else decode_message(packet)
+        except DecodeError as error:
+            stream.note(f"A packet was skipped: {error}.", packet.offset)
+            return
+        if isinstance(message, StreamMetadata):
+            stream.metadata = message
         elif isinstance(message, CounterDirectory) and message not in stream.counter_directories[-1:]:
             stream.counter_directories.append(message)
         elif isinstance(message, TimelineDirectory):
             if stream.directory not in (None, message):
                 self._breaks += 1
-                yield self._close(frame.start)
+                yield self._close(packet.offset)
             stream.directory = message
 
-    def _begin_stream(self, frame: Frame, metadata: StreamMetadata | None) -> Iterator[Chunk]:
-        # A target repeats its metadata until the host acknowledges.
-        differs = metadata is not None and self._stream.metadata not in (None, metadata)
-        if self._begun or differs:
-            yield self._close(frame.start)
-            self._stream, self._begun = Stream(frame.order), False
-            self._streams += 1
-            self._stop = frame.start + min(self._size, _FIRST_CHUNK)
-        self._stream.order, self._stream.metadata = frame.order, metadata or self._stream.metadata
-
     def _pass_bulk(self, at: int, order: ByteOrder) -> int:
-        at, skipped = self._hurry(self._bytes, at, self._stop, order is ByteOrder.BIG, self._actions)
+        at, skipped = self._skip_packets(self._bytes, at, self._stop, order is ByteOrder.BIG, self._actions)
         self._stream.skipped_packets += skipped
         return at
 

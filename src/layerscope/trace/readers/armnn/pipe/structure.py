@@ -19,7 +19,7 @@ from layerscope.wire.records import RelationshipType
 UNKNOWN_NAME = "<unknown>"
 
 
-class Structure(NamedTuple):
+class StreamStructure(NamedTuple):
     networks: pl.DataFrame
     layers: pl.DataFrame
     connections: pl.DataFrame
@@ -67,7 +67,9 @@ class _Layers:
         return found["layer"].fill_null(NONE).to_numpy()
 
 
-def build_structure(graph: Graph, inference_rows: Ints, network_run: Rows, run_counts: Ints) -> Structure:
+def build_structure(
+    graph: Graph, inference_rows: Ints, network_run: Rows, run_counts: Ints
+) -> StreamStructure:
     """For each workload that ran, `network_run` is the row of its network and `run_counts` how often."""
     is_network = graph.is_a(WellKnown.NETWORK)
     is_network[graph[RUNS][inference_rows]] = is_network[graph.layer_links.head] = True
@@ -120,7 +122,7 @@ def build_structure(graph: Graph, inference_rows: Ints, network_run: Rows, run_c
     if not len(network_rows):
         stated = graph.other_links.filter(pl.col("type") != RelationshipType.EXECUTION.value)["attribute"]
         undeclared = int((~stated.is_in([0, *graph.words.values(), *graph.labels])).sum())
-    return Structure(
+    return StreamStructure(
         networks,
         frame,
         connections,

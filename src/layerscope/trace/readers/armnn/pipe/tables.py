@@ -7,7 +7,7 @@ import polars as pl
 
 from layerscope.trace.model import Problem
 from layerscope.trace.readers.armnn.pipe import decode as d
-from layerscope.trace.readers.armnn.pipe.scan import WORKERS, Scan, warily_if_needed
+from layerscope.trace.readers.armnn.pipe.scan import WORKERS, Scan, retry_if_joined
 from layerscope.trace.readers.armnn.pipe.streams import Chunk
 from layerscope.trace.source import Data, PathLike, open_file
 from layerscope.wire.records import Entity, Event, EventClass, Relationship
@@ -36,8 +36,8 @@ def read_records(path: PathLike) -> Records:
 def decode_records(data: Data, source: str) -> Records:
     # Few chunks, since the system clears a whole huge page for the end of each chunk's every column.
     chunk_size = min(max(len(data) // WORKERS, _SMALLEST_CHUNK), _LARGEST_CHUNK)
-    scanned = warily_if_needed(
-        lambda wary: list(Scan(data, source, chunk_size, _frames, keeps=True, wary=wary))
+    scanned = retry_if_joined(
+        lambda thorough: list(Scan(data, source, chunk_size, _frames, keeps=True, thorough=thorough))
     )
     chunks, frames = zip(*scanned, strict=True)
     streams = dict.fromkeys(chunk.stream for chunk in chunks)

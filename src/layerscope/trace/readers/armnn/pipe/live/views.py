@@ -18,6 +18,7 @@ class NetworkView(NamedTuple):
     name: str
     whole: int
     incomplete: int
+    failed: int  # they raised an exception
     per_second: float | None
     idle_ns: int  # from its last start to the latest time in the stream
     recent_ns: list[int]

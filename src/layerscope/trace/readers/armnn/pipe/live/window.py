@@ -25,32 +25,40 @@ _RETENTION, _LABEL = RelationshipType.RETENTION.value, RelationshipType.LABEL.va
 _SOURCE = "the live stream"
 
 
-class _Batch(NamedTuple):
+class _RecordBatch(NamedTuple):
     step: int
     data: bytes
 
 
-class Window:
+class PacketWindow:
     """Each `read` gives a Trace with the recent inferences, and only the counter samples that are new."""
 
     def __init__(self, size: int = WINDOW_BYTES) -> None:
-        self.step = 0
-        self.unread = 0
+        self._step = self._unread = 0
         self._size = size
         self._heads = dict.fromkeys(_HEADS, b"")
         self._codec: TimelineCodec | None = None
         self._structure = bytearray()
-        self._batches: deque[_Batch] = deque()
+        self._batches: deque[_RecordBatch] = deque()
         self._records, self._samples = bytearray(), bytearray()
         self._kept: set[int] = set()  # the GUIDs that the structure describes
 
     @property
     def held(self) -> int:
-        return len(self._structure) + sum(len(batch.data) for batch in self._batches)
+        return len(self._structure) + sum(len(batch.data) for batch in self._batches) + self._unread
+
+    @property
+    def is_full(self) -> bool:
+        return self._unread >= self._size
+
+    @property
+    def steps(self) -> range:
+        """The numbers of the reads whose records it still holds."""
+        return range(self._batches[0].step if self._batches else self._step, self._step + 1)
 
     def add(self, packet: Packet, codec: TimelineCodec | None) -> None:
         data = packet.encode()
-        self.unread += len(data)
+        self._unread += len(data)
         if codec:
             if codec is not self._codec:
                 # The codec's directory, since the stream's own may be lost.
@@ -69,19 +77,19 @@ class Window:
     def read(self) -> Trace | None:
         """Returns None until the metadata has come."""
         if self._records:
-            self.step += 1
-            self._batches.append(_Batch(self.step, bytes(self._records)))
+            self._step += 1
+            self._batches.append(_RecordBatch(self._step, bytes(self._records)))
         parts: list[bytes | bytearray] = [
             self._head(),
             self._structure,
             *(batch.data for batch in self._batches),
             self._samples,
         ]
-        self._records, self._samples, self.unread = bytearray(), bytearray(), 0
+        self._records, self._samples, self._unread = bytearray(), bytearray(), 0
         return read_pipe(b"".join(parts), _SOURCE) if self._heads[Header.STREAM_METADATA] else None
 
     def slide(self, trace: Trace, needed_step: int) -> None:
-        """Lets old packets go, but for what they say of the networks in `trace`."""
+        """Drops old packets, but keeps what they say about the networks in `trace`."""
         left = sum(len(batch.data) for batch in self._batches)
         leaving: list[bytes] = []
         # Each slide has a fixed cost, so it waits until there is enough to drop.

@@ -1,0 +1,1 @@
+"""Reads a stream of the pipe while it arrives, in bounded memory."""

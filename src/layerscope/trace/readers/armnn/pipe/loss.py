@@ -1,0 +1,79 @@
+"""The signs that a stream lost data, for a stored capture and for a live one."""
+
+from typing import NamedTuple
+
+import polars as pl
+
+from layerscope.wire.counter_directory import INFERENCES_RUN
+
+_PENDING_LIMIT = 10_000
+
+
+class Losses(NamedTuple):
+    inferences: int  # all that were seen
+    incomplete: int
+    orphans: int  # executions whose inference did not arrive
+    missing: int  # inferences that only the counter shows
+    only_inputs: int = 0
+    undeclared: int = 0
+    strays: int = 0
+
+    def sentence(self) -> str:
+        """Returns an empty text if nothing was lost."""
+        of_all = f"of {self.inferences:,} inferences"
+        signs = {
+            f"{of_all} are incomplete and left out of the statistics": self.incomplete,
+            "executions belong to inferences whose start is missing": self.orphans,
+        }
+        # These two also follow from the losses above, so they would only repeat them.
+        if not any(signs.values()):
+            signs["or more inferences were lost after their inputs"] = self.only_inputs
+        signs["relationships refer to labels that are missing"] = self.undeclared
+        if not any(signs.values()):
+            signs["start or end events belong to nothing"] = self.strays
+        signs[f'or more inferences did not arrive, as the "{INFERENCES_RUN}" counter shows'] = self.missing
+        found = [f"{count:,} {text}" for text, count in signs.items() if count]
+        return f"Data was lost: {'; '.join(found)}." if found else ""
+
+
+class CounterCheck:
+    """Compares Arm NN's count of inferences with those that arrived. It can take a stream in parts.
+
+    It compares only while the timeline was surely on: from its first inference to its last.
+    """
+
+    def __init__(self, came_on_late: bool) -> None:
+        # After a late activation, the first samples also count inferences from before it.
+        self._samples_to_skip = 2 if came_on_late else 0
+        self._counted = self._arrived = 0
+        self._first_start: int | None = None
+        self._last_start = -1
+        self._has_times = True
+        self._samples = pl.DataFrame(schema={"time_ns": pl.Int64, "value": pl.Float64})
+        self._starts_after_samples = pl.Series(dtype=pl.Int64)
+
+    def add(self, counters: pl.DataFrame, new_starts: pl.Series) -> None:
+        self._arrived += len(new_starts)
+        if len(starts := new_starts.drop_nulls().sort()):
+            self._first_start = self._first_start or starts[0]
+            self._last_start = max(self._last_start, starts[-1])
+        new = counters.lazy().filter(name=INFERENCES_RUN).select("time_ns", "value").collect()
+        # Some backends write the period in place of the time.
+        self._has_times &= bool((new["time_ns"].diff() > 0).all())
+        samples, time = pl.concat([self._samples, new]), pl.col("time_ns")
+        due = samples.filter(time <= self._last_start)
+        if self._samples_to_skip and self._first_start is not None:
+            after_start = due.filter(time > self._first_start)
+            due = after_start.slice(self._samples_to_skip)
+            self._samples_to_skip -= after_start.height - due.height
+        self._counted += int(due["value"].sum())
+        starts = self._starts_after_samples.append(starts)
+        if due.height:
+            starts = starts.filter(starts > due["time_ns"][-1])
+        self._starts_after_samples = starts.tail(_PENDING_LIMIT).rechunk()
+        self._samples = samples.filter(time > self._last_start).tail(_PENDING_LIMIT).rechunk()
+
+    def missing(self, ended: bool) -> int:
+        """Until the end, later inferences make up for those that other threads have not sent yet."""
+        arrived = self._arrived - len(self._starts_after_samples) if ended else self._arrived
+        return max(0, self._counted - arrived) if self._has_times else 0
