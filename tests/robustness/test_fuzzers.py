@@ -14,6 +14,7 @@ COUNTS = {
     "directories": 3000,
     "timeline": 120,
     "kernels": 25,
+    "live": 15,
     "event-log": 200,
     "commands": 2000,
 }

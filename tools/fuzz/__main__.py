@@ -11,14 +11,15 @@ import random
 import sys
 from pathlib import Path
 
-NAMES = ("packets", "directories", "timeline", "kernels", "event-log", "commands")
+NAMES = ("packets", "directories", "timeline", "kernels", "live", "event-log", "commands")
 SECONDS_PER_INPUT, MEGABYTES = 120, 2048
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("name", choices=NAMES)
-    parser.add_argument("--seconds", type=int, default=600)
+    parser.add_argument("--seconds", type=int, default=1200)
+    parser.add_argument("--inputs", type=int, default=1_000_000, help="stop after so many inputs")
     parser.add_argument(
         "--output", type=Path, default=Path(".fuzz_cache"), help="for the corpus and findings"
     )
@@ -26,6 +27,8 @@ def main():
     args = parser.parse_args()
     folder = args.output / args.name
     os.environ["NUMBA_BOUNDSCHECK"] = "1"
+    # The inputs are tiny, so more threads would only wait for each other.
+    os.environ["POLARS_MAX_THREADS"] = "1"
     if args.repeat:
         from tools.fuzz.targets import TARGETS
 
@@ -46,6 +49,7 @@ def main():
         target.run(data)
     flags = {
         "max_total_time": args.seconds,
+        "runs": args.inputs,
         "timeout": SECONDS_PER_INPUT,
         "rss_limit_mb": MEGABYTES,
         "artifact_prefix": f"{folder}/",

@@ -4,9 +4,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from layerscope.dump.formats import JsonLines, TextLines
+from layerscope.dump.writer import Dump
 from layerscope.errors import DecodeError, LayerscopeError
 from layerscope.host.framing import Framer
 from layerscope.host.script import parse_script
+from layerscope.live.monitor import Monitor
+from layerscope.live.screen import pages, render
 from layerscope.trace.load import read
 from layerscope.trace.readers.armnn.pipe.decode import plan_for
 from layerscope.trace.readers.armnn.pipe.reader import read_pipe
@@ -44,6 +48,7 @@ def _packets(data):
     size = len(data) % 97 + 1
     pieces = [data[at : at + size] for at in range(0, len(data), size)]
     decoded_one_by_one(pieces)
+    Dump(JsonLines() if size % 2 else TextLines(), str.encode).run([data])
     framer = Framer(HEADER_NAMES, lambda _: None)
     assert b"".join(map(framer.feed, pieces)) + framer.rest == data
     with suppress(DecodeError):
@@ -70,6 +75,15 @@ def _kernels(data):
     compiled = _timeline(data)
     with kernels(compiled=False):
         assert _timeline(data) == compiled
+
+
+def _live(data):
+    capture, monitor = file_of(data, timeline), Monitor(window_bytes=1500)
+    monitor.feed(capture)
+    monitor.closed(None)
+    shown = pages(monitor.views())
+    for page in range(len(shown)):
+        render(shown, page, "fuzz", [], 80, 24).plain.encode()
 
 
 def _event_log(data):
@@ -107,6 +121,7 @@ TARGETS = {
     "directories": Target(_directories, _bodies),
     "timeline": Target(_timeline, _timelines),
     "kernels": Target(_kernels, _timelines, compiled=True),
+    "live": Target(_live, _timelines),
     "event-log": Target(_event_log, _logs),
     "commands": Target(_commands, lambda: [b"LIST\nSET 10000 1, 2\nWAIT +500\n# no\nENABLE\r\nDISABLE\n"]),
 }

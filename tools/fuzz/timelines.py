@@ -103,11 +103,13 @@ class Timeline:
             self.retain(first, second, "layerscope.encloses" if self.ours else "connection")
         return network, layers, workloads
 
-    def inference(self, network, workloads):
+    def inference(self, network, workloads, asynchronous=False):
         """Our own target's spans are nested, each inside the one before."""
         inference = self.entity("inference", runs=network)
         self.mark(inference, START_CLASS_GUID)
         still_open = [inference]
+        if asynchronous:
+            self.mark(still_open.pop(), END_CLASS_GUID)
         for workload in workloads:
             span = self.entity("workload_execution", inference, workload)
             self.mark(span, START_CLASS_GUID)
@@ -140,8 +142,9 @@ def timeline(data):
         names = [dice.pick(NAMES) for _ in range(dice.pick([3, 3, 2, 4, 1, 0]))]
         shared = layers if dice.below(2) else None
         network, layers, workloads = built.network(names, dice.pick(BACKENDS), dice.below(3) == 1, shared)
+        asynchronous = dice.rarely()
         for _ in range(dice.pick([3, 2, 1, 0, 6])):
-            built.inference(network, workloads)
+            built.inference(network, workloads[1:-1] if asynchronous else workloads, asynchronous)
     built.entities += [next(built.guids), 1]
     counters, moves = [], 0
     for _ in range(200):
