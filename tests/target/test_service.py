@@ -150,6 +150,22 @@ def test_late_activation_and_reactivation_keep_every_span_with_its_layer(host, p
     assert "".join(span["name"] for span in named_spans(load(path))) == "cba"
 
 
+def test_an_activation_describes_the_layers_again_though_the_timeline_is_on(host, path):
+    """gator drops what comes before its capture starts, and then activates the timeline."""
+    with Profiler(collector=host.name) as profiler:
+        metadata = host.accept(Header.REQUEST_COUNTER_DIRECTORY)
+        infer(profiler, "a", "b")
+        wait_for(lambda: profiler.stats.spans_written == 2)
+        host.send(PeriodicSelection())
+        host.expect(Header.PERIODIC_COUNTER_SELECTION)
+        host.send(Header.ACTIVATE_TIMELINE)
+        directory = host.expect(Header.TIMELINE_DIRECTORY)
+        infer(profiler, "a", "b")
+    path.write_bytes(b"".join(packet.encode() for packet in (metadata, directory, *host.packets())))
+    trace = load(path)
+    assert ([span["name"] for span in named_spans(trace)], trace.problems) == (["a", "b"], ())
+
+
 def test_an_inference_that_runs_on_long_after_the_deactivation_is_cut(host, path, monkeypatch):
     monkeypatch.setattr(backlog, "FINISH_LIMIT", 0)
     with Profiler(collector=host.name) as profiler, profiler.inference():

@@ -4,7 +4,8 @@ import inspect
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, aclosing, closing, suppress
+from itertools import islice
 
 import pytest
 from hypothesis import given, settings
@@ -298,6 +299,63 @@ def test_inferences_that_branch_are_whole_and_discarded_ones_are_not(path):
         with profiler.inference():
             profiler.discard_inference()
     assert load(path).inferences["whole"].to_list() == [True] * 5 + [False]
+
+
+@pytest.mark.parametrize("in_task", [False, True])
+def test_an_inference_that_raises_is_failed_and_keeps_its_label(path, in_task):
+    def run():
+        with profiler.inference(label="é"):
+            with suppress(KeyError), profiler.inference("inner", label=7), profiler.span("a"):
+                raise KeyError
+            with suppress(KeyError), profiler.span("handled"):
+                raise KeyError
+
+    async def task():
+        run()
+
+    with Profiler(file=path) as profiler:
+        asyncio.run(task()) if in_task else run()
+    trace = load(path)
+    rows = (
+        trace.inferences.join(trace.networks, on="network").select("name", "label", "whole", "failed").rows()
+    )
+    assert sorted(rows) == [("inner", "7", False, True), ("network", "é", True, False)]
+    assert trace.problems == ()
+
+
+@pytest.mark.parametrize("has_last_span", [False, True])
+@pytest.mark.parametrize("taken", [2, None])
+def test_the_step_in_which_a_generator_ends_is_no_inference(path, has_last_span, taken):
+    profiler = Profiler(file=path)
+
+    @profiler.inference("plain")
+    def plain():
+        try:
+            yield from map(profiler.span("step")(int), "123")
+        finally:
+            if has_last_span:
+                profiler.span("last")(int)()
+
+    @profiler.inference("asynchronous")
+    async def asynchronous():
+        for item in range(3):
+            yield profiler.span("step")(int)(item)
+
+    async def consume():
+        async with aclosing(asynchronous()) as items:
+            async for item in items:
+                if item + 1 == taken:
+                    break
+
+    with closing(plain()) as items:
+        list(islice(items, taken))
+    asyncio.run(consume())
+    profiler.close()
+    trace = load(path)
+    assert (trace.inferences["whole"].to_list(), trace.problems) == ([True] * 2 * (taken or 3), ())
+    steps = [span["inference"] for span in named_spans(trace) if span["name"] == "step"]
+    assert sorted(steps) == trace.inferences["inference"].to_list()
+    assert trace.spans["inference"].null_count() == has_last_span
 
 
 def test_spans_that_are_open_at_the_close_are_counted(path):

@@ -77,8 +77,7 @@ class Backlog:
 
     @property
     def is_recording(self) -> bool:
-        with self._lock:
-            return self._mode is Mode.RECORD and not self._overloaded and not self._closing.is_set()
+        return self._mode is Mode.RECORD and not self._overloaded and not self._closing.is_set()
 
     def count(self, **amounts: int) -> None:
         with self._lock:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 
-from layerscope.target.pairing import Batch
+from layerscope.target.pairing import Batch, Inference
 from layerscope.target.structure import STREAM_GUID, LayerTree, describe, labelled, typed
 from layerscope.target.template import OutgoingPacket, Template, encode_packets
 from layerscope.target.writer import Sendable
-from layerscope.wire.conventions import INCOMPLETE, Attribute
+from layerscope.wire.conventions import INCOMPLETE, Attribute, as_text, escape
 from layerscope.wire.labels import END_CLASS_GUID, START_CLASS_GUID, WellKnown, static_guid
 from layerscope.wire.records import Entity, Event, EventClass, Label, Record, Relationship, RelationshipType
 from layerscope.wire.timeline_directory import TimelineDirectory
@@ -55,6 +55,12 @@ def _inference_end(guid: int, thread: int, time: int, spans: int) -> Iterator[Re
     yield from _end(guid, thread, time)
 
 
+def _attribute(guid: int, inference: int, value: int, attribute: int) -> Iterator[Record]:
+    yield Relationship(RelationshipType.LABEL, guid, inference, value, attribute)
+
+
+_ATTRIBUTE_GUIDS = {attribute: attribute.guid for attribute in Attribute}
+_ATTRIBUTE = Template(_attribute)
 SPAN = Template(_span, spans=1)
 LINKED_SPAN = Template(_linked_span, spans=1)
 INFERENCE_START = Template(_inference_start)
@@ -94,20 +100,31 @@ class TimelineEncoder:
         yield from INFERENCE_START.encode(_rows((r.guid, r.network.guid, r.thread, r.start_ns) for r in new))
         yield from SPAN.encode(batch.spans)
         yield from LINKED_SPAN.encode(batch.linked_spans)
-        counts = [str(run.spans) if run.whole else INCOMPLETE for run in batch.ended]
-        labels = {text: static_guid(text) for text in dict.fromkeys(counts)}
-        yield from encode_packets(Label(guid, text) for text, guid in labels.items())
-        ends = ((run.guid, run.thread, run.end_ns, labels[count]) for run, count in zip(batch.ended, counts))
-        yield from INFERENCE_END.encode(_rows(ends))
+        yield from self._encode_ends(batch.ended)
 
-    def totals(self, totals: dict[Attribute, int]) -> Iterator[OutgoingPacket]:
-        return encode_packets(
-            record
-            for attribute, total in totals.items()
-            for record in labelled(
-                static_guid(f"{attribute.value}={total}"), STREAM_GUID, attribute, str(total)
-            )
-        )
+    def stream_attributes(self, values: Mapping[Attribute, object]) -> Iterator[OutgoingPacket]:
+        for attribute, value in values.items():
+            guid = static_guid(f"{attribute.value}={value}")
+            yield from encode_packets(labelled(guid, STREAM_GUID, attribute, as_text(value)))
+
+    def _encode_ends(self, inferences: list[Inference]) -> Iterator[OutgoingPacket]:
+        labels: dict[str, Label] = {}
+
+        def label_guid(value: object) -> int:
+            text = str(value) if isinstance(value, int) else as_text(value)
+            if text not in labels:
+                labels[text] = Label(static_guid(escape(text)), escape(text))
+            return labels[text].guid
+
+        attributes, ends = [], []
+        for run in inferences:
+            spans = run.attributes.pop(Attribute.SPANS, run.spans if run.whole else INCOMPLETE)
+            ends.append((run.guid, run.thread, run.end_ns, label_guid(spans)))
+            for guid, (attribute, value) in enumerate(run.attributes.items(), run.guid + 8):
+                attributes.append((guid, run.guid, label_guid(value), _ATTRIBUTE_GUIDS[attribute]))
+        yield from encode_packets(labels.values())
+        yield from _ATTRIBUTE.encode(_rows(attributes))
+        yield from INFERENCE_END.encode(_rows(ends))
 
     def _describe(self) -> Iterator[OutgoingPacket]:
         new = self._structure.parts[self._described :]

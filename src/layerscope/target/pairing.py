@@ -10,7 +10,8 @@ from itertools import chain
 from typing import Any, NamedTuple, Tuple
 
 from layerscope.target.spans import ROOT, Mark, Mode, Scope, Span
-from layerscope.target.structure import STREAM_GUID, LayerTree, TreeNode
+from layerscope.target.structure import STREAM_GUID, LayerSizes, LayerTree, TreeNode
+from layerscope.wire.conventions import Attribute
 
 # A finished span is this many numbers: its GUID, workload, inference, thread, start and end.
 ROW_SIZE = 6
@@ -30,6 +31,8 @@ class Inference:
     spans: int = 0
     queued: bool = False  # a batch that names it is on its way to the host
     connections: dict[tuple[str, str], None] = field(default_factory=dict)
+    attributes: dict[Attribute, object] = field(default_factory=dict)
+    sizes: dict[TreeNode, LayerSizes] = field(default_factory=dict)
 
 
 class Batch(NamedTuple):
@@ -134,27 +137,53 @@ class Pairer:
             counts.update(self._linked_spans[_INFERENCE_COLUMN::LINKED_ROW_SIZE])
             for inference in running + self._ended:
                 inference.spans += counts[inference.guid]
-        batch = Batch(
-            self._mode, array("Q", self._spans), array("Q", self._linked_spans), running, self._ended
-        )
+        # The host need not hear of a withdrawn inference that has left no trace.
+        ended = [
+            run for run in self._ended if run.spans or run.queued or Attribute.WITHDRAWN not in run.attributes
+        ]
+        batch = Batch(self._mode, array("Q", self._spans), array("Q", self._linked_spans), running, ended)
         self._ended = []
         self._spans.clear()
         self._linked_spans.clear()
         return batch
 
-    def _follow(self, mark: Mark, subject: Any, scope: Scope, time: int) -> None:
+    def _follow(self, mark: Mark, subject: Any, scope: Scope, number: int) -> None:
+        """`number` is the time of an OPEN or a CLOSE, and otherwise the thread."""
         if mark is Mark.CLOSE:
-            self._close(subject, time)
+            self._close(subject, number)
         elif mark is Mark.OPEN and subject.span.is_inference:
-            self._begin_inference(subject, time)
+            self._begin_inference(subject, number)
         elif mark is Mark.OPEN:
-            frame = self._enter(subject.span, scope, subject.thread, time)
+            frame = self._enter(subject.span, scope, subject.thread, number)
             self._task_spans[subject] = (*frame[:6], frame[6] or frame[5])
+        elif mark is Mark.SIZES:
+            key, sizes = subject
+            self._add_sizes(key, sizes, scope, thread=number)
+        elif mark is Mark.RAISE:
+            key, attributes = subject
+            self._add_outcome(key, attributes, scope)
         elif inference := self._running.get(self._nearest_open(scope)[5]):
             if mark is Mark.CONNECT:
                 inference.connections[subject] = None
             else:
-                inference.whole = False
+                inference.attributes = {**subject, **inference.attributes}
+
+    def _add_sizes(self, key: str, sizes: LayerSizes, scope: Scope, thread: int) -> None:
+        """The span with this key has just ended."""
+        stack = self._stacks.get(thread)
+        parent = stack[-1] if stack and stack[-1][1] is scope else self._nearest_open(scope)
+        layer, inference = parent[2].children.get(key), self._running.get(parent[5])
+        if layer and inference:
+            earlier = inference.sizes.get(layer)
+            inference.sizes[layer] = earlier.plus(sizes) if earlier else sizes
+
+    def _add_outcome(self, key: str, attributes: dict[Attribute, object], scope: Scope) -> None:
+        """The inference with this key is about to end. A generator may end it outside its own scope."""
+        for frame in (self._bases.get(scope), *self._bases.values()):
+            if frame and frame[0] == key:
+                if frame[3] in self._running:
+                    self._running[frame[3]].attributes.update(attributes)
+                return
 
     def _begin_inference(self, scope: Scope, time: int) -> None:
         assert scope.span
@@ -165,6 +194,8 @@ class Pairer:
         self._bases[scope] = (scope.span.key, scope, network, guid, time, guid, 0)
         if network.guid:
             self._running[guid] = Inference(guid, network, scope.thread, time, self._mode is Mode.RECORD)
+            if scope.span.label is not None:
+                self._running[guid].attributes[Attribute.LABEL] = scope.span.label
         else:
             self.lost_inferences += 1
 
@@ -188,11 +219,19 @@ class Pairer:
         if scope in self._task_spans:
             self._finish(self._task_spans.pop(scope), scope.thread, time)
         elif scope in self._bases and (inference := self._running.pop(self._bases.pop(scope)[3], None)):
-            inference.end_ns = time
-            for names in inference.connections:
-                self._structure.connect(inference.network, *names)
-            inference.connections.clear()
-            self._ended.append(inference)
+            self._end_inference(inference, time)
+
+    def _end_inference(self, inference: Inference, time: int) -> None:
+        inference.end_ns = time
+        for names in inference.connections:
+            self._structure.connect(inference.network, *names)
+        if inference.whole and Attribute.SPANS not in inference.attributes:
+            for layer, sizes in inference.sizes.items():
+                if sizes != layer.sizes:
+                    self._structure.set_sizes(layer, sizes)
+        inference.connections.clear()
+        inference.sizes.clear()
+        self._ended.append(inference)
 
     def _exit_out_of_order(self, key: str, thread: int, time: int) -> None:
         """A generator can leave its span while others are open, or in another thread or task."""

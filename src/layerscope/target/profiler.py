@@ -19,10 +19,11 @@ from layerscope.target.registry import CounterRegistry
 from layerscope.target.service import ServiceOptions, TargetService
 from layerscope.target.session import ConnectionState
 from layerscope.target.spans import Function, Mark, Recorder, Span
+from layerscope.target.structure import LayerSizes
 from layerscope.target.threads import call_at_worker_exit, log
 from layerscope.target.writer import Sendable
 from layerscope.wire.address import DEFAULT_SOCKET
-from layerscope.wire.conventions import escape
+from layerscope.wire.conventions import INCOMPLETE, Attribute, escape
 from layerscope.wire.counter_directory import Counter, CounterClass, Interpolation
 from layerscope.wire.counters import PerJobCapture
 from layerscope.wire.handlers import CommandRegistry, PacketHandler
@@ -91,14 +92,17 @@ class Profiler:
         return self._recorder.span_type(name, operator, backend, queued)
 
     @overload
-    def inference(self, network: str = "network") -> Span: ...
+    def inference(self, network: str = "network", label: str | None = None) -> Span: ...
     @overload
     def inference(self, network: Function) -> Function: ...
-    def inference(self, network: Any = "network") -> Any:
-        """Times a block or a function as one run of the network of that name."""
+    def inference(self, network: Any = "network", label: str | None = None) -> Any:
+        """Times a block or a function as one run of the network of that name.
+
+        Reports keep the inferences of each `label` apart. One that raises an error is counted as failed.
+        """
         if callable(network):
-            return self.inference(getattr(network, "__qualname__", type(network).__name__))(network)
-        return self._recorder.inference_type(network, is_inference=True)
+            return self.inference(getattr(network, "__qualname__", type(network).__name__), label)(network)
+        return self._recorder.inference_type(network, is_inference=True, label=label)
 
     @property
     def in_inference(self) -> bool:
@@ -115,7 +119,19 @@ class Profiler:
 
     def discard_inference(self) -> None:
         """Keeps the running inference out of the statistics."""
-        self._mark(Mark.INCOMPLETE, None)
+        self._mark(Mark.ATTRIBUTES, {Attribute.SPANS: INCOMPLETE})
+
+    def set_inputs(self, shapes: Sequence[Sequence[int]], types: Sequence[str]) -> None:
+        """Gives the shape and element type of each input of the running inference. The first call counts."""
+        values = {
+            Attribute.INPUT_SHAPES: [[int(size) for size in shape] for shape in shapes],
+            Attribute.INPUT_TYPES: [str(name) for name in types],
+        }
+        self._mark(Mark.ATTRIBUTES, values)
+
+    def set_sizes(self, span: Span, sizes: LayerSizes) -> None:
+        """Describes the execution of `span` that has just ended."""
+        self._mark(Mark.SIZES, (span.key, sizes))
 
     def instrument(
         self, model: Any, name: str | None = None, *, synchronize: Callable[[], object] | None = None
@@ -123,7 +139,7 @@ class Profiler:
         """Profiles each module of a `torch.nn.Module`, until `remove()` is called on the result."""
         from layerscope.target.pytorch import ModuleHooks
 
-        return ModuleHooks(self, model, name or type(model).__name__, synchronize)
+        return ModuleHooks(self, model, name, synchronize).start()
 
     def counter(
         self,

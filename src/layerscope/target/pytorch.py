@@ -1,79 +1,76 @@
-"""Times the modules of a PyTorch model. PyTorch is the user's own, and only this file imports it."""
+"""Times the modules of a PyTorch model. Only a program that has PyTorch imports this file."""
 
 from __future__ import annotations
 
-import sys
 import threading
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable
 from contextlib import ExitStack
-from itertools import chain
-from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
-from torch.overrides import TorchFunctionMode
-from torch.utils.weak import WeakIdKeyDictionary
+
+from layerscope.target import torch_calls
+from layerscope.target.structure import LayerSizes
+from layerscope.target.torch_flow import DataFlow
+from layerscope.target.torch_sizes import describe_inputs, has_formula, shapes_of, sizes_of, tensors_in
+from layerscope.wire.conventions import CACHE_TYPE
 
 if TYPE_CHECKING:
     from layerscope.target.profiler import Profiler
 
-
-class _Layer(NamedTuple):
-    module: Any  # held, so that no other module takes its id
-    name: str
-    operator: str
-    is_leaf: bool
-    has_weights: bool
+_SIZES_KEPT = 64
 
 
-class _Call(NamedTuple):
-    layer: _Layer
-    device: str
-    leave: Callable[[None, None, None], object]
-    frame: FrameType | None
+class _ModuleLayer:
+    """It does not hold its module, so that the program can free the model."""
+
+    def __init__(self, module: Any, name: str) -> None:
+        self.name = name
+        self.operator = type(torch_calls.uncompiled(module)).__name__
+        self.module = weakref.ref(module)
+        # Both are looked up by the shapes of a call. The MACs are those that `DataFlow` has counted.
+        self.sizes: dict[object, LayerSizes] = {}
+        self.counted_macs: dict[object, int | None] = {}
 
 
-class _Calls(threading.local):
-    def __init__(self) -> None:
-        self.stack: list[_Call] = []
+class _ThreadState(threading.local):
+    device: str | None = None  # None outside the model
+    calls = 0
+    flow: DataFlow | None = None
+    has_first_inputs = False  # the model's inputs have the shapes that `DataFlow` saw
 
 
 class ModuleHooks:
-    """A call of the model is an inference, or a span where one is already running. Each module is a layer.
-
-    The hooks are PyTorch's global ones, so the model itself is unchanged: it pickles and copies as before,
-    and keeps the fused paths that a hook on a module would switch off.
-    """
+    """A call of the model is an inference, or a span where one is already running. Each module is a layer."""
 
     def __init__(
-        self, profiler: Profiler, model: Any, name: str, synchronize: Callable[[], object] | None
+        self,
+        profiler: Profiler,
+        model: Any,
+        name: str | None = None,
+        synchronize: Callable[[], object] | None = None,
     ) -> None:
         if not isinstance(model, torch.nn.Module):
             raise TypeError(f"a model must be a torch.nn.Module, not {type(model).__name__}")
-        self._profiler, self._model, self._synchronize = profiler, model, synchronize
+        self._profiler, self._synchronize = profiler, synchronize
+        name = name or type(torch_calls.uncompiled(model)).__name__
         self._layers = {
-            id(module): _Layer(
-                module,
-                path or name,
-                type(module).__name__,
-                is_leaf=next(module.children(), None) is None,
-                has_weights=next(module.parameters(recurse=False), None) is not None,
-            )
+            id(module): _ModuleLayer(module, path or name)
             for path, module in model.named_modules()
+            if "parametrizations" not in path.split(".")  # these compute a weight of the module above them
         }
-        self._calls = _Calls()
-        # Following tensors into compiled code would make PyTorch compile it a second time.
-        self._wants_connections = not any(hasattr(module, "_orig_mod") for module in model.modules())
-        self._handles = [
-            register_module_forward_pre_hook(self._before),
-            register_module_forward_hook(self._after, always_call=True),
-        ]
+        self._model = self._layers[id(model)]
+        self._state = _ThreadState()
+        self._first_inputs: dict[_ModuleLayer, object] = {}
+
+    def start(self) -> ModuleHooks:
+        torch_calls.add_watcher(self)
+        return self
 
     def remove(self) -> None:
-        for handle in self._handles:
-            handle.remove()
-        self._abandon()
+        torch_calls.remove_watcher(self)
 
     def __enter__(self) -> ModuleHooks:
         return self
@@ -81,97 +78,99 @@ class ModuleHooks:
     def __exit__(self, *exception: object) -> None:
         self.remove()
 
-    def _before(self, module: Any, inputs: tuple[Any, ...]) -> None:
-        if torch.compiler.is_compiling() or (layer := self._layers.get(id(module))) is None:
-            return
-        stack = self._calls.stack
-        if module is self._model and stack and not _is_running(stack[0].frame):
-            self._abandon()
-        if stack and not (inputs and isinstance(inputs[0], torch.Tensor)):
-            device = stack[-1].device
-        else:
-            tensor = inputs[0] if stack else next(chain(_tensors(inputs), module.parameters()), None)
-            device = "cpu" if tensor is None or tensor.is_cpu else tensor.device.type
-        queued = device != "cpu" and self._synchronize is None
-        span = self._profiler.span(layer.name, layer.operator, f"torch-{device}", queued)
+    def watches(self, module: Any) -> bool:
+        return self._layer_of(module) is not None
+
+    def call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        layer = self._layer_of(module)
+        assert layer
+        if self._state.device is not None:
+            return self._call_layer(layer, module, args, kwargs)
+        try:
+            return self._call_outermost(layer, module, args, kwargs)
+        finally:
+            self._state.device = self._state.flow = None
+
+    def _layer_of(self, module: Any) -> _ModuleLayer | None:
+        if id(module) not in self._layers:
+            module = torch_calls.uncompiled(module)
+        layer = self._layers.get(id(module))
+        # A new module can have the id of one that was freed.
+        return layer if layer and layer.module() is module else None
+
+    def _call_outermost(
+        self, layer: _ModuleLayer, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        profiler, state = self._profiler, self._state
+        has_parts = next(module.children(), None) is not None
+        is_one_piece = not has_parts or has_formula(module) or torch_calls.is_compiled(module)
+        # A part that the program calls by itself, such as an encoder, is a network of its own.
+        is_inference = not profiler.in_inference and (layer is self._model or has_parts)
+        shapes, types = describe_inputs(args, kwargs)
+        state.device = _device_of(tensors_in((args, kwargs)) or list(islice(module.parameters(), 1)), "cpu")
+        if layer not in self._first_inputs and profiler.is_recording:
+            self._first_inputs[layer] = shapes
+            state.flow = DataFlow(profiler.connect)
+        state.has_first_inputs = self._first_inputs.get(layer) == shapes
+        if not is_inference and CACHE_TYPE in types:
+            # The program's own inference holds all steps of a generation, so it is no prefill.
+            shapes, types = shapes[:-1], types[:-1]
         if self._synchronize:
             self._synchronize()
-        frame = None if stack else sys._getframe(1)
-        if module is not self._model:
-            # Looked up together, as `with` does, so that the span ends in the mode in which it began.
-            enter, leave = span.__enter__, span.__exit__
-            stack.append(_Call(layer, device, leave, frame))
-            enter()
-            return
-        contexts = ExitStack()
-        stack.append(_Call(layer, device, contexts.__exit__, frame))
-        is_inference = not self._profiler.in_inference
-        if is_inference:
-            contexts.enter_context(self._profiler.inference(layer.name))
-        if layer.is_leaf or not is_inference:
-            contexts.enter_context(span)
-        if self._wants_connections and self._profiler.is_recording:
-            self._wants_connections = False
-            contexts.enter_context(_DataFlow(stack, self._profiler.connect))
+        with ExitStack() as stack:
+            if is_inference:
+                stack.enter_context(profiler.inference(layer.name))
+            if shapes:
+                profiler.set_inputs(shapes, types)
+            if state.flow:
+                stack.enter_context(state.flow)
+            if is_one_piece or not is_inference:
+                return self._call_layer(layer, module, args, kwargs)
+            return self._run(None, module, args, kwargs)
 
-    def _after(self, module: Any, inputs: object, output: object) -> None:
-        if torch.compiler.is_compiling():
-            return
-        stack = self._calls.stack
-        if stack and stack[-1].layer.module is module:
-            if self._synchronize:
-                self._synchronize()
-            stack.pop().leave(None, None, None)
+    def _call_layer(
+        self, layer: _ModuleLayer, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        state, inputs = self._state, tensors_in((args, kwargs) if kwargs else args)
+        outer_device = state.device
+        state.device = device = _device_of(inputs, outer_device)
+        queued = device != "cpu" and self._synchronize is None
+        span = self._profiler.span(layer.name, layer.operator, f"torch-{device}", queued)
+        state.calls = calls = state.calls + 1
+        input_shapes = shapes_of(inputs)
+        if self._synchronize:
+            self._synchronize()
+        try:
+            with span:
+                output = self._run(layer.name, module, args, kwargs)
+        finally:
+            state.device = outer_device
+        outputs, is_leaf = tensors_in(output), state.calls == calls
+        key = (input_shapes, shapes_of(outputs), outputs[0].dtype if outputs else None, is_leaf)
+        if state.flow:
+            layer.counted_macs[key] = state.flow.last_macs
+        sizes = layer.sizes.get(key)
+        if sizes is None:
+            if len(layer.sizes) >= _SIZES_KEPT:
+                layer.sizes.clear()
+            sizes = layer.sizes[key] = sizes_of(module, args, kwargs, outputs, is_leaf)
+        if sizes.macs is None and state.has_first_inputs and layer.counted_macs.get(key):
+            sizes = sizes._replace(macs=layer.counted_macs[key])
+        self._profiler.set_sizes(span, sizes)
+        return output
 
-    def _abandon(self) -> None:
-        """PyTorch calls no hook after a KeyboardInterrupt, so such a call is ended here, and left out."""
-        stack = self._calls.stack
-        if stack:
-            self._profiler.discard_inference()
-        while stack:
-            stack.pop().leave(None, None, None)
-
-
-class _DataFlow(TorchFunctionMode):  # type: ignore[misc]
-    """Follows tensors through one call, also through what happens between modules, such as `x + y`."""
-
-    def __init__(self, stack: list[_Call], connect: Callable[[str, str], None]) -> None:
-        super().__init__()
-        self._stack, self._connect = stack, connect
-        self._producers = WeakIdKeyDictionary()
-        self._ranks: dict[str, int] = {}
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = function(*args, **(kwargs or {}))
-        if torch.compiler.is_compiling():
-            return result
-        outputs = list(_tensors(args[:1] if function is torch.Tensor.__setitem__ else result))
-        if not outputs or not self._stack:
-            return result
-        producers = {name for tensor in _tensors((args, kwargs)) for name in self._producers.get(tensor, ())}
-        layer = self._stack[-1].layer
-        if layer.is_leaf or (layer.has_weights and len(self._stack) > 1):
-            # A module that is called again would close a cycle, so later layers pass through it instead.
-            rank = self._ranks.setdefault(layer.name, len(self._ranks))
-            earlier = {name for name in producers if self._ranks[name] < rank}
-            for producer in sorted(earlier):
-                self._connect(producer, layer.name)
-            producers = producers - earlier | {layer.name}
-        for tensor in outputs:
-            self._producers[tensor] = producers
-        return result
+    def _run(self, name: str | None, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        flow = self._state.flow
+        if flow:
+            output = flow.follow(name, module, args, kwargs)
+        else:
+            output = torch_calls.plain_call(module, *args, **kwargs)
+        if self._synchronize:
+            self._synchronize()
+        return output
 
 
-def _tensors(value: object) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, (list, tuple, dict)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors(item)
-
-
-def _is_running(wanted: FrameType | None) -> bool:
-    frame: FrameType | None = sys._getframe()
-    while frame and frame is not wanted:
-        frame = frame.f_back
-    return frame is not None
+def _device_of(tensors: list[Any], default: str | None) -> str | None:
+    if not tensors:
+        return default
+    return "cpu" if tensors[0].is_cpu else str(tensors[0].device.type)

@@ -235,7 +235,9 @@ class TargetService:
         changed = {name: total for name, total in totals.items() if total != sent.get(name, 0)}
         self._totals_sent = totals
         if session.encoder.has_begun:
-            self._outbox.add(session.encoder.totals({**changed, Attribute.CLOSED: 1} if closed else changed))
+            self._outbox.add(
+                session.encoder.stream_attributes({**changed, Attribute.CLOSED: 1} if closed else changed)
+            )
 
     def _flush(self) -> None:
         started, sampler = monotonic(), self._threads["counters"]

@@ -136,6 +136,8 @@ class HostSession:
 
     def _note_timeline_command(self, packet: Packet) -> None:
         self.wants_timeline = packet.kind == Header.ACTIVATE_TIMELINE
+        # gator drops all packets until it activates the timeline, so each activation must describe it again.
+        self._timeline_is_on = False
 
     def _warn_once(self, packet: Packet, cause: str) -> None:
         if packet.kind not in self._warned:

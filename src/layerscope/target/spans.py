@@ -1,7 +1,7 @@
 """The part of a span that runs on the application's thread: it only notes the time in a list.
 
 An event takes four places in that list: the span, its scope (None for an exit), the thread id and the time.
-Rarer events have a `Mark` in place of the thread id. `pairing` turns them into spans on another thread.
+Rarer events have a `Mark` in the third place. `pairing` turns them into spans on another thread.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from time import monotonic_ns
 from typing import TYPE_CHECKING, Any, Callable, TypeVar, cast
 
 from layerscope.target.decorators import wrap
+from layerscope.wire.conventions import INCOMPLETE, Attribute
 
 EVENT_SIZE = 4
 NAME_LIMIT = 4096
@@ -38,13 +39,15 @@ class Mark(Enum):
     CLOSE = auto()
     MODE = auto()
     CONNECT = auto()
-    INCOMPLETE = auto()
+    ATTRIBUTES = auto()
+    RAISE = auto()
+    SIZES = auto()
 
 
 class Span:
     """A name to time things under, as a context manager or a decorator. Threads and tasks can share it."""
 
-    __slots__ = ("backend", "is_inference", "key", "name", "operator", "queued")
+    __slots__ = ("backend", "is_inference", "key", "label", "name", "operator", "queued")
 
     def __init__(
         self,
@@ -53,10 +56,12 @@ class Span:
         backend: str = "",
         queued: bool = False,
         is_inference: bool = False,
+        label: str | None = None,
     ) -> None:
         self.name = str(name)[:NAME_LIMIT]
         self.operator = str(operator)[:NAME_LIMIT]
         self.backend = str(backend)[:NAME_LIMIT]
+        self.label = None if label is None else str(label)[:NAME_LIMIT]
         self.queued = queued
         self.is_inference = is_inference
         # A string, because it remembers its hash.
@@ -127,7 +132,9 @@ class Recorder:
             **dict.fromkeys((Mode.RECORD, Mode.FINISH), self._recording()),
         }
         self._counted_inference = self.skipped_inferences.variant
-        self._followed_inference = _variant(lambda span: self._open(span), lambda span, *_: self._close(span))
+        self._followed_inference = _variant(
+            lambda span: self._open(span), lambda span, kind, *_: self._close_inference(span, kind)
+        )
         self.span_type: type[Span] = type("Span", (_Off,), {"__slots__": ()})
         self.inference_type: type[Span] = type("Inference", (_Off,), {"__slots__": ()})
 
@@ -150,7 +157,7 @@ class Recorder:
         self.span_type.__bases__ = self.inference_type.__bases__ = (_Off,)
 
     def mark(self, mark: Mark, value: object = None) -> None:
-        self.events.extend((value, self._scope.get(), mark, 0))
+        self.events.extend((value, self._scope.get(), mark, self._thread()))
 
     def in_inference(self) -> bool:
         scope = self._scope.get()
@@ -226,6 +233,11 @@ class Recorder:
         self._scope.set(scope)
         self.events.extend((scope, current, Mark.OPEN, monotonic_ns()))
 
+    def _close_inference(self, span: Span, error_type: type[BaseException] | None) -> None:
+        if error_type is not None:
+            self.mark(Mark.RAISE, (span.key, _outcome_of(error_type)))
+        self._close(span)
+
     def _close(self, span: Span) -> None:
         end, thread = monotonic_ns(), self._thread()
         scope = current = self._scope.get()
@@ -241,6 +253,16 @@ class Recorder:
         if scope is current:
             self._scope.set(scope.outer)
         self.events.extend((scope, None, Mark.CLOSE, end))
+
+
+def _outcome_of(error_type: type[BaseException]) -> dict[Attribute, object]:
+    """Returns the attributes of an inference that an exception of this type has ended."""
+    outcome: dict[Attribute, object] = {Attribute.SPANS: INCOMPLETE}
+    if issubclass(error_type, (StopIteration, StopAsyncIteration, GeneratorExit)):
+        outcome[Attribute.WITHDRAWN] = 1
+    elif not issubclass(error_type, (KeyboardInterrupt, SystemExit)):
+        outcome[Attribute.FAILED] = 1
+    return outcome
 
 
 def _variant(enter: object, leave: object) -> type[Span]:

@@ -1,0 +1,192 @@
+"""The shapes, MACs and bytes of one call of a PyTorch module or function."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from inspect import isfunction
+from math import prod
+from typing import Any
+
+import torch
+from torch import nn
+
+from layerscope.target.structure import LayerSizes
+from layerscope.wire.conventions import CACHE_TYPE
+
+# A batch can be a list of any length, and each call looks at it.
+_ITEM_LIMIT = 256
+_DEPTH_LIMIT = 6
+_PRODUCTS = {"linear", "matmul", "__matmul__", "mm", "bmm", "mv", "dot"}
+_PRODUCTS_WITH_BIAS = {"addmm", "baddbmm", "addmv"}
+_NOT_COUNTED = {
+    "bilinear",
+    "tensordot",
+    "addbmm",
+    "multi_head_attention_forward",
+    "lstm",
+    "gru",
+    "__rmatmul__",
+}
+
+
+def tensors_in(value: Any, depth: int = _DEPTH_LIMIT) -> list[Any]:
+    if isinstance(value, torch.Tensor):
+        return [value]
+    if isinstance(value, (tuple, list)):
+        items = value[:_ITEM_LIMIT]
+    elif isinstance(value, Mapping):
+        items = list(value.values())[:_ITEM_LIMIT]
+    else:
+        return []
+    found = []
+    for item in items if depth else ():
+        if isinstance(item, torch.Tensor):
+            found.append(item)
+        elif item is not None:
+            found += tensors_in(item, depth - 1)
+    return found
+
+
+def shapes_of(tensors: Sequence[Any]) -> tuple[Any, ...] | None:
+    """Returns None if a tensor is nested, and so has no one shape."""
+    shapes = []
+    for tensor in tensors:
+        if tensor.is_nested:
+            return None
+        shapes.append(tensor.shape)
+    return tuple(shapes)
+
+
+def describe_inputs(args: Any, kwargs: dict[str, Any]) -> tuple[list[list[int]], list[str]]:
+    """Returns the shapes and types of the tensors, and last those of a cache of the transformers library."""
+    tensors = tensors_in((args, kwargs))
+    if shapes_of(tensors) is None:
+        return [], []
+    shapes, types = [list(tensor.shape) for tensor in tensors], [_type_name(tensor) for tensor in tensors]
+    for value in (*args, *kwargs.values()):
+        if hasattr(type(value), "get_seq_length"):
+            with suppress(Exception):  # not every kind of cache has a length
+                return [*shapes, [int(value.get_seq_length())]], [*types, CACHE_TYPE]
+    return shapes, types
+
+
+def has_formula(module: Any) -> bool:
+    """Tells the modules whose MACs follow from their settings. That needs PyTorch's own `forward`."""
+    owner = next(cls for cls in type(module).__mro__ if "forward" in vars(cls))
+    if not owner.__module__.startswith("torch."):
+        return owner.__name__ == "Conv1D" and owner.__module__.startswith("transformers.")
+    if owner.__module__.startswith(("torch.nn.modules.container", "torch.jit", "torch._dynamo", "torch.fx")):
+        return False  # these can have any attribute
+    is_usual = any(hasattr(module, name) for name in ("in_features", "in_channels", "hidden_size"))
+    return is_usual or isinstance(module, (nn.MultiheadAttention, nn.TransformerEncoderLayer))
+
+
+def sizes_of(module: Any, args: Any, kwargs: dict[str, Any], outputs: list[Any], is_leaf: bool) -> LayerSizes:
+    """A call that is no leaf has called other modules, and those account for the MACs and bytes."""
+    inputs = tensors_in((args, kwargs))
+    input_shapes, output_shapes = shapes_of(inputs), shapes_of(outputs)
+    if input_shapes is None or output_shapes is None:
+        return LayerSizes()
+    sizes = LayerSizes(input_shapes, output_shapes, _data_type([*inputs[:1], *outputs[:1]]))
+    if not is_leaf:
+        return sizes
+    # No module, however unusual, may make the program fail here.
+    with suppress(Exception):
+        sizes = sizes._replace(activation_bytes=_bytes([*inputs, *outputs]))
+        weights = _weights(module)
+        sizes = sizes._replace(weight_bytes=_bytes(weights))
+        if weights and weights[0].is_quantized:
+            sizes = sizes._replace(data_type=_type_name(weights[0]))
+        sizes = sizes._replace(macs=_module_macs(module, args, kwargs, outputs[0], weights))
+    return sizes
+
+
+def function_macs(name: str, args: Any, result: Any) -> int | None:
+    """Returns 0 for a function that is no product of matrices, and None for one that cannot be counted."""
+    try:
+        if name in _PRODUCTS:
+            return int(result.numel() * args[0].shape[-1])
+        if name in _PRODUCTS_WITH_BIAS:
+            return int(result.numel() * args[1].shape[-1])
+        if name in ("conv1d", "conv2d", "conv3d"):
+            return int(result.numel() * prod(args[1].shape[1:]))
+        if name.startswith("conv_transpose"):
+            return int(args[0].numel() * prod(args[1].shape[1:]))
+        if name == "scaled_dot_product_attention":
+            return int((args[0].numel() + result.numel()) * args[1].shape[-2])
+        if name == "einsum":
+            return _einsum_macs(args[0], tensors_in(args[1:]))
+    except Exception:  # the tensors were given by keyword, or have no one shape
+        return None
+    return None if name in _NOT_COUNTED else 0
+
+
+def _einsum_macs(equation: str, operands: list[Any]) -> int | None:
+    """The work of three or more operands depends on the order in which PyTorch takes them."""
+    terms, _, result = equation.replace(" ", "").partition("->")
+    if len(operands) == 1:
+        return 0
+    if len(operands) > 2 or "." in terms:
+        return None
+    left, right = (dict(zip(term, tensor.shape)) for term, tensor in zip(terms.split(","), operands))
+    if not (left.keys() & right.keys()) - set(result):
+        return 0  # nothing is summed
+    return int(prod(max(left.get(axis, 1), right.get(axis, 1)) for axis in {*left, *right}))
+
+
+def _module_macs(
+    module: Any, args: Any, kwargs: dict[str, Any], output: Any, weights: list[Any]
+) -> int | None:
+    first = tensors_in((args, kwargs))[0]
+    if not has_formula(module):
+        return None
+    if isinstance(module, nn.TransformerEncoderLayer):  # its fused path, which calls no other module
+        source = args[0] if args else kwargs["src"]
+        feed_forward = 2 * source.numel() * module.linear1.out_features
+        return int(_attention_macs(module.self_attn, source, source) + feed_forward)
+    if isinstance(module, nn.MultiheadAttention):
+        named = {**dict(zip(("query", "key"), args)), **kwargs}
+        return _attention_macs(module, named["query"], named["key"])
+    if hasattr(module, "hidden_size"):
+        steps = first.numel() // module.input_size
+        return int(steps * sum(weight.numel() for weight in weights if weight.dim() == 2))
+    if hasattr(module, "in_channels"):
+        kernel = prod(module.kernel_size)
+        if module.transposed:
+            return int(first.numel() * (module.out_channels // module.groups) * kernel)
+        return int(output.numel() * (module.in_channels // module.groups) * kernel)
+    return int(output.numel() * first.shape[-1])
+
+
+def _attention_macs(attention: Any, query: Any, key: Any) -> int:
+    width = attention.embed_dim
+    queries, keys = query.numel() // width, key.numel() // attention.kdim
+    length = key.shape[1 if attention.batch_first and key.dim() == 3 else 0]
+    length += (attention.bias_k is not None) + attention.add_zero_attn
+    projections = 2 * queries * width * width + keys * (attention.kdim + attention.vdim) * width
+    return int(projections + 2 * queries * length * width)
+
+
+def _weights(module: Any) -> list[Any]:
+    """Quantized modules keep their weights packed, and give them through methods."""
+    if hasattr(module, "get_weight"):
+        return tensors_in((module.get_weight(), module.get_bias()))
+    if isfunction(getattr(type(module), "weight", None)):
+        return tensors_in((module.weight(), module.bias() if hasattr(module, "bias") else None))
+    return [*module.parameters(), *(buffer for buffer in module.buffers() if buffer.is_floating_point())]
+
+
+def _bytes(tensors: list[Any]) -> int:
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+
+
+def _data_type(tensors: list[Any]) -> str | None:
+    """Prefers real numbers, because an input of whole numbers usually holds indices."""
+    real = [tensor for tensor in tensors if tensor.is_floating_point()]
+    return _type_name((real or tensors)[0]) if tensors else None
+
+
+def _type_name(tensor: Any) -> str:
+    name = str(tensor.dtype).replace("torch.", "")
+    return name[1:] if tensor.is_quantized else name  # qint8 is int8
