@@ -3,6 +3,7 @@
 import os
 import socket
 from functools import cache
+from pathlib import Path
 
 from layerscope.wire.address import socket_address
 from layerscope.wire.packets import PacketReader
@@ -41,6 +42,14 @@ def replay(name, packets):
 def pyarmnn():
     require(os.path.isdir("/usr/lib/python3/dist-packages/pyarmnn"), "no PyArmNN: run tools/peers/setup.sh")
     return ["/usr/bin/python3", ROOT / "tools/peers/live.py"]
+
+
+def children_of(pid):
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def whole_times(trace):
+    return trace.inferences.filter("whole")["duration_ns"].to_list()
 
 
 def own_times(output):

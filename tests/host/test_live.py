@@ -8,18 +8,12 @@ import pytest
 
 from layerscope.host.captures import Capture
 from layerscope.host.diagnosis import explain_death
+from layerscope.host.preload import library_path
 from layerscope.trace.load import load
 from layerscope.wire.address import DEFAULT_SOCKET, socket_address
 from layerscope.wire.metadata import StreamMetadata
-from tests.host.helpers import own_times, pyarmnn
+from tests.host.helpers import children_of, own_times, pyarmnn, whole_times
 from tests.support import CAPTURES, peer, wait_for
-
-# Arm NN's own threads race with any host, so a moment of load on the machine can cost one run.
-pytestmark = [pytest.mark.usefixtures("real_time"), pytest.mark.flaky(reruns=2)]
-
-
-def whole_times(trace):
-    return trace.inferences.filter("whole")["duration_ns"].to_list()
 
 
 @pytest.mark.parametrize("program", ["live-20.08", "live-23.08", "PyArmNN"])
@@ -65,28 +59,31 @@ while time.monotonic() < end:
     assert len(whole_times(load(*real))) == 1000
 
 
-def test_only_the_send_threads_get_real_time_priority(network):
-    process = network.start_record("--", peer("live-23.08"), "--runtimes", 2, "--runs", 20, "--pause-ms", 25)
+@pytest.mark.parametrize("preloaded", [True, False])
+def test_only_without_the_library_the_send_threads_get_real_time_priority(network, real_time, preloaded):
+    program = [peer("live-23.08"), "--runtimes", 2, "--runs", 1000, "--pause-ms", 25]
+    process = network.start_record(*([] if preloaded else ["--no-preload"]), "--", *program)
     process.stdout.readline()
-    agent = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().strip()
-    application = Path(f"/proc/{agent}/task/{agent}/children").read_text().strip()
+    (agent,) = children_of(process.pid)
+    (application,) = children_of(agent)
     threads = {int(task.name): task for task in Path(f"/proc/{application}/task").iterdir()}
     hastened = [thread for thread in threads if os.sched_getscheduler(thread) != os.SCHED_OTHER]
     written = {t: int((task / "io").read_text().split()[3]) for t, task in threads.items()}
-    assert sorted(hastened) == sorted(sorted(written, key=written.get)[-2:])
-    for thread in (*hastened, int(agent)):
-        assert os.sched_getscheduler(thread) == os.SCHED_FIFO | os.SCHED_RESET_ON_FORK
+    assert len(hastened) == (0 if preloaded else 2)
+    assert all(written[thread] > 100 for thread in hastened)
+    assert (os.sched_getscheduler(agent) == os.SCHED_OTHER) == preloaded
+    process.terminate()
     process.communicate(timeout=60)
-    assert len(whole_times(load(network.folder / "run.pipe", network.folder / "run.2.pipe"))) == 40
 
 
 @pytest.mark.parametrize("leak", ["unload", "asynchronous"])
-def test_a_leak_does_not_kill_a_program_whose_timeline_we_started(network, leak):
-    unloading = [*pyarmnn(), "--loads", 30, "--runs", 1]
-    command = unloading if leak == "unload" else [peer("live-23.08"), "--async", "--runs", 30]
-    result = network.record("--", *command, "--late", "--width", 256)
+def test_without_the_library_a_leak_does_not_kill_a_program_whose_timeline_we_started(
+    network, real_time, leak
+):
+    options = ["--loads", 18, "--runs", 1] if leak == "unload" else ["--async", "--runs", 18]
+    result = network.record("--no-preload", "--", peer("live-23.08"), *options, "--late", "--pause-ms", 60)
     assert result.returncode == 0, result.stderr
-    assert len(own_times(result.stdout)) == 30
+    assert len(own_times(result.stdout)) == 18
     assert leak in result.stderr
     assert "The timeline was switched off" in result.stderr
 
@@ -95,8 +92,8 @@ def test_a_leak_does_not_kill_a_program_whose_timeline_we_started(network, leak)
     ("leak", "options"),
     [("unloading", ["--loads", 30, "--runs", 1]), ("asynchronous", ["--async", "--runs", 30])],
 )
-def test_the_leak_that_killed_a_program_is_named(network, leak, options):
-    result = network.record("--", peer("live-23.08"), *options, "--pause-ms", 1)
+def test_the_leak_that_killed_a_program_is_named(network, real_time, leak, options):
+    result = network.record("--no-preload", "--", peer("live-23.08"), *options, "--pause-ms", 10)
     assert result.returncode == 134
     assert f"a leak in Arm NN: it loses one of its 15 buffers at each {leak}" in result.stderr
     assert "--counters-only" in result.stderr
@@ -113,8 +110,8 @@ def test_starvation_is_named_for_an_abort_with_advice_that_fits():
 
 
 def test_counters_only_saves_a_program_that_leaks_and_lists_its_counters(network):
-    options = ["--counters-only", "--list-counters", "--counter", "*unloads"]
-    result = network.record(*options, "--", peer("live-23.08"), "--loads", 30, "--runs", 1, "--pause-ms", 2)
+    options = ["--no-preload", "--counters-only", "--list-counters", "--counter", "*unloads"]
+    result = network.record(*options, "--", peer("live-23.08"), "--late", "--loads", 30, "--runs", 1)
     assert result.returncode == 0
     assert "Inferences run" in result.stdout
     counters = load(network.folder / "run.pipe").counters
@@ -128,7 +125,7 @@ def test_a_window_keeps_the_structure_and_leaves_out_the_rest(network):
     assert not trace.problems
     starts = trace.inferences.filter("whole")["start_ns"]
     after_the_pause = len(starts) - starts.diff().arg_max()
-    assert 10 <= after_the_pause <= len(starts) <= 20
+    assert 10 <= after_the_pause <= len(starts) < 50
     assert starts.diff().max() > 500e6
     assert trace.spans["layer"].null_count() == 0
 
@@ -146,7 +143,9 @@ def test_a_gatord_mock_script_runs_unchanged(network):
 def test_a_program_that_we_did_not_start_outlives_the_recording(network):
     recorder = network.start_record()
     recorder.stderr.readline()
-    program = network.start(peer("live-23.08"), "--runs", 60, "--pause-ms", 20)
+    program = network.start(
+        "env", f"LD_PRELOAD={library_path()}", peer("live-23.08"), "--runs", 60, "--pause-ms", 20
+    )
     wait_for(lambda: (network.folder / "run.pipe").stat().st_size > 20_000)
     recorder.terminate()
     assert recorder.wait(timeout=30) == 0

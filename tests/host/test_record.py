@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from tests.host.helpers import bytes_of, packets_of, replay, shake_hands
+from layerscope.trace.load import load
+from tests.host.helpers import bytes_of, packets_of, replay, shake_hands, whole_times
 from tests.support import LAYERSCOPE, is_running, layerscope, socket_name, wait_for
 
 VWW = packets_of("20.08-vww")
@@ -57,6 +58,45 @@ def test_a_mistake_gets_one_line(tmp_path, arguments, cause):
     assert result.returncode == 2
     assert [cause in line for line in result.stderr.splitlines()] == [True]
     assert not list(tmp_path.iterdir())
+
+
+def test_recording_nothing_is_a_failure_and_an_old_capture_is_named_as_old(tmp_path):
+    (tmp_path / "run.pipe").write_bytes(bytes_of(VWW))
+    result = record(tmp_path, "--force", "--", "true")
+    assert result.returncode == 2
+    assert "nothing was recorded" in result.stderr
+    assert "from before this recording: run.pipe" in result.stderr
+    assert (tmp_path / "run.pipe").read_bytes() == bytes_of(VWW)
+
+
+@pytest.mark.parametrize("collector", [False, True])
+def test_a_capture_that_the_program_writes_under_our_name_is_kept(tmp_path, collector):
+    name = socket_name()
+    program = f"""
+import layerscope
+with layerscope.Profiler(file="run.pipe", collector={collector and name!r}) as profiler:
+    for _ in range(3):
+        with profiler.inference("network"), profiler.span("layer"):
+            pass
+"""
+    result = record(tmp_path, "--socket", name, "--no-report", "--", sys.executable, "-c", program)
+    assert result.returncode == (0 if collector else 2), result.stderr
+    assert "wrote run.pipe itself" in result.stderr
+    captures = list(tmp_path.glob("*.pipe"))
+    assert [len(whole_times(load(path))) for path in captures] == [3] * (2 if collector else 1)
+
+
+@pytest.mark.parametrize(("damage", "cause"), [("rm", "was removed"), ("echo >", "another program")])
+def test_a_capture_that_is_removed_or_overwritten_fails_the_recording(tmp_path, damage, cause):
+    name, process = start(tmp_path)
+    process.stderr.readline()
+    replay(name, VWW)
+    capture = tmp_path / "run.pipe"
+    wait_for(lambda: capture.read_bytes() == bytes_of(VWW))
+    subprocess.run(f"{damage} run.pipe", shell=True, cwd=tmp_path)
+    process.terminate()
+    assert cause in process.communicate(timeout=30)[1]
+    assert process.returncode == 2
 
 
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])

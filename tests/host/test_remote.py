@@ -41,8 +41,10 @@ ForceCommand printf welcome; cd {network.board}; eval "$SSH_ORIGINAL_COMMAND"
     return ["--ssh", destination, "--ssh-command", command, "--remote-python", sys.executable]
 
 
-def test_python_38_carries_a_real_run_whole_and_leaves_nothing(network, ssh, real_time):
-    result = network.record(*ssh, "--remote-python", python_38(), "--", peer("live-23.08"), "--runs", 500)
+def test_python_38_carries_a_real_run_whole_and_leaves_nothing(network, ssh):
+    result = network.record(
+        *ssh, "--remote-python", python_38(), "--", peer("live-23.08"), "--off", "--runs", 500
+    )
     assert result.returncode == 0, result.stderr
     trace = load(network.folder / "run.pipe")
     assert not trace.problems
@@ -61,7 +63,7 @@ def test_arguments_input_output_and_status_cross_unchanged(network, ssh):
 
 
 @pytest.mark.parametrize(("ending", "status"), [("ctrl-c", 130), ("broken link", 2)])
-def test_the_remote_side_ends_and_the_capture_stays(network, ssh, real_time, ending, status):
+def test_the_remote_side_ends_and_the_capture_stays(network, ssh, ending, status):
     program = f"echo $$ $PPID; exec {peer('live-23.08')} --runs 10000 --pause-ms 10"
     process = network.start_record(
         *ssh, "--", "sh", "-c", program, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -84,7 +86,7 @@ def test_a_board_without_python_is_named(network, ssh):
     assert "python-missing there, was not found" in result.stderr
 
 
-def test_top_watches_a_board(network, ssh, real_time):
+def test_top_watches_a_board(network, ssh):
     program = [peer("live-23.08"), "--runs", 12, "--pause-ms", 5]
     process = network.start(*LAYERSCOPE, "top", "--once", *ssh, "--", *program)
     stdout, stderr = process.communicate(timeout=120)

@@ -9,6 +9,11 @@
 //   --late        leave the timeline off until the collector activates it
 //   --off         no external profiling
 //   --async       asynchronous execution (23.08)
+//   --allocate-mb N  take and keep so much memory at the start of the tenth inference
+//   --leak-kb N   take and keep so much memory at each inference
+//   --file        file-only mode, into run.pipe
+//   --fork        after each load, fork a child that runs one inference and ends in the usual way
+//   --abandon     exit without destroying the runtime
 // Prints one line for each inference: the runtime's index, then the wall time around the call, in ns.
 #include <armnn/ArmNN.hpp>
 #include <armnn/Version.hpp>
@@ -16,18 +21,44 @@
 #include <armnn/IWorkingMemHandle.hpp>
 #endif
 
+#include <dirent.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <chrono>
 #include <cstdio>
+#include <cstring>
+#include <list>
 #include <map>
+#include <set>
 #include <string>
 #include <thread>
 #include <vector>
 
 using namespace armnn;
 
+#ifdef __arm__
+// Under qemu on a 64-bit machine, the 32-bit readdir fails on ext4, and Arm NN would find no backend.
+extern "C" dirent* readdir(DIR* folder) {
+    static dirent entry;
+    const dirent64* wide = readdir64(folder);
+    if (!wide) return nullptr;
+    entry.d_type = wide->d_type;
+    std::strcpy(entry.d_name, wide->d_name);
+    return &entry;
+}
+#endif
+
 static std::map<std::string, int> options = {{"--runs", 5},     {"--layers", 4},   {"--width", 64}, {"--loads", 1},
                                              {"--runtimes", 1}, {"--pause-ms", 0}, {"--late", 0},   {"--off", 0},
-                                             {"--async", 0}};
+                                             {"--async", 0},    {"--fork", 0},     {"--abandon", 0}, {"--leak-kb", 0},
+                                             {"--allocate-mb", 0}, {"--file", 0}};
+static const std::set<std::string> flags = {"--late", "--off", "--async", "--fork", "--abandon", "--file"};
+
+static void Allocate(size_t bytes) {
+    static std::list<std::vector<char>> kept;
+    if (bytes) kept.emplace_back(bytes, 1);
+}
 
 static TensorInfo Floats(unsigned rows, unsigned columns, bool constant = false) {
     TensorInfo info({rows, columns}, DataType::Float32);
@@ -80,7 +111,15 @@ static void Run(IRuntime* runtime, int index) {
     const OutputTensors outputs{{0, Tensor(Floats(1, 8 * width), out.data())}};
     for (int load = 0; load < options.at("--loads"); ++load) {
         const NetworkId id = Load(*runtime, width);
+        if (options.at("--fork")) {
+            if (fork() == 0) {
+                runtime->EnqueueWorkload(id, inputs, outputs);
+                return;
+            }
+            wait(nullptr);
+        }
         for (int run = 0; run < options.at("--runs"); ++run) {
+            Allocate(options.at("--leak-kb") * size_t{1000} + (run == 9) * options.at("--allocate-mb") * size_t{1000000});
             const auto start = std::chrono::steady_clock::now();
 #if ARMNN_MAJOR_VERSION >= 33
             if (options.at("--async")) runtime->Execute(*runtime->CreateWorkingMemHandle(id), inputs, outputs);
@@ -91,6 +130,7 @@ static void Run(IRuntime* runtime, int index) {
             std::printf("%d %lld\n", index, static_cast<long long>(took.count()));
             std::this_thread::sleep_for(std::chrono::milliseconds(options.at("--pause-ms")));
         }
+        if (options.at("--abandon")) std::exit(0);
         runtime->UnloadNetwork(id);
     }
 }
@@ -99,7 +139,7 @@ int main(int argc, char** argv) {
     std::setvbuf(stdout, nullptr, _IOLBF, 0);
     for (int i = 1; i < argc; ++i) {
         const std::string name = argv[i];
-        options.at(name) = name == "--late" || name == "--off" || name == "--async" ? 1 : std::stoi(argv[++i]);
+        options.at(name) = flags.count(name) ? 1 : std::stoi(argv[++i]);
     }
     IRuntime::CreationOptions creation;
 #ifdef BACKENDS
@@ -107,8 +147,14 @@ int main(int argc, char** argv) {
 #endif
     creation.m_ProfilingOptions.m_EnableProfiling = !options.at("--off");
     creation.m_ProfilingOptions.m_TimelineEnabled = !options.at("--off") && !options.at("--late");
+    creation.m_ProfilingOptions.m_FileOnly = options.at("--file");
+    creation.m_ProfilingOptions.m_OutgoingCaptureFile = options.at("--file") ? "run.pipe" : "";
     std::vector<IRuntimePtr> runtimes;
     for (int n = 0; n < options.at("--runtimes"); ++n) runtimes.push_back(IRuntime::Create(creation));
+    if (creation.m_ProfilingOptions.m_EnableProfiling == bool(options.at("--off"))) {
+        std::fputs("somebody changed the options\n", stderr);
+        return 1;
+    }
     std::vector<std::thread> threads;
     for (size_t n = 1; n < runtimes.size(); ++n) threads.emplace_back(Run, runtimes[n].get(), n);
     Run(runtimes[0].get(), 0);

@@ -15,6 +15,7 @@ parser.add_argument("--loads", type=int, default=1, help="load, run and unload t
 parser.add_argument("--width", type=int, default=64)
 parser.add_argument("--backend", default="CpuRef")
 parser.add_argument("--late", action="store_true", help="leave the timeline to the collector")
+parser.add_argument("--off", action="store_true", help="set no profiling option")
 args = parser.parse_args()
 
 
@@ -37,8 +38,9 @@ def build():
 
 
 options = ann.CreationOptions()
-options.m_ProfilingOptions.m_EnableProfiling = True
-options.m_ProfilingOptions.m_TimelineEnabled = not args.late
+if not args.off:
+    options.m_ProfilingOptions.m_EnableProfiling = True
+    options.m_ProfilingOptions.m_TimelineEnabled = not args.late
 runtime = ann.IRuntime(options)
 inputs = ann.make_input_tensors([(0, floats(1, args.width))], [np.ones(args.width, np.float32)])
 outputs = ann.make_output_tensors([(0, floats(1, 8 * args.width))])

@@ -12,7 +12,6 @@ import argparse
 import re
 import shlex
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,8 +22,8 @@ from layerscope.cli.messages import say
 from layerscope.errors import InputError
 
 if TYPE_CHECKING:
-    from layerscope.host.captures import Capture
-    from layerscope.host.collector import Collector, Recording
+    from layerscope.host.collector import Collector
+    from layerscope.host.outcome import Recording
     from layerscope.host.plan import Plan
     from layerscope.host.remote import Remote
     from layerscope.host.script import Step
@@ -47,7 +46,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--duration", type=_time, metavar="TIME", help="stop this long after the start")
     add("--inferences", type=count, metavar="N", help="stop after N inferences")
     add("--counters-only", action="store_true", help="keep the timeline off")
-    add("--no-leak-guard", action="store_true", help="keep the timeline on, even if Arm NN's leaks may kill")
 
     add = parser.add_argument_group("counters").add_argument
     add("--counter", action="append", metavar="NAME", help="repeatable, with wildcards (default: all)")
@@ -62,7 +60,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("command", "user", "anyone"),
         help="whose processes to record (default: the command's, or without one your own)",
     )
-    add("--no-priority", action="store_true", help="leave the scheduling of all threads alone")
+
+    add = parser.add_argument_group("changes to the program").add_argument
+    add("--no-preload", action="store_true", help="load nothing into it; it must switch profiling on itself")
+    add("--no-priority", action="store_true", help="without the library: give no thread a higher priority")
+    add("--no-leak-guard", action="store_true", help="without the library: never switch the timeline off")
     add_ssh_arguments(parser)
 
 
@@ -109,45 +111,11 @@ def stopped_by_signals(collector: Collector) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def conclude(args: argparse.Namespace, recording: Recording) -> int:
+def conclude(collector: Collector, recording: Recording) -> int:
     """Says what was recorded and what went wrong, and returns the exit status."""
-    from layerscope.host.diagnosis import HOW_TO_SWITCH_ON, explain_death
-
-    captures, status = recording.captures, recording.status or 0
-    for capture in captures:
-        if capture.path:
-            source = f"{capture.process_name or 'a process'} (pid {capture.pid})"
-            say(f"wrote {capture.path}: {capture.size:,} bytes from {source}")
-        if capture.path and capture.early_inferences:
-            early = capture.early_inferences
-            say(f"it has {early} from before the start among its inferences: report with --warmup {early}")
-    if others := _older_captures(args.output, captures):
-        say(f"not from this recording, though named like it: {', '.join(others)}")
-    if status < 0:
-        say(f"the command was ended by signal {-status} ({signal.strsignal(-status)})")
-    for message in (recording.error, explain_death(status, captures)):
-        if message:
-            say(message)
-    expects_timeline = not (args.counters_only or args.script or recording.error)
-    if not captures and not recording.error:
-        say("nothing was recorded: no target connected, or none was let in. To switch profiling on:")
-        print(HOW_TO_SWITCH_ON, file=sys.stderr)
-    elif expects_timeline and not any(capture.has_timeline for capture in captures):
-        say("no timeline arrived. To switch it on:")
-        print(HOW_TO_SWITCH_ON, file=sys.stderr)
-    incomplete = recording.error or any(capture.error or capture.dropped_bytes for capture in captures)
-    return 128 - status if status < 0 else status or (2 if incomplete else 0)
-
-
-def _older_captures(output: Path | None, captures: list[Capture]) -> list[str]:
-    """An earlier recording of more targets leaves files that `report run*.pipe` would mix in."""
-    if output is None or not captures:
-        return []
-    numbered = re.compile(rf"{re.escape(output.stem)}\.[0-9]{{1,3}}{re.escape(output.suffix)}")
-    ours = {capture.path for capture in captures}
-    return sorted(
-        str(path) for path in output.parent.glob("*") if numbered.fullmatch(path.name) and path not in ours
-    )
+    for message in recording.messages(collector.plan.starts_timeline):
+        say(message)
+    return recording.exit_status
 
 
 def _plan(args: argparse.Namespace) -> Plan:
@@ -164,6 +132,7 @@ def _plan(args: argparse.Namespace) -> Plan:
         script=_script(args.script) if args.script else None,
         leak_guard=not args.no_leak_guard,
         priority=not args.no_priority,
+        preload=not args.no_preload,
         **{name: value for name, value in chosen.items() if value is not None},
     )
 

@@ -97,7 +97,7 @@ def watch_recording(args: argparse.Namespace) -> int:
         raise LayerscopeError(f"the screen missed packets: {result.handler_failures[0].error!r}")
     if not interactive:
         _print(monitor, "the end of the recording")
-    return recording.conclude(args, result)
+    return recording.conclude(collector, result)
 
 
 def _is_interactive(args: argparse.Namespace) -> bool:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from math import inf
 
 from layerscope.errors import LayerscopeError
-from layerscope.host import link, scheduling
+from layerscope.host import link, preload
 from layerscope.host.command import Command
 from layerscope.host.link import Kind, Outbox
 from layerscope.host.listener import Listener
@@ -23,7 +23,8 @@ from layerscope.host.plan import Plan
 from layerscope.host.relay import Relay
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_LINGERING_SECONDS = 1.0
+# What the command leaves in the background may be a target, or a daemon that never ends.
+_FIRST_TARGET_SECONDS, _NEXT_TARGET_SECONDS, _NOTICE_SECONDS = 30.0, 5.0, 1.0
 # Linux benches a real-time thread that never rests for 50 ms at a time, which is enough to lose packets.
 _WORK_SECONDS, _REST_SECONDS = 0.0014, 0.0001
 # The link is written in batches, so that the collector wakes seldom.
@@ -60,7 +61,8 @@ class Agent:
         self._stopping = self._link_lost = False
         self._signalled = -inf
         self._rested = 0.0
-        self._lingering_notice: float | None = None
+        self._background_notice = self._background_deadline = inf
+        self._command_ended = False
         self._heard = self._flushed = time.monotonic()
         self._signals = _catch_signals(remote)
         self._optional: dict[int, int] = {}
@@ -73,8 +75,6 @@ class Agent:
         self._relay = Relay(self._command.process, self._outbox) if self._command and remote else None
         for fd in (link_in, self._signals):
             self._poll.register(fd, select.EPOLLIN)
-        if plan.priority:
-            scheduling.hasten(0)
 
     def run(self, inbox: bytearray) -> None:
         self._inbox = inbox
@@ -82,24 +82,40 @@ class Agent:
         while True:
             now = time.monotonic()
             deadline = self._advance(now)
-            if self._is_over() and not self._listener.clients:
+            if self._is_over(now) and not self._listener.clients:
                 break
             self._serve(min(deadline, self._flush(now)) - now)
+        self._listener.read_notes()
         self._listener.close()
         if self._relay:
             self._relay.drain()
             self._relay = None
-        self._outbox.put(Kind.FINISHED, 0, self._command and self._command.status)
+        self._outbox.put(Kind.FINISHED, 0, [self._command and self._command.status, self._why_no_targets()])
         self._outbox.flush()
         while self._outbox.size:
             self._serve(link.HEARTBEAT_SECONDS)
             self._advance(time.monotonic())
 
-    def _is_over(self) -> bool:
+    def _is_over(self, now: float) -> bool:
         command = self._command
         if command is None or (self._link_lost and not self._remote):
             return self._stopping
-        return command.status is not None and not (command.has_children and command.deadline < inf)
+        if command.status is None or not command.has_children:
+            return command.status is not None
+        return command.deadline == inf if self._stopping else now >= self._background_deadline
+
+    def _why_no_targets(self) -> str | None:
+        plan = self._plan
+        if self._listener.has_had_targets or self._listener.has_explained:
+            return None
+        if plan.preload and not plan.command:
+            return "no program connected. Start it with LD_PRELOAD=$(layerscope record --library-path)"
+        if not plan.preload:
+            return "no program connected"
+        return preload.obstacle(plan.command[0]) or (
+            "the command ran no network that can be recorded, or the preloaded library had no effect: "
+            "it needs LD_PRELOAD, and a shared Arm NN that was linked without -Bsymbolic"
+        )
 
     def _advance(self, now: float) -> float:
         """Does what is due, and returns when to call again."""
@@ -109,22 +125,29 @@ class Agent:
         if command:
             if now >= command.deadline:
                 command.insist(now)
-            deadline = command.deadline
+            deadline = min(command.deadline, self._wait_for_background(command, now))
         elif self._listener.windows_have_closed:
             self._stopping = True
-        if self._is_over():
+        if self._is_over(now):
             self._listener.detach(now, keep_launched=not self._stopping)
-            deadline = min(deadline, self._mention_lingering(now))
         return min(deadline, self._listener.advance(now))
 
-    def _mention_lingering(self, now: float) -> float:
-        self._lingering_notice = self._lingering_notice or now + _LINGERING_SECONDS
-        if now >= self._lingering_notice:
-            self._lingering_notice = inf
-            if not self._stopping and self._listener.has_launched_targets():
-                text = "the command has ended, but processes that it started are still recorded; Ctrl-C stops"
-                self._outbox.put(Kind.NOTICE, 0, text)
-        return self._lingering_notice
+    def _wait_for_background(self, command: Command, now: float) -> float:
+        """Times the wait for processes that outlive the command, and returns when to call again."""
+        if command.status is None or not command.has_children or self._stopping:
+            return inf
+        if not self._command_ended:
+            self._command_ended, self._background_notice = True, now + _NOTICE_SECONDS
+        if now >= self._background_notice:
+            self._background_notice = inf
+            text = "the command has ended. Waiting for the processes that it started; Ctrl-C stops"
+            self._outbox.put(Kind.NOTICE, 0, text)
+        if self._background_deadline == inf or self._listener.has_launched_targets():
+            patience = _NEXT_TARGET_SECONDS if self._listener.has_had_targets else _FIRST_TARGET_SECONDS
+            self._background_deadline = now + patience
+        return min(
+            self._background_notice, self._background_deadline if now < self._background_deadline else inf
+        )
 
     def _flush(self, now: float) -> float:
         """Returns when the next batch is due."""
@@ -145,6 +168,8 @@ class Agent:
         ready = [fd for fd, _ in self._poll.poll(min(max(timeout, 0), link.HEARTBEAT_SECONDS))]
         now = time.monotonic()
         for fd in ready:
+            if fd in (self._signals, self._link_in):
+                continue
             if fd == self._outbox.fd:
                 self._outbox.flush()
             elif fd in self._optional and self._relay:

@@ -26,6 +26,10 @@ _PACING_BYTES, _PACING_SECONDS = 4 << 20, 0.25
 _UNSENT_LIMIT, _RESEND_SECONDS = 32 << 20, 0.005
 _SWITCHES = (Header.ACTIVATE_TIMELINE, Header.DEACTIVATE_TIMELINE)
 _BULK = (Header.TIMELINE_MESSAGES, Header.PERIODIC_COUNTER_CAPTURE)
+_NOT_PRELOADED = (
+    "runs without the preloaded library, so Arm NN can abort it or drop data. The library needs LD_PRELOAD, "
+    "and a shared Arm NN that was linked without -Bsymbolic. Use such a build, or record as root"
+)
 
 
 class Client:
@@ -34,11 +38,12 @@ class Client:
     def __init__(self, connection: socket.socket, plan: Plan, outbox: Outbox, numbers: Iterator[int]) -> None:
         self.socket = connection
         self.pid, self.uid = processes.peer_of(connection)
-        self.launched = bool(plan.command) and processes.is_descendant(self.pid)
+        self.launched = False  # by the command
         self.number = 0  # until it has proved to be a target
         self.closed = False
         self.switched = False  # it has just been told to start or stop its timeline
         self.ignored = False
+        self.dropped_in_target = False
         self.complaint: str | None = None
         self.conversation = Conversation(plan, self.notify)
         self._plan = plan
@@ -58,6 +63,12 @@ class Client:
     @property
     def window_has_closed(self) -> bool:
         return self.conversation.window is not None and self.conversation.window.closed
+
+    @property
+    def can_abort(self) -> bool:
+        """Says whether it is Arm NN without our library."""
+        metadata = self.conversation.metadata
+        return metadata is not None and is_arm_nn(metadata) and not self.conversation.is_preloaded
 
     def notify(self, text: str) -> None:
         name = self.conversation.metadata and self.conversation.metadata.process_name
@@ -140,6 +151,8 @@ class Client:
                 self.notify(f"lost {self._dropped:,} bytes: the disk or the link fell too far behind")
             facts = {
                 "priority": self._priority,
+                "is_preloaded": conversation.is_preloaded,
+                "dropped_in_target": self.dropped_in_target,
                 "has_timeline": conversation.has_timeline,
                 "early_inferences": conversation.window.early if conversation.window else 0,
                 "dropped_bytes": self._dropped,
@@ -202,18 +215,17 @@ class Client:
 
     def _shake_hands(self, now: float) -> float:
         conversation = self.conversation
-        if (
-            self.launched
-            and self._plan.priority
-            and conversation.metadata
-            and is_arm_nn(conversation.metadata)
-        ):
+        if self.launched and self._plan.priority and self.can_abort:
             size, writes = conversation.framer.offset, conversation.metadata_count
             threads = processes.threads_that_wrote(self.pid, size, writes)
             if threads and len(threads) == 1:
                 self._priority = scheduling.hasten_send_thread(threads[0])
             elif threads is not None and now < self._opened + (_TIE_SECONDS if threads else _SEARCH_SECONDS):
                 return now + max(_SEARCH_STEP, (now - self._opened) / 8)
+        if self.can_abort and self.launched and self._plan.preload and self._plan.timeline:
+            self.notify(_NOT_PRELOADED)
+        if self.can_abort and self._plan.priority:
+            scheduling.hasten(0)
         conversation.acknowledge(now)
         self._advance = conversation.advance
         return now

@@ -10,28 +10,20 @@ import signal
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, Callable, Iterable, NamedTuple
+from typing import IO, Any, Callable, Iterable
 
 from layerscope.errors import LayerscopeError
 from layerscope.host import launch, link
 from layerscope.host.captures import Capture, CaptureFiles
 from layerscope.host.feed import Echo, Feed
 from layerscope.host.link import Kind
+from layerscope.host.outcome import HOW_TO_SWITCH_ON, Recording
 from layerscope.host.plan import Plan
 from layerscope.host.remote import Remote
-from layerscope.wire.handlers import CommandRegistry, HandlerFailure, PacketHandler
+from layerscope.wire.handlers import CommandRegistry, PacketHandler
 
 _log = logging.getLogger("layerscope")
 _BANNER_LIMIT = 1 << 20
-
-
-class Recording(NamedTuple):
-    """`status` is the command's, negative for a signal, or None. `error` says why recording ended early."""
-
-    captures: list[Capture]
-    status: int | None
-    error: str | None
-    handler_failures: list[HandlerFailure]
 
 
 class Collector:
@@ -65,6 +57,7 @@ class Collector:
         self._log = log
         self._status: int | None = None
         self._error: str | None = None
+        self._remarks: list[str] = []
         self._files: CaptureFiles | None = None
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._stdin_wanted = threading.Semaphore(0)
@@ -110,7 +103,7 @@ class Collector:
         if not self._finished.wait(timeout):
             raise TimeoutError("the recording goes on")
         failures = self._feed.handlers.failures if self._feed else []
-        return Recording(self.captures, self._status, self._error, failures)
+        return Recording(self.captures, self._status, self._error, failures, self._remarks)
 
     def abort(self) -> None:
         """Gives up what a board still holds, and what handlers have yet to see of a recording that ended."""
@@ -203,7 +196,9 @@ class Collector:
         elif kind == Kind.WANT_STDIN:
             self._stdin_wanted.release()
         elif kind == Kind.FINISHED:
-            self._status = json.loads(payload)
+            self._status, why_no_targets = json.loads(payload)
+            if why_no_targets:
+                self._remarks += [why_no_targets, *HOW_TO_SWITCH_ON]
         return kind != Kind.FINISHED
 
     def _open(self, capture: Capture) -> None:
@@ -246,7 +241,7 @@ class Collector:
             with suppress(OSError):
                 capture.close_file()
         if self._files:
-            self._files.close()
+            self._remarks += self._files.close(self.captures)
         if hasattr(self, "_agent"):
             for end in (self._agent.reader, self._agent.writer):
                 with suppress(OSError):

@@ -37,6 +37,7 @@ class Conversation:
         self.window: Window | None = None
         self.has_timeline = False
         self.owns_timeline = False  # the target switched it on by itself
+        self.is_preloaded = False  # our library cures the leaks, so it needs no guard
         self.guard_acted = False
         self.acknowledged = False
         self.watch = TimelineWatch()
@@ -146,7 +147,7 @@ class Conversation:
         self.commands.append(selection.to_packet(self.framer.order))
 
     def _guards(self) -> bool:
-        ours = self._plan.leak_guard and not self.owns_timeline and not self.guard_acted
+        ours = self._plan.leak_guard and not (self.is_preloaded or self.owns_timeline or self.guard_acted)
         return ours and self.metadata is not None and is_arm_nn(self.metadata)
 
     def _dispatch(self, packet: Packet) -> None:

@@ -1,4 +1,4 @@
-"""What to tell the user when nothing was recorded, or when the program died."""
+"""Why a program died, where the preloaded library did not protect it."""
 
 from __future__ import annotations
 
@@ -12,14 +12,6 @@ from layerscope.host.scheduling import REAL_TIME
 from layerscope.host.watch import TimelineWatch
 from layerscope.wire.packets import Header, PacketReader
 
-HOW_TO_SWITCH_ON = """\
-  ExecuteNetwork    -a --timeline-profiling
-  TFLite delegate   the options enable-external-profiling and timeline-profiling
-  C++ and PyArmNN   m_EnableProfiling and m_TimelineEnabled in CreationOptions::m_ProfilingOptions
-  Python            with layerscope.Profiler() as profiler: ...
-File-only mode never connects. Static ExecuteNetwork builds and Android's NN driver leave the pipe out:
-save their event log (ExecuteNetwork -e), and give it to `layerscope report`."""
-
 # Of Arm NN's 15 buffers. With fewer than this left, one busy moment uses up the rest.
 _LEAKS_THAT_KILL = 10
 _COUNTERS_ONLY = "--counters-only records without the timeline, which is what uses the buffers"
@@ -31,7 +23,9 @@ def explain_death(status: int, captures: list[Capture]) -> str | None:
     The command's own output is never read, so the text is conditional. PyArmNN raises it as an exception.
     """
     aborted = status in (-signal.SIGABRT, 128 + signal.SIGABRT)
-    suspects = [c for c in captures if c.is_arm_nn and c.has_timeline and c.is_readable]
+    suspects = [
+        c for c in captures if c.is_arm_nn and c.has_timeline and c.is_readable and not c.is_preloaded
+    ]
     if not suspects or not (aborted or 0 < status < 128):
         return None
     opening = "if the program died of BufferExhaustion (No free buffers left), the cause is"

@@ -7,14 +7,16 @@ import itertools
 import os
 import select
 import socket
+from contextlib import suppress
 from math import inf
 
 from layerscope.errors import LayerscopeError
+from layerscope.host import notes, processes
 from layerscope.host.client import Client
 from layerscope.host.link import Kind, Outbox
 from layerscope.host.plan import Plan
 from layerscope.host.scheduling import Stirrer
-from layerscope.wire.address import socket_address
+from layerscope.wire.address import DEFAULT_SOCKET, socket_address
 
 TARGET_LIMIT = 512
 # Refused and silent clients. Past this the oldest are closed, so that they cannot use up our descriptors.
@@ -27,15 +29,24 @@ class Listener:
     def __init__(self, plan: Plan, outbox: Outbox, poll: select.epoll) -> None:
         self.clients: dict[int, Client] = {}
         self.windows_have_closed = False
+        self.has_had_targets = False
+        self.has_explained = False  # a process was refused, or the library has been heard from
         self.stirrer = Stirrer()
         self._plan = plan
         self._outbox = outbox
         self._poll = poll
         self._numbers = itertools.count(1)
-        self._complaints = self._received = self._largest_read = 0
+        self._complaints: set[str] = set()
+        self._preloaded: set[int] = set()
+        self._received = self._largest_read = 0
         self._deadlines: dict[int, float] = {}
         self._socket = listen(plan.socket)
         poll.register(self._socket, select.EPOLLIN)
+        self._notes = notes.NoteSocket()
+        if plan.preload and plan.socket == DEFAULT_SOCKET:
+            with suppress(OSError):  # if the name is taken, the library stands aside
+                self._notes.listen()
+                poll.register(self._notes.socket, select.EPOLLIN)
 
     def serve(self, fd: int, now: float) -> None:
         if fd in self.clients:
@@ -45,13 +56,16 @@ class Listener:
             self._deadlines[fd] = now
         elif fd == self._socket.fileno():
             self._accept(now)
+        else:
+            self.read_notes()
 
     def advance(self, now: float) -> float:
         """Gives each client that is due its turn, and returns when the next one is."""
         for fd in [fd for fd, deadline in self._deadlines.items() if deadline <= now]:
             client = self.clients[fd]
             self._deadlines[fd] = client.advance(now)
-            if client.switched and self._plan.priority:
+            self.has_had_targets = self.has_had_targets or bool(client.number)
+            if client.switched and client.can_abort and self._plan.priority:
                 self.stirrer.begin(now)
                 client.switched = False
             if client.complaint:
@@ -67,6 +81,17 @@ class Listener:
             if client.closed or self._deadlines[fd] == inf:
                 del self._deadlines[fd]
         return min(self._deadlines.values(), default=inf)
+
+    def read_notes(self) -> None:
+        for note in self._notes.receive():
+            refusal = self._refusal(note.uid, self._is_launched(note.pid))
+            if note.word == notes.READY:
+                self._answer(note, refusal)
+            elif note.word in notes.EXPLANATIONS and (note.pid in self._preloaded or not refusal):
+                self._complain(f"process {note.pid} {notes.EXPLANATIONS[note.word]}")
+            for client in self.clients.values():
+                if note.word == notes.LOST and client.pid == note.pid:
+                    client.dropped_in_target = True
 
     def should_rest(self) -> bool:
         """Waking for each packet costs both sides more than the packet. Only start-up needs haste."""
@@ -95,6 +120,20 @@ class Listener:
     def close(self) -> None:
         self._socket.close()
 
+    def _answer(self, note: notes.Note, refusal: str | None) -> None:
+        if refusal:
+            self._complain(f"process {note.pid} is not recorded: {refusal}")
+            self._notes.answer(note, notes.DO_NOT_RECORD)
+        else:
+            self._preloaded.add(note.pid)
+            self.has_explained = True
+            self._notes.answer(
+                note, notes.RECORD_TIMELINE if self._plan.starts_timeline else notes.RECORD_COUNTERS
+            )
+
+    def _is_launched(self, pid: int) -> bool:
+        return bool(self._plan.command) and processes.is_descendant(pid)
+
     def _detach(self, fds: list[int], now: float) -> None:
         for fd in fds:
             self.clients[fd].detach(now)
@@ -108,7 +147,9 @@ class Listener:
                 return
             connection.setblocking(False)
             client = Client(connection, self._plan, self._outbox, self._numbers)
-            refusal = self._refusal(client)
+            client.launched = self._is_launched(client.pid)
+            client.conversation.is_preloaded = client.pid in self._preloaded
+            refusal = self._refusal(client.uid, client.launched)
             if refusal:
                 client.ignore(refusal)
             self.clients[connection.fileno()] = client
@@ -119,11 +160,11 @@ class Listener:
                 self.clients[fd].close()
                 self._deadlines[fd] = now
 
-    def _refusal(self, client: Client) -> str | None:
+    def _refusal(self, uid: int, launched: bool) -> str | None:
         accept = self._plan.accept or ("command" if self._plan.command else "user")
-        if not client.launched and accept != "anyone":
-            if client.uid != os.geteuid():
-                return f"it belongs to user {client.uid}; --accept anyone lets it in"
+        if not launched and accept != "anyone":
+            if uid != os.geteuid():
+                return f"it belongs to user {uid}; --accept anyone lets it in"
             if accept == "command":
                 return "the command did not start it; --accept user lets it in"
         if sum(bool(other.number) for other in self.clients.values()) >= TARGET_LIMIT:
@@ -131,10 +172,13 @@ class Listener:
         return None
 
     def _complain(self, text: str) -> None:
-        self._complaints += 1
-        if self._complaints <= _COMPLAINT_LIMIT:
-            last = self._complaints == _COMPLAINT_LIMIT
-            self._outbox.put(Kind.NOTICE, 0, text + " (further ones are not named)" * last)
+        self.has_explained = True
+        if text in self._complaints or len(self._complaints) == _COMPLAINT_LIMIT:
+            return
+        self._complaints.add(text)
+        if len(self._complaints) == _COMPLAINT_LIMIT:
+            text += " (further processes are not named)"
+        self._outbox.put(Kind.NOTICE, 0, text)
 
 
 def listen(name: str) -> socket.socket:

@@ -31,8 +31,13 @@ class Plan(NamedTuple):
     leak_guard: bool = True
     priority: bool = True
     buffer_bytes: int = 64 << 20
+    preload: bool = True  # without it, or where it has no effect, `leak_guard` and `priority` apply
     environment: Sequence[tuple[str, str]] = ()  # names and values to set for the command
     python_archive: bytes = b""  # a zip file, which comes first on the command's PYTHONPATH
+
+    @property
+    def starts_timeline(self) -> bool:
+        return self.timeline and self.script is None
 
     def check(self) -> None:
         socket_address(self.socket)

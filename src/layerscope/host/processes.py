@@ -8,14 +8,14 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-_CREDENTIALS = struct.Struct("iII")
+CREDENTIALS = struct.Struct("iII")
 _DEEPEST_TREE = 1024
 
 
 def peer_of(connection: socket.socket) -> tuple[int, int]:
     """Returns the pid and the uid at the other end. The pid is 0 for a process that we cannot see."""
-    raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    pid, uid, _ = _CREDENTIALS.unpack(raw)
+    raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size)
+    pid, uid, _ = CREDENTIALS.unpack(raw)
     return pid, uid
 
 

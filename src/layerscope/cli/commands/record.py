@@ -1,6 +1,7 @@
 """Record Arm NN programs as they run, here or on a board, and report on them.
 
-The exit status is the command's. Without a command, recording goes on until Ctrl-C.
+The program needs no change. The exit status is the command's, or 2 if it succeeded and nothing, or not
+everything, was recorded. Without a command, recording goes on until Ctrl-C.
 
 examples:
   layerscope record -o run.pipe -- ./my_app
@@ -27,12 +28,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what is printed").add_argument
     add("--no-report", action="store_true", help="only write the captures")
     add("--list-counters", action="store_true", help="print the targets' counters")
+    add(
+        "--library-path",
+        nargs="?",
+        const="",
+        metavar="ARCHITECTURE",
+        help="only print the library for a service's LD_PRELOAD: x86_64, aarch64 or armv7 (default: ours)",
+    )
     add("--echo", action="store_true", help="print each packet, in both directions")
 
 
 def run(args: argparse.Namespace) -> int:
     from layerscope.cli.packet_printing import CounterLister, echo
 
+    if args.library_path is not None:
+        from layerscope.host.preload import library_path
+
+        print(library_path(args.library_path))
+        return 0
     only_lists = args.output is None
     if only_lists and not args.list_counters:
         raise InputError("name the capture with -o FILE, as in: layerscope record -o run.pipe -- ./my_app")
@@ -47,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
         if not collector.plan.command:
             say(f"listening on {collector.plan.socket}; start the program, and end with Ctrl-C")
         result = collector.wait()
-    status = recording.conclude(args, result)
+    status = recording.conclude(collector, result)
     captures = [capture for capture in result.captures if capture.is_readable]
     if args.no_report or not captures:
         return status

@@ -1,0 +1,66 @@
+"""What a recording came to: its exit status, and what to tell the user."""
+
+from __future__ import annotations
+
+import signal
+from typing import Iterator, NamedTuple, Sequence
+
+from layerscope.host.captures import Capture
+from layerscope.host.diagnosis import explain_death
+from layerscope.text import counted
+from layerscope.wire.handlers import HandlerFailure
+
+HOW_TO_SWITCH_ON = (
+    "to switch profiling on inside the program:",
+    "  ExecuteNetwork    -a --timeline-profiling",
+    "  TFLite delegate   the options enable-external-profiling and timeline-profiling",
+    "  C++ and PyArmNN   m_EnableProfiling and m_TimelineEnabled in CreationOptions::m_ProfilingOptions",
+    "  Python            with layerscope.Profiler() as profiler: ...",
+    "a static ExecuteNetwork and Android's NN driver cannot be recorded: give `report` their logs",
+)
+
+
+class Recording(NamedTuple):
+    """`status` is the command's, negative for a signal, or None. `error` says why recording ended early."""
+
+    captures: list[Capture]
+    status: int | None
+    error: str | None
+    handler_failures: list[HandlerFailure]
+    remarks: Sequence[str] = ()  # on the files, and on why there are no captures
+
+    @property
+    def exit_status(self) -> int:
+        """The command's, as a shell gives it. After a command that succeeded, 2 if anything is missing."""
+        if self.status:
+            return 128 - self.status if self.status < 0 else self.status
+        is_complete = self.captures and all(capture.is_complete for capture in self.captures)
+        return 0 if is_complete and not self.error else 2
+
+    def messages(self, expects_timeline: bool) -> Iterator[str]:
+        for capture in self.captures:
+            yield from _describe(capture)
+        status = self.status or 0
+        if status < 0:
+            yield f"the command was ended by signal {-status} ({signal.strsignal(-status)})"
+        yield from filter(None, (self.error, explain_death(status, self.captures)))
+        if not self.captures:
+            yield "nothing was recorded"
+        elif expects_timeline and not self.error and not any(each.has_timeline for each in self.captures):
+            yield "no timeline arrived"
+            yield from HOW_TO_SWITCH_ON
+        yield from self.remarks
+
+
+def _describe(capture: Capture) -> Iterator[str]:
+    if capture.error:
+        yield capture.error
+    elif capture.path:
+        source = f"{capture.process_name or 'a process'} (pid {capture.pid})"
+        yield f"wrote {capture.path}: {capture.size:,} bytes from {source}"
+    if capture.path and capture.early_inferences:
+        early = capture.early_inferences
+        yield (
+            f"{capture.path} begins with {counted(early, 'inference')} from before the delay or the skip had "
+            f"passed. Leave them out with `report --warmup {early}`"
+        )
