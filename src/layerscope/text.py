@@ -18,7 +18,6 @@ _BYTE_UNITS = ("B", "kB", "MB", "GB", "TB")
 _PREFIXES = ("", "k", "M", "G", "T")
 # One very long cell must not pad every other row to its length.
 _WIDEST_COLUMN = 60
-_NARROWEST_NAME = 16
 _LAST_WORD = re.compile(r"[^\W\d_]*[\W_]?\d*$")
 _FIRST_WORD = re.compile(r".?[^\W_]*", re.DOTALL)
 
@@ -155,10 +154,10 @@ def fitted(text: str, width: int) -> str:
     return shortened(text, length)
 
 
-def room_for_names(figures: Sequence[Sequence[str]], width: int) -> int:
+def room_for_names(figures: Sequence[Sequence[str]], width: int, least: int = 16) -> int:
     """Returns how wide a column of names can be in a table of `width` that also has these rows of cells."""
     taken = sum(max(map(cell_width, column)) + COLUMN_GAP for column in zip(*figures))
-    return max(width - taken, _NARROWEST_NAME)
+    return max(width - taken, least)
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = (), rule: bool = False) -> list[str]:

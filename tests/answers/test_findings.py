@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from layerscope.analysis.summary import summarise
+from layerscope.text import duration
 from layerscope.trace.load import load
 from layerscope.trace.model import Fallback, Problem, Process, Trace
 from tests.answers.made_up import Step, chain, made_up
@@ -91,9 +92,9 @@ def test_slow_inputs_are_not_copies_between_backends():
 
 
 def test_the_half_second_copy_is_waiting():
-    finding = only(shared_file("event-logs/21.05-gpu.log"))
-    assert finding.kind == "gpu-wait"
-    assert "waiting" in finding.message
+    load_time, wait = findings(shared_file("event-logs/21.05-gpu.log"))
+    assert (load_time.kind, "67.9 s" in load_time.message) == ("slow-load", True)
+    assert (wait.kind, "waiting" in wait.message) == ("gpu-wait", True)
 
 
 def test_unmeasured_gpu_times_name_the_options():
@@ -127,10 +128,10 @@ def test_a_real_slow_first_run():
 
 
 @pytest.mark.parametrize("course", [np.linspace(2, 3, 100), np.repeat([2, 3], [75, 25])])
-def test_throttling_is_drift_and_not_outliers(course):
+def test_a_slowdown_is_drift_with_no_cause_and_no_outliers(course):
     finding = only(made_up(chain(*[course] * 5), 100))
     assert finding.kind == "drift"
-    assert "throttling" in finding.message
+    assert finding.message.endswith(f"which costs {duration(finding.time_ns)}.")
     assert finding.time_ns == pytest.approx(5e6 * (course - 2).sum(), rel=0.3)
 
 

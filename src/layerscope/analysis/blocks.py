@@ -5,7 +5,7 @@ import re
 from layerscope.trace.model import Role
 
 LAYER_GROUPINGS = ("operator", "block")
-TOP_LEVEL = "(top level)"
+TOP_LEVEL, UNKNOWN_OPERATOR = "(top level)", "unknown"
 
 # The number of a repeated part: layer.3, block_3, Conv2D:0:3 or a bare 3. The 2 of Conv2D is not one.
 _INDEX = re.compile(r"(?<![^\W_])\d+(?::\d+)*(?![^\W_])")
@@ -16,7 +16,7 @@ def layer_key(by: str, name: str, operator: str | None, role: str) -> str:
     """Returns the name of the layer's set. `by` is one of `LAYER_GROUPINGS`."""
     is_end = role in (Role.INPUT, Role.OUTPUT)
     if by == "operator":
-        return operator or (role.title() if is_end else "unknown")
+        return operator or (role.title() if is_end else UNKNOWN_OPERATOR)
     return f"({role}s)" if is_end or role == Role.CONSTANT else block_of(name)
 
 

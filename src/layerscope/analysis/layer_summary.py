@@ -3,15 +3,56 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from layerscope.analysis.blocks import UNKNOWN_OPERATOR, layer_key
 from layerscope.analysis.samples import NetworkSamples
-from layerscope.analysis.statistics import Stats, stats_by_layer, stats_of_rows
+from layerscope.analysis.statistics import Stats, stats_by_layer, stats_of_rows, stats_of_total
 from layerscope.text import layer_labels
 from layerscope.trace.model import ProblemKind, Role, Timing, Trace
+from layerscope.trace.operators import passes_over_its_data
+
+_NEAR_ITS_BOUND = 0.5
+
+
+class Basis(StrEnum):
+    """What the times of a network's layers are taken from."""
+
+    INFERENCES = "inferences"  # each whole inference after the warm-up
+    EXECUTIONS = "executions"  # every execution, since the input does not tie them to whole inferences
+    AVERAGES = "averages"  # totals, which are all that the input holds
+
+
+class Bound(StrEnum):
+    COMPUTE = "compute"
+    MEMORY = "memory"
+    BEST_LAYER = "best-layer"  # the device's limits are not known, so the best layer of its kind stands in
+
+
+class Rating(NamedTuple):
+    """How near a layer comes to the fastest that it could be."""
+
+    bound: Bound
+    share_of_bound: float
+    gain_ns: int  # the most that one inference could win, if the layer reached its bound
+    limit_per_second: float  # in MACs or in bytes
+    source: str  # how that limit was obtained
+    best_layer: int | None = None
+    reason: str | None = None  # why the layer can be faster than its bound, if it is
+
+    @property
+    def is_near(self) -> bool:
+        return self.share_of_bound >= _NEAR_ITS_BOUND
+
+
+class KernelTotal(NamedTuple):
+    name: str
+    calls: int
+    total_ns: int
 
 
 class LayerSummary(NamedTuple):
@@ -25,108 +66,196 @@ class LayerSummary(NamedTuple):
     role: str
     timing: str
     parent: int | None
+    input_shapes: list[list[int]] | None
+    output_shapes: list[list[int]] | None
+    data_type: str | None
     macs: int | None
+    weight_bytes: int | None
+    activation_bytes: int | None
+    model_index: int | None
     label: str  # the name, with the layer's number if another layer of the network has that name
     stats: Stats
     self_ns: int  # the total without nested spans
     share: float | None  # `self_ns` over the network's time; None for time that must not be ranked
+    kernels: Sequence[KernelTotal]  # the costliest first
+    rating: Rating | None = None
+
+    @property
+    def typical_ns(self) -> int | None:
+        """The median time, or the mean where the input has only averages. None if it was not measured."""
+        if self.timing == Timing.QUEUE:
+            return None
+        return self.stats.mean_ns if self.stats.median_ns is None else self.stats.median_ns
 
     @property
     def macs_per_second(self) -> float | None:
-        is_timed = self.macs and self.stats.median_ns and self.timing != Timing.QUEUE
-        return (self.macs or 0) * 1e9 / (self.stats.median_ns or 1) if is_timed else None
+        return self.macs * 1e9 / self.typical_ns if self.macs and self.typical_ns else None
+
+    @property
+    def bytes_moved(self) -> int | None:
+        """The least that the layer must read and write, if its sizes tell that."""
+        if not self.activation_bytes or not (self.macs or passes_over_its_data(self.operator)):
+            return None
+        return self.activation_bytes + (self.weight_bytes or 0)
+
+    @property
+    def bytes_per_second(self) -> float | None:
+        return self.bytes_moved * 1e9 / self.typical_ns if self.bytes_moved and self.typical_ns else None
 
     def matches(self, text: str) -> bool:
         """`#62` matches the layer of that number. Other text may be in the name, operator or backend."""
-        if text == f"#{self.layer}":
-            return True
         if re.fullmatch(r"#\d+", text):
-            return text in self.name
+            return text == f"#{self.layer}" or self.name.endswith(text)
         fields = self.label, self.operator or "", self.backend or ""
         return any(text.casefold() in field.casefold() for field in fields)
 
 
+_TRACE_COLUMNS = LayerSummary._fields[: LayerSummary._fields.index("label")]
+
+
 class Total(NamedTuple):
+    """The layers of one backend, operator or block."""
+
     name: str | None
     layers: int
     total_ns: int
     share: float
+    macs: int | None
+    weight_bytes: int | None
+
+
+def layer_bases(trace: Trace, networks: Sequence[NetworkSamples]) -> list[Basis]:
+    bases = [Basis.INFERENCES] * len(networks)
+    asynchronous = {each.process for each in trace.problems if each.kind == ProblemKind.ASYNCHRONOUS}
+    unattributed = {each.network for each in trace.problems if each.kind == ProblemKind.UNATTRIBUTED}
+    for samples, process in zip(networks, trace.networks["process"].to_list(), strict=True):
+        if samples.network in unattributed or (process in asynchronous and not len(samples.inferences)):
+            bases[samples.network] = Basis.EXECUTIONS
+    for network in trace.network_totals["network"]:
+        bases[network] = Basis.AVERAGES
+    return bases
 
 
 def summarise_layers(
-    trace: Trace, networks: Sequence[NetworkSamples]
+    trace: Trace, networks: Sequence[NetworkSamples], bases: Sequence[Basis]
 ) -> dict[int | None, list[LayerSummary]]:
     """Returns each network's layers, and under None the spans outside any inference."""
-    own: dict[int, Stats] = {}
-    times: dict[int | None, int] = {}
-    for samples in networks:
-        stats = stats_of_rows(samples.cost_ns[:, samples.warmup :], samples.presence)
-        for layer, count, each in zip(
-            samples.layers.tolist(), samples.executions.tolist(), stats, strict=True
-        ):
-            own[layer] = each._replace(count=count)
-        times[samples.network] = int(samples.duration_ns[samples.warmup :].sum())
-
-    layers = trace.layers.select(*LayerSummary._fields[:-4], "network").rows()
-    without_latency = {samples.network for samples in networks if ran_asynchronously(trace, samples)}
-    irregular = [row[0] for row in layers if row[0] not in own or row[-1] in without_latency]
-    # A wait inside a copy is no part of the copy.
-    enclosing = trace.layers.filter(pl.col("role") != Role.WAIT.value)["parent"].drop_nulls().to_list()
-    whole: dict[int, Stats] = {}
-    if irregular or enclosing:
-        counted = trace.inferences["network"].is_in(list(without_latency)).to_numpy(writable=True)
-        for samples in networks:
-            counted[samples.inferences[samples.warmup :]] = True
-        is_counted = pl.col("inference").is_in(pl.Series(np.flatnonzero(counted), dtype=pl.UInt32).implode())
-        is_free = pl.col("layer").is_in([row[0] for row in layers if row[-1] is None])
-        spans = trace.spans.select("inference", "layer", "duration_ns", "cost_ns")
-        spans = spans.filter(pl.col("layer").is_in([*irregular, *set(enclosing)])).filter(
-            is_counted | is_free
-        )
-        own |= stats_by_layer(spans.filter(pl.col("layer").is_in(irregular)), "cost_ns")
-        whole = stats_by_layer(spans.filter(pl.col("layer").is_in(list(set(enclosing)))), "duration_ns")
+    own, with_nested = _layer_stats(trace, networks, bases)
+    kernels = _kernels(trace, networks, bases)
+    network_ns: dict[int | None, int] = {
+        samples.network: int(samples.duration_ns[samples.warmup :].sum())
+        for samples in networks
+        if bases[samples.network] is Basis.INFERENCES
+    }
+    network_ns.update(trace.network_totals.select("network", "total_ns").rows())
 
     rows_of = defaultdict(list)
-    for *row, network in layers:
-        rows_of[network].append(row)
+    columns = trace.layers.select("network", *_TRACE_COLUMNS).with_columns(pl.col("name").fill_null(""))
+    for network, *row in columns.rows():
+        rows_of[network].append(dict(zip(_TRACE_COLUMNS, row, strict=True)))
     found: dict[int | None, list[LayerSummary]] = {}
     for network, rows in rows_of.items():
-        costs = [own.get(row[0], Stats()) for row in rows]
-        time_ns = times.get(network) or sum(cost.total_ns for cost in costs)
-        labels = layer_labels({row[0]: row[2] or "" for row in rows})
+        labels = layer_labels({row["layer"]: row["name"] for row in rows})
+        costs = {layer: own.get(layer, Stats()) for layer in labels}
+        ranked = {row["layer"] for row in rows if row["role"] != Role.WAIT and row["timing"] != Timing.QUEUE}
+        time_ns = network_ns.get(network) or sum(costs[layer].total_ns for layer in ranked)
         found[network] = [
-            LayerSummary._make(
-                (*row, labels[row[0]], whole.get(row[0], cost), cost.total_ns, _share(row, cost, time_ns))
+            LayerSummary(
+                **row,
+                label=labels[layer],
+                stats=with_nested.get(layer, cost),
+                self_ns=cost.total_ns,
+                share=cost.total_ns / time_ns if time_ns and layer in ranked else None,
+                kernels=kernels.get(layer, ()),
             )
-            for row, cost in zip(rows, costs, strict=True)
+            for row, (layer, cost) in zip(rows, costs.items(), strict=True)
         ]
     return found
 
 
-def ran_asynchronously(trace: Trace, samples: NetworkSamples) -> bool:
-    """Such a network has no whole inference, and its layers are given as they were seen."""
-    if len(samples.inferences):
-        return False
-    process = trace.networks["process"][samples.network]
-    return any(
-        problem.kind == ProblemKind.ASYNCHRONOUS and problem.process == process for problem in trace.problems
-    )
+def _layer_stats(
+    trace: Trace, networks: Sequence[NetworkSamples], bases: Sequence[Basis]
+) -> tuple[dict[int, Stats], dict[int, Stats]]:
+    """Returns the statistics of each layer's own time, and of the whole time of those that enclose others."""
+    own: dict[int, Stats] = {}
+    for samples in networks:
+        if bases[samples.network] is Basis.INFERENCES:
+            stats = stats_of_rows(samples.cost_ns[:, samples.warmup :], samples.presence)
+            counts = samples.executions.tolist()
+            for layer, count, each in zip(samples.layers.tolist(), counts, stats, strict=True):
+                own[layer] = each._replace(count=count)
+
+    with_nested: dict[int, Stats] = {}
+    not_sampled = [layer for layer in range(trace.layers.height) if layer not in own]
+    # A wait inside a copy is no part of the copy.
+    enclosing = trace.layers["parent"].filter(trace.layers["role"] != Role.WAIT.value).drop_nulls().unique()
+    if not_sampled or len(enclosing):
+        spans = trace.spans.select("inference", "layer", "duration_ns", "cost_ns")
+        is_counted = _is_counted(trace, networks, bases)
+        is_enclosing = pl.col("layer").is_in(enclosing.implode())
+        own |= stats_by_layer(spans.filter(pl.col("layer").is_in(not_sampled)).filter(is_counted), "cost_ns")
+        with_nested = stats_by_layer(spans.filter(is_enclosing).filter(is_counted), "duration_ns")
+
+    inferences = dict(trace.network_totals.select("network", "inferences").rows())
+    for layer, executions, duration_ns, cost_ns in trace.layer_totals.rows():
+        count = inferences.get(trace.layers["network"][layer], 0)
+        own[layer] = stats_of_total(cost_ns, count)._replace(count=executions)
+        with_nested[layer] = stats_of_total(duration_ns, count)._replace(count=executions)
+    return own, with_nested
 
 
-def _share(row: Sequence[object], cost: Stats, time_ns: int) -> float | None:
-    role, timing = row[5:7]
-    return cost.total_ns / time_ns if time_ns and role != Role.WAIT and timing != Timing.QUEUE else None
+def _is_counted(trace: Trace, networks: Sequence[NetworkSamples], bases: Sequence[Basis]) -> pl.Expr:
+    """Whether a span is in the statistics."""
+    steady = [samples.inferences[samples.warmup :] for samples in networks]
+    inferences = pl.Series(np.concatenate([np.empty(0, np.int64), *steady]), dtype=pl.UInt32)
+    by_execution = [network for network, basis in enumerate(bases) if basis is Basis.EXECUTIONS]
+    network = trace.layers["network"]
+    layers = trace.layers["layer"].filter(network.is_null() | network.is_in(by_execution))
+    return pl.col("inference").is_in(inferences.implode()) | pl.col("layer").is_in(layers.implode())
 
 
-def totals_by(layers: Iterable[LayerSummary], field: str) -> list[Total]:
-    """Sums the ranked layers by `backend` or `operator`, the costliest first."""
-    groups = defaultdict(list)
-    for layer in layers:
-        if layer.share is not None and layer.stats.count:
-            is_end = field == "operator" and not layer.operator and layer.role in (Role.INPUT, Role.OUTPUT)
-            groups[layer.role.title() if is_end else getattr(layer, field)].append(layer)
+def _kernels(
+    trace: Trace, networks: Sequence[NetworkSamples], bases: Sequence[Basis]
+) -> dict[int, list[KernelTotal]]:
+    if trace.kernels.is_empty():
+        return {}
+    kernels = trace.spans.select("inference", "layer")[trace.kernels["span"]].hstack(trace.kernels)
     totals = (
-        Total(name, len(group), sum(each.self_ns for each in group), sum(each.share or 0 for each in group))
-        for name, group in groups.items()
+        kernels.filter(_is_counted(trace, networks, bases))
+        .group_by("layer", pl.col("name").fill_null(""))
+        .agg(pl.len(), pl.sum("duration_ns"))
+        .sort("duration_ns", "name", descending=[True, False])
     )
-    return sorted(totals, key=lambda total: -total.total_ns)
+    found = defaultdict(list)
+    for layer, *total in totals.rows():
+        found[layer].append(KernelTotal(*total))
+    return found
+
+
+def totals_by(layers: Iterable[LayerSummary], by: str) -> list[Total]:
+    """Sums the layers by `backend`, `operator` or `block`, the costliest first."""
+    members: dict[str | None, list[LayerSummary]] = defaultdict(list)
+    for layer in layers:
+        if by == "backend":
+            members[layer.backend].append(layer)
+        else:
+            name = layer_key(by, layer.name, layer.operator, layer.role)
+            members[None if by == "operator" and name == UNKNOWN_OPERATOR else name].append(layer)
+    totals = [
+        Total(
+            name=name,
+            layers=len(alike),
+            total_ns=sum(layer.self_ns for layer in alike),
+            share=sum(layer.share or 0 for layer in alike),
+            macs=known_sum(layer.macs for layer in alike),
+            weight_bytes=known_sum(layer.weight_bytes for layer in alike),
+        )
+        for name, alike in members.items()
+    ]
+    return sorted(totals, key=lambda total: (-total.total_ns, -(total.macs or 0)))
+
+
+def known_sum(values: Iterable[int | None]) -> int | None:
+    """Returns None if none of the values is known."""
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None

@@ -14,7 +14,10 @@ _QUANTILES = (0, 0.5, 0.9, 0.99, 1)
 
 
 class Stats(NamedTuple):
-    """Percentiles interpolate between the two nearest values, and round to a nanosecond."""
+    """Percentiles interpolate between the two nearest values, and round to a nanosecond.
+
+    A single value has no p90 or p99.
+    """
 
     count: int = 0  # type: ignore[assignment]
     total_ns: int = 0
@@ -24,6 +27,10 @@ class Stats(NamedTuple):
     p90_ns: int | None = None
     p99_ns: int | None = None
     max_ns: int | None = None
+
+    @property
+    def per_second(self) -> float | None:
+        return self.count * 1e9 / self.total_ns if self.total_ns else None
 
 
 def median(values: ArrayLike) -> NDArray[np.float64]:
@@ -37,6 +44,15 @@ def stats_of(values: Ints) -> Stats:
     return next(stats_of_rows(values[None, :], np.array([len(values)])))
 
 
+def stats_of_total(total_ns: int, count: int) -> Stats:
+    """A total gives a mean, and nothing else."""
+    return Stats(count, total_ns, _mean(total_ns, count)) if count else Stats()
+
+
+def _mean(total: int, count: int) -> int:
+    return (2 * total + count) // (2 * count)
+
+
 def stats_of_rows(rows: Ints, counts: Ints) -> Iterator[Stats]:
     """Only the `counts` largest values of each row are real; the others are zeros that fill it up."""
     width = rows.shape[1]
@@ -46,7 +62,7 @@ def stats_of_rows(rows: Ints, counts: Ints) -> Iterator[Stats]:
     step = _BLOCK_CELLS // width + 1
     for first in range(0, len(rows), step):
         block, count = rows[first : first + step], counts[first : first + step, None]
-        # Half the width sorts twice as fast.
+        # Numbers of 32 bits sort twice as fast.
         ordered = block.astype(np.uint32 if block.max() < 1 << 32 else np.int64)
         ordered.sort()
         places = np.minimum(width - count + np.maximum(count - 1, 0) * np.array(_QUANTILES), width - 1)
@@ -58,7 +74,10 @@ def stats_of_rows(rows: Ints, counts: Ints) -> Iterator[Stats]:
         for size, total, values in zip(
             count[:, 0].tolist(), block.sum(1).tolist(), quantiles.tolist(), strict=True
         ):
-            yield Stats(size, total, (2 * total + size) // (2 * size), *values) if size else Stats()
+            if size == 1:
+                yield Stats(1, total, mean_ns=total, min_ns=total, median_ns=total, max_ns=total)
+            else:
+                yield Stats(size, total, _mean(total, size), *values) if size else Stats()
 
 
 def stats_by_layer(spans: pl.DataFrame, column: str) -> dict[int, Stats]:

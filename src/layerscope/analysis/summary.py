@@ -1,5 +1,8 @@
 """Every number of a report."""
 
+import os
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,11 +11,25 @@ import polars as pl
 
 from layerscope.analysis.critical_path import CriticalPath, critical_path
 from layerscope.analysis.findings import Finding, find
-from layerscope.analysis.layer_summary import LayerSummary, Total, summarise_layers, totals_by
+from layerscope.analysis.group_summary import Generation, GroupSummary, generation_of, summarise_group
+from layerscope.analysis.groups import Ints
+from layerscope.analysis.layer_summary import (
+    Basis,
+    LayerSummary,
+    Total,
+    layer_bases,
+    summarise_layers,
+    totals_by,
+)
+from layerscope.analysis.rating import GivenLimits, RunLimits, limits_of, rated
 from layerscope.analysis.samples import NetworkSamples, network_samples
-from layerscope.analysis.statistics import Stats, stats_of
+from layerscope.analysis.statistics import Stats, stats_of, stats_of_total
 from layerscope.display import ShownInNotebooks
-from layerscope.trace.model import Timing, Trace
+from layerscope.errors import InputError
+from layerscope.text import shortened
+from layerscope.trace.load import load
+from layerscope.trace.model import Role, Timing, Trace
+from layerscope.trace.source import PathLike
 
 
 class NetworkSummary(NamedTuple):
@@ -23,26 +40,69 @@ class NetworkSummary(NamedTuple):
     guid: int | None
     name: str
     inferences: int  # all that were seen, whole or not
+    failed: int
     first_ns: int | None  # the first whole inference
     stats: Stats
     stdev_ns: int | None
-    outside: Stats  # the time of an inference outside any span
+    is_sum_of_layers: bool  # the input has no latency, so `stats` is the time of all layers
+    unprofiled: Stats  # inferences that were timed with the profiler off
+    outside: Stats  # the time of an inference that no layer accounts for
     unattributed_ns: int  # in spans whose layer is not known
+    basis: Basis
     layers: list[LayerSummary]
-    backends: list[Total]
-    operators: list[Total]
     critical_path: CriticalPath | None  # by each layer's mean time
+    groups: list[GroupSummary]
     samples: NetworkSamples
+
+    @property
+    def is_cold(self) -> bool:
+        """Whether its only inference is the first, which includes one-off work."""
+        return self.inferences == self.stats.count == 1 and self.basis is not Basis.AVERAGES
+
+    @property
+    def has_only_sizes(self) -> bool:
+        """Whether it never ran, and is known only by its sizes, as from a model file."""
+        has_run = self.inferences or any(layer.stats.count for layer in self.layers)
+        return not has_run and any(layer.output_shapes or layer.weight_bytes for layer in self.layers)
+
+    @property
+    def latency_ns(self) -> int | None:
+        """The best figure that the input has: the median without the profiler, with it, or the mean."""
+        figures = self.unprofiled.median_ns, self.stats.median_ns, self.stats.mean_ns
+        return next((ns for ns in figures if ns is not None), None)
+
+    @property
+    def profiler_added_ns(self) -> int | None:
+        if self.unprofiled.median_ns is None or self.stats.median_ns is None:
+            return None
+        return self.stats.median_ns - self.unprofiled.median_ns
 
     @property
     def per_second(self) -> float | None:
         """The throughput when inferences run back to back."""
-        return self.stats.count * 1e9 / self.stats.total_ns if self.stats.total_ns else None
+        return None if self.is_cold or self.is_sum_of_layers else self.stats.per_second
+
+    @property
+    def generation(self) -> Generation | None:
+        return generation_of(self.groups)
+
+    @property
+    def backends(self) -> list[Total]:
+        return self.totals("backend")
+
+    @property
+    def operators(self) -> list[Total]:
+        return self.totals("operator")
+
+    def totals(self, by: str) -> list[Total]:
+        """Sums the layers that have a share of the time, by `backend`, `operator` or `block`."""
+        ranked = [layer for layer in self.layers if layer.share is not None and layer.stats.count]
+        return totals_by(self.layers if self.has_only_sizes else ranked, by)
 
 
 class CounterSummary(NamedTuple):
     process: int
-    uid: int
+    uid: int | None
     name: str
     units: str | None
     delta: bool
@@ -61,76 +121,168 @@ class Summary(ShownInNotebooks):
     other_spans: list[LayerSummary]  # outside any inference
     counters: list[CounterSummary]
     findings: list[Finding]
+    limits: list[RunLimits]  # of each process
+
+    def layer_table(self) -> pl.DataFrame:
+        """Returns the report's table of layers, with every figure, as a data frame."""
+        layers = [*(layer for each in self.networks for layer in each.layers), *self.other_spans]
+        layers.sort(key=lambda layer: layer.layer)
+        rows = [_figures(layer) for layer in layers]
+        return self.trace.layers.drop("workload_guid").hstack(pl.DataFrame(rows, _FIGURES, orient="row"))
 
     def __repr__(self) -> str:
         return f"<Summary networks={len(self.networks)}, findings={len(self.findings)}>"
 
 
-def summarise(trace: Trace, warmup: int | None = None) -> Summary:
-    """`warmup` inferences of each network stand apart from its statistics: by default one, if it has more."""
+_FIGURES = {
+    "label": pl.String,
+    **dict.fromkeys((*Stats._fields, "self_ns"), pl.Int64),
+    **dict.fromkeys(("share", "macs_per_second", "bytes_per_second"), pl.Float64),
+    "bound": pl.String,
+    "share_of_bound": pl.Float64,
+    "gain_ns": pl.Int64,
+}
+
+
+def _figures(layer: LayerSummary) -> tuple[object, ...]:
+    rating = layer.rating
+    bound = (rating.bound.value, rating.share_of_bound, rating.gain_ns) if rating else (None, None, None)
+    rates = layer.macs_per_second, layer.bytes_per_second
+    return layer.label, *layer.stats, layer.self_ns, layer.share, *rates, *bound
+
+
+def summarise(
+    trace: Trace | PathLike | Sequence[PathLike],
+    warmup: int | None = None,
+    *,
+    group: str | None = None,
+    limits: GivenLimits | None = None,
+) -> Summary:
+    """Works out the report of a Trace, or of the files at these paths.
+
+    `warmup` inferences of each network stay out of its statistics: by default the first, if a later one has
+    the same inputs. `group` keeps only the inferences of the group with that name.
+    """
+    if not isinstance(trace, Trace):
+        trace = load(trace) if isinstance(trace, str | os.PathLike) else load(*trace)
     samples = network_samples(trace, warmup)
-    layers = summarise_layers(trace, samples)
-    seen = np.bincount(trace.inferences["network"].to_numpy(), minlength=len(samples)).tolist()
-    edges: list[list[tuple[int, int]]] = [[] for _ in samples]
-    for network, producer, consumer in trace.connections.rows():
-        edges[network].append((producer, consumer))
-    networks = [
-        _network(samples[index], process, guid, name, seen[index], layers.get(index, []), edges[index])
-        for index, process, guid, name in trace.networks.rows()
+    if group is not None:
+        samples = _only_group(samples, group)
+    bases = layer_bases(trace, samples)
+    layers = summarise_layers(trace, samples, bases)
+    run_limits = [limits_of(process, limits or GivenLimits()) for process in trace.processes]
+    for network, process in enumerate(trace.networks["process"]):
+        layers[network] = rated(layers.get(network, []), trace.processes[process], run_limits[process])
+    networks = _networks(trace, samples, bases, layers)
+    findings = find(trace, networks)
+    return Summary(trace, networks, layers.get(None, []), _counters(trace.counters), findings, run_limits)
+
+
+def _only_group(networks: list[NetworkSamples], name: str) -> list[NetworkSamples]:
+    """A network that has no such group keeps all its inferences."""
+    names = dict.fromkeys(group.name for samples in networks for group in samples.groups)
+    if name not in names:
+        known = shortened(", ".join(names), 200) or "none"
+        raise InputError(f"there is no group of inferences named {name!r}. The groups are: {known}")
+    return [
+        next((samples.of_group(group) for group in samples.groups if group.name == name), samples)
+        for samples in networks
     ]
-    return Summary(trace, networks, layers.get(None, []), _counters(trace.counters), find(trace, networks))
 
 
-def _network(
-    samples: NetworkSamples,
-    process: int,
-    guid: int | None,
-    name: str | None,
-    seen: int,
-    layers: list[LayerSummary],
-    connections: list[tuple[int, int]],
-) -> NetworkSummary:
+def _networks(
+    trace: Trace,
+    all_samples: list[NetworkSamples],
+    bases: list[Basis],
+    layers_of: dict[int | None, list[LayerSummary]],
+) -> list[NetworkSummary]:
+    seen = np.bincount(trace.inferences["network"].to_numpy(), minlength=len(all_samples)).tolist()
+    failed = Counter(trace.inferences["network"].filter(trace.inferences["failed"]))
+    connections: list[list[tuple[int, int]]] = [[] for _ in all_samples]
+    for network, producer, consumer in trace.connections.rows():
+        connections[network].append((producer, consumer))
+    averages = {row["network"]: row for row in trace.network_totals.to_dicts()}
+    unprofiled = trace.unprofiled.partition_by("network", as_dict=True)
+
+    networks = []
+    for network, process, guid, name in trace.networks.select("network", "process", "guid", "name").rows():
+        samples, layers, basis = all_samples[network], layers_of[network], bases[network]
+        durations = samples.duration_ns[samples.warmup :]
+        stats, stdev_ns = stats_of(durations), round(durations.std(ddof=1)) if len(durations) > 1 else None
+        outside = stats_of(_outside_ns(samples, layers)) if basis is Basis.INFERENCES else Stats()
+        if row := averages.get(network):
+            stats, stdev_ns = stats_of_total(row["total_ns"], row["inferences"]), row["stdev_ns"]
+            stats = stats._replace(min_ns=row["min_ns"], max_ns=row["max_ns"])
+            if not row["is_sum_of_layers"]:
+                outside_ns = stats.total_ns - sum(layer.self_ns for layer in layers)
+                outside = stats_of_total(max(outside_ns, 0), stats.count)
+        plain = unprofiled.get((network,))
+        summary = NetworkSummary(
+            network=network,
+            process=process,
+            guid=guid,
+            name=name or f"network {network}",
+            inferences=stats.count if row else seen[network],
+            failed=failed[network],
+            first_ns=int(samples.duration_ns[0]) if len(samples.duration_ns) else None,
+            stats=stats,
+            stdev_ns=stdev_ns,
+            is_sum_of_layers=bool(row and row["is_sum_of_layers"]),
+            unprofiled=Stats() if plain is None else stats_of(plain["duration_ns"].to_numpy()),
+            outside=outside,
+            unattributed_ns=int(samples.unattributed_ns[samples.warmup :].sum()),
+            basis=basis,
+            layers=layers,
+            critical_path=_critical_path(layers, connections[network], stats.count, basis),
+            groups=[summarise_group(samples, group) for group in samples.groups],
+            samples=samples,
+        )
+        networks.append(summary)
+    return networks
+
+
+def _outside_ns(samples: NetworkSamples, layers: list[LayerSummary]) -> Ints:
     steady = slice(samples.warmup, None)
-    durations = samples.duration_ns[steady]
+    inside: Ints = samples.covered_ns[steady]
+    if any(layer.timing == Timing.KERNELS for layer in layers):
+        # The spans of such layers only hand the work to a device. What counts is the time of their kernels.
+        ranked = [layer.layer for layer in layers if layer.role != Role.WAIT]
+        costs = samples.cost_ns[np.isin(samples.layers, ranked), steady]
+        inside = costs.sum(axis=0) + samples.unattributed_ns[steady]
+    return np.maximum(samples.duration_ns[steady] - inside, 0)
+
+
+def _critical_path(
+    layers: list[LayerSummary], connections: list[tuple[int, int]], inferences: int, basis: Basis
+) -> CriticalPath | None:
+    if not connections or not inferences or basis is Basis.EXECUTIONS:
+        return None
     # A connected layer stands for the spans inside it too, unless those have connections of their own.
     connected = {layer for connection in connections for layer in connection}
     opened = {layer.parent for layer in layers if layer.layer in connected}
-    totals = (layer.self_ns if layer.layer in opened else layer.stats.total_ns for layer in layers)
-    times = [total // max(len(durations), 1) for total in totals]
-    has_path = len(durations) and any(times) and all(layer.timing != Timing.QUEUE for layer in layers)
-    return NetworkSummary(
-        network=samples.network,
-        process=process,
-        guid=guid,
-        name=name or f"network {samples.network}",
-        inferences=seen,
-        first_ns=int(samples.duration_ns[0]) if len(samples.duration_ns) else None,
-        stats=stats_of(durations),
-        stdev_ns=round(durations.std(ddof=1)) if len(durations) > 1 else None,
-        outside=stats_of(np.maximum(durations - samples.covered_ns[steady], 0)),
-        unattributed_ns=int(samples.unattributed_ns[steady].sum()),
-        layers=layers,
-        backends=totals_by(layers, "backend"),
-        operators=totals_by(layers, "operator"),
-        critical_path=critical_path([layer.layer for layer in layers], times, connections)
-        if has_path
-        else None,
-        samples=samples,
-    )
+    totals = [layer.self_ns if layer.layer in opened else layer.stats.total_ns for layer in layers]
+    times = [total // inferences for total in totals]
+    if not any(times) or any(layer.timing == Timing.QUEUE for layer in layers):
+        return None
+    return critical_path([layer.layer for layer in layers], times, connections)
 
 
 def _counters(samples: pl.DataFrame) -> list[CounterSummary]:
     if samples.is_empty():
         return []
     value = pl.col("value")
-    grouped = samples.lazy().group_by("process", "uid")
-    summaries = grouped.agg(
-        pl.col("name", "units", "delta").first(),
-        samples=pl.len(),
-        total=value.sum(),
-        mean=value.mean(),
-        min=value.min(),
-        max=value.max(),
-        raw_total=pl.col("raw").cast(pl.Int64).sum(),
+    summaries = (
+        samples.lazy()
+        .group_by("track")
+        .agg(
+            pl.col("process", "uid", "name", "units", "delta").first(),
+            samples=pl.len(),
+            total=value.sum(),
+            mean=value.mean(),
+            min=value.min(),
+            max=value.max(),
+            raw_total=pl.col("raw").cast(pl.Int64).sum(),
+        )
     )
-    return [CounterSummary(*row) for row in sorted(summaries.collect().rows())]
+    ordered = summaries.sort("process", "uid", "track").drop("track")
+    return [CounterSummary(*row) for row in ordered.collect().rows()]

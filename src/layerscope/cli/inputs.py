@@ -51,7 +51,7 @@ def add_force(parser: argparse.ArgumentParser) -> None:
 
 def show_problems(trace: "Trace") -> None:
     """For commands whose output has no place for them."""
-    from layerscope.reporters.report_text import describe_problem
+    from layerscope.reporters.report_wording import describe_problem
 
     for problem in trace.problems:
         say(describe_problem(trace, problem))

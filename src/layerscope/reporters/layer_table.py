@@ -1,30 +1,41 @@
 """The report's table of layers: which to show, in what order, and their lines."""
 
-from collections.abc import Callable, Sequence
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rich.text import Text
 
-from layerscope.analysis.layer_summary import LayerSummary
+from layerscope.analysis.layer_summary import Bound, LayerSummary, Total
 from layerscope.text import (
     aligned,
+    byte_size,
     counted,
     duration,
     fitted,
     layer_labels,
     percent,
     printable,
+    quantity,
     room_for_names,
+    shapes_text,
     shortened,
     significant,
 )
+from layerscope.trace.load import backend_named
 from layerscope.trace.model import Role, Timing
+
+Columns = dict[str, list[str]]
 
 _INDENT = "  "
 _BAR_WIDTH, _EIGHTHS = 10, " ▏▎▍▌▋▊▉"
 _FULL_BAR_SHARE = 0.1  # A full bar is at least this share, so that small costs look small.
+_WANTED_NAME_WIDTH = 24
+# Columns that give way to the names in a narrow terminal, in this order.
+_OPTIONAL_COLUMNS = ("p90", "bar", "operator", "type", "self", "backend")
 _SORT_KEYS: dict[str, Callable[[LayerSummary], Any]] = {
-    "cost": lambda layer: -layer.self_ns if layer.share is not None else 1,
+    "cost": lambda layer: (-layer.self_ns if layer.share is not None else 1, -(layer.macs or 0)),
+    "gain": lambda layer: (-layer.rating.gain_ns if layer.rating else 0, -(layer.share or 0)),
     "p90": lambda layer: -(layer.stats.p90_ns or 0) if layer.share is not None else 1,
     "order": lambda layer: layer.layer,
     "name": lambda layer: layer.name,
@@ -34,81 +45,183 @@ _SORT_KEYS: dict[str, Callable[[LayerSummary], Any]] = {
 
 
 class Selection(NamedTuple):
-    """`top` is a number of layers, or None for as many as fit the screen."""
+    """Which layers the report shows, and what of them."""
 
     show_all: bool = False
-    top: int | None = None
-    sort: str = "cost"
+    top: int | None = None  # None is as many as fit the screen
+    sort: str | None = None  # None is by gain where the device's limits are known, and else by cost
     match: str = ""
+    by: str | None = None  # "operator" or "block", for a line for each of those in place of the layers
+    sizes: bool = False
 
     @property
     def folds(self) -> bool:
         return not self.show_all and not self.match
 
 
-def layer_lines(layers: Sequence[LayerSummary], selection: Selection, room: int, width: int) -> list[Text]:
-    """Takes `room` lines at most, unless the selection asks for more."""
-    chosen = [layer for layer in layers if layer.matches(selection.match)]
-    if not chosen:
-        return [Text(f"{_INDENT}No layer matches {printable(selection.match)}.")] if layers else []
-    chosen.sort(key=_SORT_KEYS[selection.sort])
-    shown, folded = _fold(chosen, selection, room)
+class LayerTable(NamedTuple):
+    """Makes tables that take `room` lines at most, unless the selection asks for more."""
 
-    columns = _columns(shown)
-    figures = [list(columns), *map(list, zip(*columns.values(), strict=True))]
-    figures += [[""] * (len(columns) - 1) + [percent(share) if share else ""] for share in folded.values()]
-    name_width = room_for_names(figures, width - len(_INDENT) - 1 - _BAR_WIDTH)
-    names = ["layer", *_labels(layers, shown, None if selection.show_all else name_width), *folded]
-    rows = [[name, *cells] for name, cells in zip(names, figures, strict=True)]
-    header, *lines = aligned(rows, right=range(1, len(columns) + 1))
+    selection: Selection
+    room: int
+    width: int
 
-    shares = [*(layer.share or 0 for layer in shown), *folded.values()]
-    largest = max(_FULL_BAR_SHARE, *shares)
-    styles = [""] * len(shown) + ["dim"] * len(folded)
-    return [Text(_INDENT + header, "bold")] + [
-        Text.assemble((_INDENT + line, style), (_bar(share / largest), "cyan"))
-        for line, share, style in zip(lines, shares, styles, strict=True)
-    ]
+    def of_layers(self, layers: Sequence[LayerSummary], name_suffix: str = "") -> list[Text]:
+        selection = self.selection
+        chosen = [layer for layer in layers if layer.matches(selection.match)]
+        if not chosen:
+            return [Text(f"{_INDENT}No layer matches {printable(selection.match)}.")]
+        chosen.sort(key=_SORT_KEYS[selection.sort or ("gain" if _have_limits(layers) else "cost")])
+        constants = []
+        if selection.folds:
+            constants = [layer for layer in chosen if layer.role == Role.CONSTANT]
+            chosen = [layer for layer in chosen if layer.role != Role.CONSTANT]
+        has_times = any(layer.stats.count for layer in layers)
+        shows_sizes = selection.sizes or not has_times
+        footnotes = {} if shows_sizes else _footnotes(chosen[: self._limit(len(chosen), 0)])
+        below = [line for reason, mark in footnotes.items() for line in self._footnote(mark, reason)]
+        limit = self._limit(len(chosen), len(below) + (1 if constants else 0))
+        shown, rest = chosen[:limit], chosen[limit:]
+
+        columns = _size_columns(shown, has_times) if shows_sizes else _time_columns(shown, footnotes)
+        folded = {f"{len(rest):,} more (--all)": rest, counted(len(constants), "constant"): constants}
+        folded_shares = {
+            title: sum(each.share or 0 for each in some) for title, some in folded.items() if some
+        }
+        suffix = "" if selection.show_all else name_suffix
+        names = {layer.layer: printable(layer.name.removesuffix(suffix)) for layer in layers}
+        shares = {layer.layer: layer.share or 0 for layer in shown}
+        return self._lines("layer", names, shares, columns, folded_shares) + below
+
+    def of_totals(self, totals: Sequence[Total], inferences: int) -> list[Text]:
+        """`inferences` is 0 if the totals are not those of whole inferences."""
+        match = self.selection.match
+        totals = [total for total in totals if match.casefold() in (total.name or "").casefold()]
+        if not totals:
+            return [Text(f"{_INDENT}No {self.selection.by} matches {printable(match)}.")] if match else []
+        limit = self._limit(len(totals), 0)
+        shown, rest = totals[:limit], totals[limit:]
+        columns = {
+            "layers": [f"{total.layers:,}" for total in shown],
+            "MACs": [quantity(total.macs) if total.macs else "" for total in shown],
+            "weights": [byte_size(total.weight_bytes) if total.weight_bytes else "" for total in shown],
+        }
+        if any(total.total_ns for total in shown):
+            times = [duration(total.total_ns / max(inferences, 1)) for total in shown]
+            columns["mean" if inferences else "total"] = times
+            columns["share"] = [percent(total.share) for total in shown]
+        names = {index: printable(total.name or "unknown") for index, total in enumerate(shown)}
+        shares = {index: total.share for index, total in enumerate(shown)}
+        folded = {f"{len(rest):,} more (--all)": sum(total.share for total in rest)} if rest else {}
+        return self._lines(self.selection.by or "", names, shares, columns, folded)
+
+    def _limit(self, count: int, other_lines: int) -> int:
+        """Returns how many of `count` rows get a line of their own."""
+        if self.selection.top or not self.selection.folds:
+            return self.selection.top or count
+        free_lines = self.room - 1 - other_lines
+        return count if count <= free_lines else max(free_lines - 1, 1)
+
+    def _footnote(self, mark: str, reason: str) -> list[Text]:
+        text = printable(f"{mark} Over 100%: {reason}.")
+        return [Text(_INDENT + line, "dim") for line in textwrap.wrap(text, self.width - len(_INDENT))]
+
+    def _lines(
+        self,
+        title: str,
+        names: Mapping[int, str],
+        shares: Mapping[int, float],
+        columns: Columns,
+        folded: Mapping[str, float],
+    ) -> list[Text]:
+        """`shares` and `columns` have the rows that are shown. `folded` has lines that stand for several."""
+        full_labels = layer_labels(names)
+        longest = max(map(len, [title, *folded, *(full_labels[row] for row in shares)]))
+        columns = {title: cells for title, cells in columns.items() if any(cells)}
+        for name, cells in columns.items():
+            cells += [percent(share) if share and name == "share" else "" for share in folded.values()]
+        columns, name_width = self._fit(columns, min(longest, _WANTED_NAME_WIDTH))
+        has_bar = columns.pop("bar", None) is not None
+
+        labels = full_labels if self.selection.show_all else layer_labels(names, name_width)
+        shown = [
+            labels[row] if self.selection.show_all else fitted(labels[row], name_width) for row in shares
+        ]
+        rows = [[title, *columns], *map(list, zip([*shown, *folded], *columns.values(), strict=True))]
+        header, *lines = aligned(rows, right=range(1, len(columns) + 1))
+        all_shares = [*shares.values(), *folded.values()]
+        largest = max(_FULL_BAR_SHARE, *all_shares)
+        table = [Text(_INDENT + header, "bold")]
+        for index, (line, share) in enumerate(zip(lines, all_shares, strict=True)):
+            style = "" if index < len(shares) else "dim"
+            bar = _bar(share / largest) if has_bar else ""
+            table.append(Text.assemble((_INDENT + line, style), (bar, "cyan")))
+        return table
+
+    def _fit(self, columns: Columns, wanted_width: int) -> tuple[Columns, int]:
+        """Returns the columns that leave room for the names, with one for the bar, and that room."""
+        if "share" in columns:
+            columns = columns | {"bar": [" " * (_BAR_WIDTH - 1)]}
+
+        def room() -> int:
+            widest = [max([title, *cells], key=len) for title, cells in columns.items()]
+            return room_for_names([widest], self.width - len(_INDENT), least=8)
+
+        has_one_backend = len(set(filter(None, columns.get("backend", ())))) == 1
+        for title in ("backend", *_OPTIONAL_COLUMNS) if has_one_backend else _OPTIONAL_COLUMNS:
+            if not self.selection.show_all and room() < wanted_width:
+                columns.pop(title, None)
+        return columns, room()
 
 
-def _fold(
-    layers: list[LayerSummary], selection: Selection, room: int
-) -> tuple[list[LayerSummary], dict[str, float]]:
-    """Returns the layers that get a line, and the title and share of each line that stands for several."""
-    constants, limit = [], selection.top or len(layers)
-    if selection.folds:
-        constants = [layer for layer in layers if layer.role == Role.CONSTANT]
-        layers = [layer for layer in layers if layer.role != Role.CONSTANT]
-        free_lines = room - 2 if constants else room - 1
-        limit = selection.top or (free_lines if len(layers) <= free_lines else free_lines - 1)
-    rest = layers[limit:]
-    groups = {f"{len(rest):,} more (--all)": rest, counted(len(constants), "constant"): constants}
-    folded = {title: sum(layer.share or 0 for layer in group) for title, group in groups.items() if group}
-    return layers[:limit], folded
+def _have_limits(layers: Sequence[LayerSummary]) -> bool:
+    return any(layer.rating and layer.rating.bound is not Bound.BEST_LAYER for layer in layers)
 
 
-def _labels(layers: Sequence[LayerSummary], shown: Sequence[LayerSummary], width: int | None) -> list[str]:
-    if width is None:
-        return [layer.label for layer in shown]
-    # Old event logs name a layer after its workload, and this ending would crowd out what tells them apart.
-    names = {layer.layer: printable(layer.name.removesuffix("Workload_Execute")) for layer in layers}
-    labels = layer_labels(names, width)
-    return [fitted(labels[layer.layer], width) for layer in shown]
+def _footnotes(layers: Sequence[LayerSummary]) -> dict[str, str]:
+    """Gives a mark to each reason why a layer is faster than its limit."""
+    reasons = dict.fromkeys(layer.rating.reason for layer in layers if layer.rating and layer.rating.reason)
+    return {reason: "*" * number for number, reason in enumerate(reasons, 1)}
 
 
-def _columns(layers: Sequence[LayerSummary]) -> dict[str, list[str]]:
-    columns = {
-        "backend": [_backend(layer) for layer in layers],
-        "median": [_time(layer, layer.stats.median_ns) for layer in layers],
-        "p90": [_time(layer, layer.stats.p90_ns) for layer in layers],
-    }
+def _time_columns(layers: Sequence[LayerSummary], footnotes: Mapping[str, str]) -> Columns:
+    columns = {"backend": [_backend(layer) for layer in layers], **_typical_time(layers)}
+    if any(layer.stats.p90_ns is not None for layer in layers):
+        columns["p90"] = [_time(layer, layer.stats.p90_ns) for layer in layers]
     if any(layer.self_ns != layer.stats.total_ns for layer in layers):
         columns["self"] = [_time(layer, _mean_self(layer)) for layer in layers]
-    rates = [layer.macs_per_second for layer in layers]
-    if any(rates):
-        columns["GMAC/s"] = [significant(rate, 1e9) if rate else "" for rate in rates]
+    columns["GMAC/s"] = [_billions(layer.macs_per_second) for layer in layers]
+    if _have_limits(layers):
+        columns["GB/s"] = [_billions(layer.bytes_per_second) for layer in layers]
+        columns["of limit"] = [_share_of_bound(layer, footnotes) for layer in layers]
+        columns["gain"] = [duration(layer.rating.gain_ns) if layer.rating else "" for layer in layers]
+    else:
+        columns["of best"] = [f"{each.rating.share_of_bound:.0%}" if each.rating else "" for each in layers]
     columns["share"] = [_share(layer) for layer in layers]
     return columns
+
+
+def _size_columns(layers: Sequence[LayerSummary], has_times: bool) -> Columns:
+    def sized(values: Sequence[int | None], as_text: Callable[[int], str]) -> list[str]:
+        return [as_text(value) if value else "" for value in values]
+
+    is_in_names = all((layer.operator or "") in layer.name[:_WANTED_NAME_WIDTH] for layer in layers)
+    return {
+        "operator": [] if is_in_names else [shortened(layer.operator or "", 16) for layer in layers],
+        "output": [shortened(shapes_text((layer.output_shapes or [])[:1]), 18) for layer in layers],
+        "type": [shortened(layer.data_type or "", 10) for layer in layers],
+        "MACs": sized([layer.macs for layer in layers], quantity),
+        "weights": sized([layer.weight_bytes for layer in layers], byte_size),
+        "activ.": sized([layer.activation_bytes for layer in layers], byte_size),
+        **(_typical_time(layers) if has_times else {}),
+    }
+
+
+def _typical_time(layers: Sequence[LayerSummary]) -> Columns:
+    title = "mean"
+    if any(layer.stats.median_ns is not None for layer in layers):
+        title = "median" if any(layer.stats.p90_ns is not None for layer in layers) else "time"
+    return {title: [_time(layer, layer.typical_ns) for layer in layers]}
 
 
 def _bar(length: float) -> str:
@@ -117,7 +230,19 @@ def _bar(length: float) -> str:
 
 
 def _backend(layer: LayerSummary) -> str:
-    return shortened((layer.backend or "-").removesuffix("ExecutionProvider"), 12)
+    return shortened(backend_named(layer.backend).short_name or layer.backend or "-", 12)
+
+
+def _billions(rate: float | None) -> str:
+    return significant(rate, 1e9) if rate else ""
+
+
+def _share_of_bound(layer: LayerSummary, footnotes: Mapping[str, str]) -> str:
+    if not (rating := layer.rating):
+        return ""
+    share = f"{rating.share_of_bound:.0%}" if rating.share_of_bound >= 0.01 else "<1%"
+    bound = {Bound.COMPUTE: "compute", Bound.MEMORY: " memory", Bound.BEST_LAYER: "of best"}[rating.bound]
+    return f"{footnotes.get(rating.reason or '', '')}{share} {bound}"
 
 
 def _mean_self(layer: LayerSummary) -> float | None:

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from layerscope.analysis.group_summary import GroupSummary
 from layerscope.analysis.layer_summary import LayerSummary
 from layerscope.analysis.summary import NetworkSummary, Summary
 
@@ -14,9 +15,12 @@ def report_json(summary: Summary) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "findings": [finding._asdict() for finding in summary.findings],
-        "processes": [process._asdict() for process in trace.processes],
+        "processes": [
+            process._asdict() | {"limits": [rate._asdict() for rate in limits.rates.values()]}
+            for process, limits in zip(trace.processes, summary.limits, strict=True)
+        ],
         "networks": [_network(network) for network in summary.networks],
-        "other_spans": [_layer(layer) for layer in summary.other_spans],
+        "other_spans": [layer_json(layer) for layer in summary.other_spans],
         "phases": trace.phases.to_dicts(),
         "counters": [
             {key: _finite(value) for key, value in each._asdict().items()} for each in summary.counters
@@ -26,35 +30,72 @@ def report_json(summary: Summary) -> dict[str, Any]:
 
 
 def _network(network: NetworkSummary) -> dict[str, Any]:
+    generation = network.generation
+    unprofiled = network.unprofiled._asdict() | {"added_ns": network.profiler_added_ns}
     return {
         "network": network.network,
         "process": network.process,
         "guid": _guid(network.guid),
         "name": network.name,
+        "latency_ns": None if network.is_sum_of_layers else network.latency_ns,
         "inferences": {
             **network.stats._asdict(),
             "stdev_ns": network.stdev_ns,
             "per_second": network.per_second,
             "first_ns": network.first_ns,
             "warmup": network.samples.warmup,
-            "whole": len(network.samples.inferences),
+            "whole": network.stats.count + network.samples.warmup,
+            "failed": network.failed,
             "seen": network.inferences,
+            "is_cold": network.is_cold,
+            "is_sum_of_layers": network.is_sum_of_layers,
         },
-        "layers": [_layer(layer) for layer in network.layers],
-        "backends": [total._asdict() for total in network.backends],
-        "operators": [total._asdict() for total in network.operators],
+        "unprofiled": unprofiled if network.unprofiled.count else None,
+        "groups": [_group(group, network) for group in network.groups],
+        "generation": generation._asdict() if generation else None,
+        "basis": network.basis,
+        "layers": [layer_json(layer) for layer in network.layers],
+        **{
+            f"{by}s": [each._asdict() for each in network.totals(by)]
+            for by in ("backend", "operator", "block")
+        },
         "outside_layers": network.outside._asdict(),
         "unattributed_ns": network.unattributed_ns,
-        "critical_path": network.critical_path and network.critical_path._asdict(),
+        "critical_path": network.critical_path._asdict() if network.critical_path else None,
     }
 
 
-def _layer(layer: LayerSummary) -> dict[str, Any]:
+def _group(summary: GroupSummary, network: NetworkSummary) -> dict[str, Any]:
+    group, samples = summary.group, summary.samples
+    layers = None
+    if len(network.groups) > 1:
+        totals = samples.cost_ns[:, samples.warmup :].sum(axis=1).tolist()
+        layers = [
+            {"layer": layer, "self_ns": total}
+            for layer, total in zip(samples.layers.tolist(), totals, strict=True)
+            if total
+        ]
+    return {
+        **{key: getattr(group, key) for key in ("name", "kind", "label", "input_shapes", "input_types")},
+        **summary.stats._asdict(),
+        "warmup": samples.warmup,
+        "by_size": [each._asdict() for each in summary.by_size],
+        "layers": layers,
+    }
+
+
+def layer_json(layer: LayerSummary) -> dict[str, Any]:
     fields = layer._asdict()
     del fields["stats"]
-    return (
-        fields | layer.stats._asdict() | {"guid": _guid(layer.guid), "macs_per_second": layer.macs_per_second}
-    )
+    return {
+        **fields,
+        **layer.stats._asdict(),
+        "guid": _guid(layer.guid),
+        "macs_per_second": layer.macs_per_second,
+        "bytes_per_second": layer.bytes_per_second,
+        "kernels": [kernel._asdict() for kernel in layer.kernels],
+        "rating": layer.rating._asdict() if layer.rating else None,
+    }
 
 
 def _guid(guid: int | None) -> str | None:

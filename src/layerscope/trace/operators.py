@@ -79,6 +79,17 @@ _FAMILY_OF = {member: family for family, members in _FAMILIES.items() for member
 BROADER_FAMILY = {"DepthwiseConv2D": "Conv2D", "FullyConnected": "BatchMatMul"}
 BROAD_OPERATOR = re.compile(r"\w*(Conv|MatMul|Gemm)(Integer\w*)?(?<!BatchMatMul)(?<!TransposeConv)")
 
+# Their work is little more than reading each input once and writing each output once.
+_ONE_PASS = (
+    "Activation Add BatchNorm2d BatchNormalization BiasGelu Cast Clamp Comparison Concatenation Dequantize "
+    "DynamicQuantizeLinear ElementwiseBinary ElementwiseUnary Erf Gelu LayerNorm LayerNormalization "
+    "LogicalBinary LogSoftmax Pad Pooling2D Prelu Quantize Reduce Relu ReorderInput ReorderOutput Resize "
+    "Sigmoid SkipLayerNormalization Softmax Sum Tanh Transpose Where"
+)
+_ONE_PASS_FAMILIES = frozenset(_ONE_PASS.casefold().split())
+# The operator of a layer that stands for many, which were compiled together and cannot be seen.
+WHOLE_SUBGRAPH = "PreCompiled"
+
 SPELLED_OPERATORS = frozenset((*_SPELLING, *_SPELLING.values(), *_FAMILIES, *_FAMILY_OF))
 _ROLES = {"Constant": Role.CONSTANT} | dict.fromkeys(
     ("MemCopy", "MemImport", "MemcpyFromHost", "MemcpyToHost"), Role.COPY
@@ -96,6 +107,11 @@ def operator_family(operator: str | None) -> str | None:
         return None
     operator = canonical_operator(operator)
     return _FAMILY_OF.get(operator, operator)
+
+
+def passes_over_its_data(operator: str | None) -> bool:
+    """Whether its bytes measure its work. A Reshape or a Gather touches few of the bytes that it has."""
+    return (operator_family(operator) or "").casefold() in _ONE_PASS_FAMILIES
 
 
 def role_of(operator: str | None) -> Role:

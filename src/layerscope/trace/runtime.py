@@ -49,7 +49,6 @@ class Topic(StrEnum):
     DEVICE_NOT_TIMED = auto()
     DEVICE_WAIT = auto()
     SLOW_LOAD = auto()
-    SLOW_FIRST_RUN = auto()
     WHOLE_SUBGRAPH = auto()
     MEMORY_BOUND = auto()
     COMPUTE_BOUND = auto()
@@ -78,8 +77,6 @@ class Runtime:
     # The ending of many layer names that tells nothing about the layer.
     name_suffix: str = ""
     parse_name: Callable[[str], NameParts | None] = lambda name: None
-    # Gets a layer's operator and backend, and says whether it stands for many layers that cannot be seen.
-    is_subgraph: Callable[[str, str], bool] = lambda operator, backend: False
     # Gets the start of a file that no reader knows, and says what it is and what to save instead.
     explain_unreadable: Callable[[bytes], str | None] = lambda start: None
 

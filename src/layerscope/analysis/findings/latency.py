@@ -1,134 +1,205 @@
-"""Findings about how inferences differ over a run: a slow start, drift and outliers."""
+"""Findings about inferences that did the same work in different times: a slow start, drift and outliers.
+
+Times alone do not show a cause, so none of these states one.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from layerscope.analysis.findings.subject import Finding, Layer, Subject, middle
-from layerscope.text import counted, duration
+from layerscope.analysis.findings.finding import Finding, NetworkFacts
+from layerscope.analysis.group_summary import GroupSummary
+from layerscope.analysis.groups import GroupKind, Ints
+from layerscope.analysis.layer_summary import Basis
+from layerscope.analysis.statistics import median
+from layerscope.text import counted, duration, shortened
 from layerscope.trace.model import Role, Timing
+
+Positions = NDArray[np.intp]  # of inferences within their group
 
 _SLOW_START, _SLOW_START_NS = 1.5, 200_000
 _FEWEST_FOR_DRIFT, _PARTS, _DRIFT = 20, 5, 0.1
 _FEWEST_FOR_OUTLIERS, _OUTLIER, _OUTLIER_NS = 8, 1.25, 100_000
 # Six standard deviations, as median absolute deviations.
 _OUTLIER_DEVIATIONS = 9
-# Enough inferences to tell which layer is to blame.
+# Where sizes differ, an inference is compared with this many that are the next larger.
+_NEIGHBOURS = 7
+# Enough inferences to tell which layer holds the extra time.
 _SAMPLE = 200
 
 
-def _culprit(subject: Subject, extra_ns: NDArray[np.number], total_ns: float) -> Layer | None:
-    """The layer that holds most of an inference's extra time, if one does."""
-    if not subject.layers:
-        return None
-    # Waiting for a GPU is an effect, unless its kernels were not timed.
-    blameless = Role.WAIT if any(layer.timing == Timing.KERNELS for layer in subject.layers) else None
-    for index in map(int, np.argsort(extra_ns)[::-1]):
-        if extra_ns[index] < total_ns / 2:
-            break
-        if subject.layers[index].role != blameless:
-            return subject.layers[index]
-    return None
+@dataclass(frozen=True)
+class _GroupTimes:
+    network: NetworkFacts
+    summary: GroupSummary
+
+    @property
+    def durations(self) -> Ints:
+        return self.summary.samples.duration_ns
+
+    @cached_property
+    def ignored_rows(self) -> NDArray[np.bool_]:
+        """Waiting for a GPU is an effect of its kernels' times, where those are known."""
+        is_timed = any(layer.timing == Timing.KERNELS for layer in self.network.summary.layers)
+        waits = [layer.layer for layer in self.network.with_role(Role.WAIT) if is_timed]
+        return np.isin(self.summary.samples.layers, waits)
+
+    def usual_ns(self, inferences: Positions) -> int:
+        return round(float(median(self.durations[inferences])))
+
+    def costs(self, inferences: Positions) -> NDArray[np.float64]:
+        """Returns each layer's median cost in these inferences."""
+        some = inferences[:: max(len(inferences) // _SAMPLE, 1)]
+        return np.where(self.ignored_rows, 0, median(self.summary.samples.cost_ns[:, some]))
+
+    def layer_with(self, extra_costs: NDArray[np.float64], extra_ns: float) -> int | None:
+        """Returns the layer that holds most of the extra time, if one does."""
+        if not len(extra_costs) or extra_costs.max() < extra_ns / 2:
+            return None
+        return int(self.summary.samples.layers[extra_costs.argmax()])
+
+    def finding(
+        self, kind: str, message: str, time_ns: int, layer: int | None, position: int | None = None
+    ) -> Finding:
+        if len(self.network.summary.groups) > 1:
+            message = f"{shortened(self.summary.group.name)}: {message}"
+        inference = None if position is None else int(self.summary.samples.inferences[position])
+        return self.network.one_off(kind, message, time_ns, layer, inference)
 
 
-def _usual_costs(subject: Subject, inferences: NDArray[np.intp]) -> NDArray[np.float64]:
-    return middle(subject.costs_in(inferences[:: max(len(inferences) // _SAMPLE, 1)]))
-
-
-def slow_first_run(subject: Subject) -> Iterator[Finding]:
-    durations = subject.durations_ns
-    if len(durations) < 2:
+def slow_first_run(network: NetworkFacts) -> Iterator[Finding]:
+    if not network.summary.groups:
         return
-    later = np.arange(min(max(subject.warmup, 1), len(durations) - 1), len(durations))
-    first_ns, usual_ns = int(durations[0]), round(float(middle(durations[later])))
+    times = _GroupTimes(network, network.summary.groups[0])
+    group, sizes = times.summary.group, times.summary.group.sizes
+    later = group.like_the_first()
+    if sizes is not None and not len(later):
+        larger = np.flatnonzero(sizes > sizes[0])
+        later = larger[np.argsort(sizes[larger])[:_NEIGHBOURS]]
+    steady = later[later >= times.summary.samples.warmup]
+    later = steady if len(steady) else later[-1:]
+    if not len(later):
+        return
+    first_ns, usual_ns = int(times.durations[0]), times.usual_ns(later)
     extra_ns = first_ns - usual_ns
-    # Where later inferences are often as slow, being first is not the cause.
-    is_rare = np.count_nonzero(durations[later] >= first_ns - extra_ns / 4) <= len(later) // 20
+    # Where later inferences are often as slow, the first is nothing special.
+    is_rare = np.count_nonzero(times.durations[later] >= first_ns - extra_ns / 4) <= len(later) // 20
     if first_ns >= _SLOW_START * usual_ns > 0 and extra_ns >= _SLOW_START_NS and is_rare:
-        layer = _culprit(
-            subject, subject.costs_in(np.array([0]))[:, 0] - _usual_costs(subject, later), extra_ns
-        )
+        layer = times.layer_with(times.costs(np.array([0])) - times.costs(later), extra_ns)
+        where = "" if layer is None else f", mostly in {network.labels[layer]}"
+        others = "later ones" if sizes is None else "later ones of at least its size"
         message = (
-            f"The first inference took {duration(first_ns)}, {duration(extra_ns)} more than later ones"
-            f"{f', mostly in {subject.label(layer)}' if layer else ''}. It prepares weights and memory: "
-            "run one at start-up, before the first that matters."
+            f"The first inference took {duration(first_ns)}, {duration(extra_ns)} more than {others}{where}. "
+            "If every run starts so, run one inference before the first that matters."
         )
-        yield subject.once("slow-first-run", message, extra_ns, layer, inference=0)
+        yield times.finding("slow-first-run", message, extra_ns, layer, position=0)
 
 
-def drift_and_outliers(subject: Subject) -> Iterator[Finding]:
-    # A slow first inference has its own finding, whether or not it counts as warm-up.
-    steady = np.arange(max(subject.warmup, 1), len(subject.durations_ns))
-    if len(steady) < _FEWEST_FOR_OUTLIERS:
-        return
-    reference = steady
-    if len(steady) >= _FEWEST_FOR_DRIFT:
+def drift_and_outliers(network: NetworkFacts) -> Iterator[Finding]:
+    for summary in network.summary.groups:
+        times, sizes = _GroupTimes(network, summary), summary.group.sizes
+        # The first inference of a new shape can have one-off work, even if it is not warm-up.
+        steady = np.arange(max(summary.samples.warmup, 1), len(times.durations))
+        if len(steady) < _FEWEST_FOR_OUTLIERS:
+            continue
+        if sizes is None and summary.group.kind is GroupKind.DECODE:
+            continue  # The cache grows, and nothing tells by how much.
+        if sizes is not None:
+            yield from _outliers_by_size(times, steady[np.argsort(sizes[steady], kind="stable")])
+            continue
         parts = np.array_split(steady, _PARTS)
-        for finding in _drift(subject, parts):
-            yield finding
-            reference = max(parts, key=lambda part: float(middle(subject.durations_ns[part])))
-    yield from _outliers(subject, steady, reference)
+        drift = _drift(times, parts) if len(steady) >= _FEWEST_FOR_DRIFT else None
+        if drift:
+            yield drift
+        yield from _outliers_of_one_size(times, steady, max(parts, key=times.usual_ns) if drift else steady)
 
 
-def _drift(subject: Subject, parts: list[NDArray[np.intp]]) -> Iterator[Finding]:
-    ordered = [np.sort(subject.durations_ns[part]) for part in parts]
-    # Lower quartiles, which a spell of other work on the machine hardly moves.
-    levels = np.array([times[len(times) // 4] for times in ordered])
+def _drift(times: _GroupTimes, parts: list[Positions]) -> Finding | None:
+    ordered = [np.sort(times.durations[part]) for part in parts]
+    # These are lower quartiles, which a short spell of slow inferences hardly moves.
+    levels = np.array([durations[len(durations) // 4] for durations in ordered])
     first_ns, last_ns = int(levels[0]), int(levels[-1])
     change_ns = last_ns - first_ns
     fast, slow = (ordered[0], ordered[-1]) if change_ns > 0 else (ordered[-1], ordered[0])
     is_apart = fast[len(fast) * 3 // 4] < slow[len(slow) // 4]
     goes_one_way = np.all(np.diff(levels) * np.sign(change_ns) >= -abs(change_ns) / 3)
     if not (abs(change_ns) >= _DRIFT * min(first_ns, last_ns) > 0 and is_apart and goes_one_way):
-        return
-    grown_ns = _usual_costs(subject, parts[-1]) - _usual_costs(subject, parts[0])
-    layer = _culprit(subject, grown_ns * np.sign(change_ns), abs(change_ns))
-    # Throttling slows every layer, so the largest grows the most without being the cause.
-    if layer and subject.share(layer.time_ns) >= 0.4:
+        return None
+    first_costs, last_costs = times.costs(parts[0]), times.costs(parts[-1])
+    layer = times.layer_with((last_costs - first_costs) * np.sign(change_ns), abs(change_ns))
+    # When all layers slow down alike, one that has most of the time has most of the change too.
+    if layer == times.layer_with(np.minimum(first_costs, last_costs), 0.8 * min(first_ns, last_ns)):
         layer = None
-    if layer:
-        advice = f"Most of that is in {subject.label(layer)}: see what changes in its input."
-    elif change_ns > 0:
-        advice = "That is how throttling looks: check the temperature, the clock frequency and other load."
-    else:
-        advice = "The clock may have been ramping up: fix the frequency governor, or raise --warmup."
+    where = "" if layer is None else f" Most of that is in {times.network.labels[layer]}."
     lost_ns = int((levels - min(first_ns, last_ns)).clip(0) @ [len(part) for part in parts])
     message = (
         f"Inferences drift from {duration(first_ns)} to {duration(last_ns)} over the run "
-        f"({change_ns / first_ns:+.0%}), which costs {duration(lost_ns)}. {advice}"
+        f"({change_ns / first_ns:+.0%}), which costs {duration(lost_ns)}.{where}"
     )
-    yield subject.once("drift", message, lost_ns, layer)
+    return times.finding("drift", message, lost_ns, layer)
 
 
-def _outliers(subject: Subject, steady: NDArray[np.intp], reference: NDArray[np.intp]) -> Iterator[Finding]:
-    durations = subject.durations_ns
-    usual_ns = round(float(middle(durations[reference])))
-    deviation_ns = float(middle(np.abs(durations[reference] - usual_ns)))
-    limit_ns = max(_OUTLIER * usual_ns, usual_ns + max(_OUTLIER_DEVIATIONS * deviation_ns, _OUTLIER_NS))
-    slow = steady[durations[steady] > limit_ns]
-    if not len(slow):
-        return
-    worst = slow[np.argsort(durations[slow])[::-1][:_SAMPLE]]
-    extra_ns = subject.costs_in(worst) - _usual_costs(subject, reference)[:, None]
-    culprits = [
-        _culprit(subject, extra_ns[:, at], durations[each] - usual_ns) for at, each in enumerate(worst)
-    ]
-    if culprits[0]:
-        where = f"mostly in {subject.label(culprits[0])}"
-    elif extra_ns[:, 0].sum() < (durations[worst[0]] - usual_ns) / 2:
-        where = "mostly outside layers"
+def _is_outlier(durations: Ints, usual_ns: NDArray[np.float64], deviation_ns: float) -> NDArray[np.bool_]:
+    margin_ns = max(_OUTLIER_DEVIATIONS * deviation_ns, _OUTLIER_NS)
+    return (durations > _OUTLIER * usual_ns) & (durations > usual_ns + margin_ns)
+
+
+def _outliers_of_one_size(times: _GroupTimes, steady: Positions, reference: Positions) -> Iterator[Finding]:
+    usual_ns = median(times.durations[reference])
+    deviation_ns = float(median(np.abs(times.durations[reference] - usual_ns)))
+    slow = steady[_is_outlier(times.durations[steady], usual_ns, deviation_ns)]
+    if len(slow):
+        extra_ns = times.durations[slow] - usual_ns
+        worst = np.argsort(-extra_ns)[:_SAMPLE]
+        usual_costs = [times.costs(reference)] * len(worst)
+        yield _outliers(times, slow[worst], extra_ns[worst], usual_costs, len(slow), extra_ns.sum())
+
+
+def _outliers_by_size(times: _GroupTimes, by_size: Positions) -> Iterator[Finding]:
+    """An inference is slow if it took longer than larger ones. The largest have none to compare with."""
+    judged = by_size[:-_NEIGHBOURS]
+    larger = sliding_window_view(by_size[1:], _NEIGHBOURS)
+    usual_ns = median(times.durations[larger])
+    extra_ns = times.durations[judged] - usual_ns
+    slow = np.flatnonzero(_is_outlier(times.durations[judged], usual_ns, float(median(np.abs(extra_ns)))))
+    if len(slow):
+        worst = slow[np.argsort(-extra_ns[slow])[:_SAMPLE]]
+        usual_costs = [times.costs(larger[index]) for index in worst]
+        yield _outliers(times, judged[worst], extra_ns[worst], usual_costs, len(slow), extra_ns[slow].sum())
+
+
+def _outliers(
+    times: _GroupTimes,
+    worst: Positions,
+    extra_ns: NDArray[np.float64],
+    usual_costs: list[NDArray[np.float64]],
+    count: int,
+    lost_ns: float,
+) -> Finding:
+    """`worst` has the worst of the `count` outliers, in order. The next two have an entry for each."""
+    extra_costs = [times.costs(worst[at : at + 1]) - usual for at, usual in enumerate(usual_costs)]
+    layers = [times.layer_with(*each) for each in zip(extra_costs, extra_ns, strict=True)]
+    if times.network.summary.basis is not Basis.INFERENCES:
+        where = ""
+    elif layers[0] is not None:
+        where = f", mostly in {times.network.labels[layers[0]]}"
+    elif extra_costs[0].sum() < extra_ns[0] / 2:
+        where = ", mostly outside layers"
     else:
-        where = "across several layers"
-    if culprits[0] and Counter(culprits)[culprits[0]] > max(0.75 * len(worst), 1):
-        advice = "It is usually that layer: see what it allocates or waits for."
-    else:
-        advice = "Look for other load, or pin the process to a core."
-    lost_ns = int(durations[slow].sum()) - usual_ns * len(slow)
+        where = ", across several layers"
+    is_same_layer = layers[0] is not None and Counter(layers)[layers[0]] > max(0.75 * len(layers), 1)
+    worst_ns = int(times.durations[worst[0]])
+    others = "" if times.summary.group.sizes is None else " for those of at least its size"
     message = (
-        f"{counted(len(slow), 'outlier')} in {len(durations):,} inferences cost {duration(lost_ns)}. "
-        f"{'The worst' if len(slow) > 1 else 'It'} took {duration(int(durations[worst[0]]))} against "
-        f"{duration(usual_ns)}, {where}. {advice}"
+        f"{counted(count, 'outlier')} in {len(times.durations):,} inferences cost {duration(lost_ns)}. "
+        f"{'The worst' if count > 1 else 'It'} took {duration(worst_ns)} against "
+        f"{duration(worst_ns - extra_ns[0])}{others}{where}."
     )
-    yield subject.once("outliers", message, lost_ns, culprits[0], inference=int(worst[0]))
+    if is_same_layer:
+        message += " It is usually that layer."
+    return times.finding("outliers", message, round(lost_ns), layers[0], position=int(worst[0]))

@@ -72,6 +72,5 @@ RUNTIME = Runtime(
     advice=_ADVICE,
     parse_name=parse_name,
     name_suffix="Workload_Execute",
-    is_subgraph=lambda operator, backend: operator == "PreCompiled",
     explain_unreadable=_explain_unreadable,
 )

@@ -1,0 +1,188 @@
+"""The report's sentences and lists as plain text, for the terminal and the viewer."""
+
+from collections.abc import Sequence
+
+from layerscope.analysis.group_summary import GroupSummary
+from layerscope.analysis.groups import GroupKind
+from layerscope.analysis.layer_summary import Basis, Bound, Total, known_sum
+from layerscope.analysis.limits import MEMORY
+from layerscope.analysis.rating import STATED, RunLimits, describe_source
+from layerscope.analysis.statistics import Stats
+from layerscope.analysis.summary import CounterSummary, NetworkSummary
+from layerscope.text import byte_size, counted, duration, percent, quantity, shortened, significant
+from layerscope.trace.model import Problem, Process, Role, Trace
+
+
+def describe_process(process: Process, width: int) -> str:
+    facts = (
+        shortened(process.name, 24),
+        process.pid and f"pid {process.pid}",
+        shortened(process.software_version, 20),
+        process.threads and counted(process.threads, "thread"),
+    )
+    details = ", ".join(fact for fact in facts if fact) or process.format
+    return f"{shortened(process.source, max(width - len(details) - 2, 12))}: {details}"
+
+
+def describe_problem(trace: Trace, problem: Problem) -> str:
+    process = trace.processes[problem.process]
+    source = process.source + (f" (pid {process.pid})" if process.pid else "")
+    places = [source] if len(trace.processes) > 1 else []
+    if problem.network is not None and trace.networks.height > 1:
+        places.append(trace.networks["name"][problem.network] or f"network {problem.network}")
+    return ": ".join([*places, problem.message])
+
+
+def network_facts(network: NetworkSummary) -> list[str]:
+    """What follows a network's name: its counts, its first inference and its throughput."""
+    facts = [counted(len(network.layers), "layer")]
+    if network.has_only_sizes:
+        return facts + sizes(network)
+    facts.append(counted(network.inferences, "inference"))
+    warmup, whole = network.samples.warmup, len(network.samples.inferences)
+    if whole < network.inferences and network.basis is not Basis.AVERAGES:
+        facts.append(f"{whole:,} whole")
+    if network.failed:
+        facts.append(f"{network.failed:,} failed")
+    if warmup:
+        facts.append(f"first {duration(network.first_ns or 0)}")
+    if warmup > 1:
+        facts.append(f"{warmup:,} of warm-up")
+    per_second = network.unprofiled.per_second or network.per_second
+    if per_second and not network.generation:
+        facts.append(f"{significant(per_second)}/s")
+    return facts
+
+
+def sizes(network: NetworkSummary) -> list[str]:
+    macs = known_sum(layer.macs for layer in network.layers)
+    weights = known_sum(layer.weight_bytes for layer in network.layers)
+    parts = [quantity(macs, "MAC")] if macs else []
+    return [*parts, f"{byte_size(weights)} of weights"] if weights else parts
+
+
+def latency_figures(network: NetworkSummary) -> list[str]:
+    """The first is the headline."""
+    stats, stdev_ns = network.stats, network.stdev_ns
+    if network.unprofiled.count:
+        stats, stdev_ns = network.unprofiled, None
+    if stats.count == 1 and stats.mean_ns is not None:
+        return [f"took {duration(stats.mean_ns)}"]
+    named = {"median": stats.median_ns, "p90": stats.p90_ns, "p99": stats.p99_ns, "mean": stats.mean_ns}
+    figures = [f"{name} {duration(ns)}" for name, ns in named.items() if ns is not None]
+    if figures and stdev_ns is not None:
+        figures[-1] += f" ± {duration(stdev_ns)}"
+    if network.basis is Basis.AVERAGES:
+        ends = {"min": stats.min_ns, "max": stats.max_ns}
+        figures += [f"{name} {duration(ns)}" for name, ns in ends.items() if ns is not None]
+    if network.unprofiled.count:
+        figures.append("(profiler off)")
+    return figures
+
+
+def notes(network: NetworkSummary, process: Process) -> list[str]:
+    """What a reader must know in order to read the network's figures rightly."""
+    found = []
+    if network.samples.warmup and not network.stats.count:
+        found.append("The warm-up leaves no inference to measure.")
+    if network.is_cold and not network.unprofiled.count:
+        found.append("The only inference is the first, which includes one-off work. Record more.")
+    if network.basis is Basis.EXECUTIONS:
+        found.append("Layer times are over all executions, and shares are of their sum.")
+    if network.is_sum_of_layers:
+        found.append("The input has only averages, and no latency: this is the sum of the layers.")
+    elif network.basis is Basis.AVERAGES:
+        found.append("The input has only averages, so there are no percentiles.")
+    if (added_ns := network.profiler_added_ns) is not None:
+        profiled = duration(network.stats.median_ns or 0)
+        added = f"added {duration(added_ns)}" if added_ns > 0 else "added no time that shows"
+        found.append(f"The profiler {added}: the layers are from inferences of {profiled}.")
+    if resolution_ns := process.clock_resolution_ns:
+        times = [layer.typical_ns for layer in network.layers if layer.role == Role.COMPUTE]
+        if count := sum(ns is not None and ns < resolution_ns for ns in times):
+            are = "is" if count == 1 else "are"
+            found.append(
+                f"{counted(count, 'layer')} {are} below the clock's resolution of {duration(resolution_ns)}."
+            )
+    if generation := network.generation:
+        parts = []
+        if generation.time_to_first_token_ns is not None:
+            parts.append(f"{duration(generation.time_to_first_token_ns)} to the first token")
+        if generation.tokens_per_second:
+            parts.append(f"{significant(generation.tokens_per_second)} tokens a second")
+        if parts:
+            found.append(f"Generation: {', then '.join(parts)}.")
+    return found
+
+
+def group_rows(groups: Sequence[GroupSummary], total_ns: int) -> list[list[str]]:
+    """The table of a network's groups of inferences, with its header."""
+    rows = [["group", "count", "median", "p90", "p99", "share"]]
+    for each in groups:
+        share = percent(each.stats.total_ns / total_ns) if total_ns else "-"
+        rows.append([each.group.name, f"{each.stats.count:,}", *_percentiles(each.stats), share])
+    return rows
+
+
+def _percentiles(stats: Stats) -> list[str]:
+    return ["-" if ns is None else duration(ns) for ns in (stats.median_ns, stats.p90_ns, stats.p99_ns)]
+
+
+def time_against_size(group: GroupSummary) -> tuple[str, list[str]]:
+    """Returns what the sizes count, and the median time of each range of them."""
+    is_generation = group.group.kind in (GroupKind.PREFILL, GroupKind.DECODE)
+    parts = []
+    for each in group.by_size if len(group.by_size) > 1 else ():
+        span = f"{each.smallest:,}" + (f"–{each.largest:,}" if each.largest > each.smallest else "")
+        parts.append(f"{span}: {duration(each.median_ns)}")
+    return group.group.kind.value if is_generation else "by size", parts
+
+
+def shares(totals: Sequence[Total], nameless: str) -> list[str]:
+    return [f"{shortened(total.name or nameless, 30)} {percent(total.share)}" for total in totals]
+
+
+def other_time(network: NetworkSummary) -> list[str]:
+    """The time of an inference that is in no layer, and the critical path."""
+    stats, parts = network.stats, []
+
+    def cost(total_ns: int) -> str:
+        return f"{duration(total_ns / stats.count)} ({percent(total_ns / stats.total_ns)})"
+
+    if stats.total_ns and network.outside.count:
+        parts.append(f"{cost(network.outside.total_ns)} outside any layer")
+    if stats.total_ns and network.unattributed_ns:
+        parts.append(f"{cost(network.unattributed_ns)} unattributed")
+    if network.critical_path:
+        parts.append(f"critical path {duration(network.critical_path.time_ns)}")
+    return parts
+
+
+def limits_used(network: NetworkSummary, limits: RunLimits, in_full: bool = False) -> list[str]:
+    """Each limit of the device and how it was obtained, if a layer is rated against them."""
+    if not any(layer.rating and layer.rating.bound is not Bound.BEST_LAYER for layer in network.layers):
+        return []
+    parts = []
+    for kind, rate in limits.rates.items():
+        figure = quantity(rate.per_second, "B/s" if kind == MEMORY else "MAC/s")
+        if rate.method == STATED:
+            parts.append(f"{figure} ({STATED})")
+        else:
+            parts.append(f"{kind} {figure} ({describe_source(rate) if in_full else 'measured'})")
+    return list(dict.fromkeys(parts))
+
+
+def set_up(trace: Trace) -> list[str]:
+    phases = trace.phases.select("name", "depth", "duration_ns").rows()
+    return [f"{name} {duration(ns or 0)}" for name, depth, ns in phases if not depth]
+
+
+def describe_counter(counter: CounterSummary) -> str:
+    value = counter.total if counter.delta else counter.mean
+    name = shortened(counter.name) if counter.delta else f"{shortened(counter.name)} mean"
+    if counter.units in ("ns", "bytes"):
+        return f"{name} {duration(value) if counter.units == 'ns' else byte_size(value)}"
+    number = f"{value:,.0f}" if value.is_integer() or abs(value) >= 1000 else f"{value:,.4g}"
+    # "Network loads 1 networks" would say the unit twice.
+    is_named = (counter.units or "").removesuffix("s") in counter.name.casefold()
+    return f"{name} {number}" if is_named else f"{name} {number} {counter.units}"
