@@ -114,6 +114,84 @@ def test_workers_of_every_kind_keep_their_spans_and_leave_the_parents_file_alone
     assert (load(path).spans.height, trace.spans.height) == (1, 100)
 
 
+JOBS = """
+import multiprocessing, subprocess, sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+def job(name):
+    import layerscope
+    with layerscope.Profiler(file="run.pipe") as profiler, profiler.inference(name), profiler.span("work"):
+        pass
+
+if __name__ == "__main__":
+    method, parent, *names = sys.argv[1:]
+    if parent == "first":
+        job("parent")
+    if method == "subprocess":
+        for name in names:
+            subprocess.run([sys.executable, "-c", f"from app import job; job({name!r})"], check=True)
+    elif method == "threads":
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(job, names))
+    else:
+        with ProcessPoolExecutor(3, multiprocessing.get_context(method)) as pool:
+            list(pool.map(job, names))
+    if parent == "last":
+        job("parent")
+"""
+
+
+def run_jobs(folder, *args):
+    (folder / "app.py").write_text(JOBS)
+    subprocess.run([sys.executable, "app.py", *args], cwd=folder, check=True, timeout=120)
+    return load(*sorted(folder.glob("run*.pipe")))
+
+
+@pytest.mark.parametrize(
+    ("method", "parent"),
+    [
+        ("spawn", "first"),
+        ("fork", "last"),
+        ("forkserver", "none"),
+        ("subprocess", "first"),
+        ("threads", "none"),
+    ],
+)
+def test_every_job_that_opens_one_name_keeps_its_capture(path, method, parent):
+    names = list("abcdefgh" if method != "subprocess" else "ab")
+    trace = run_jobs(path.parent, method, parent, *names)
+    assert sorted(trace.networks["name"]) == names + ([] if parent == "none" else ["parent"])
+    assert trace.problems == ()
+    if parent == "first":
+        assert load(path).networks["name"].to_list() == ["parent"]
+
+
+@pytest.mark.parametrize("parent", ["first", "none"])
+def test_the_workers_of_an_earlier_run_are_left_out_and_named_and_not_removed(path, parent):
+    run_jobs(path.parent, "fork", parent, "old 1", "old 2", "old 3")
+    earlier = {file: file.read_bytes() for file in path.parent.glob("run.*.pipe")}
+    trace = run_jobs(path.parent, "fork", parent, "new 1", "new 2")
+    assert set(trace.networks["name"]) - {"parent"} == {"new 1", "new 2"}
+    (problem,) = trace.problems
+    assert earlier and all(file.name in problem.message for file in earlier)
+    assert all(file.read_bytes() == data for file, data in earlier.items())
+
+
+def test_a_process_that_writes_a_name_again_begins_another_run(path):
+    (path.parent / "app.py").write_text(JOBS)
+    source = """
+        import multiprocessing, app
+        for name in ("old", "new"):
+            app.job(name)
+            worker = multiprocessing.get_context("fork").Process(target=app.job, args=[f"{name} worker"])
+            worker.start()
+            worker.join()
+    """
+    run_program(source, cwd=path.parent)
+    trace = load(*path.parent.glob("run*.pipe"))
+    assert (sorted(trace.networks["name"]), kinds(trace)) == (["new", "new worker"], ["join"])
+
+
 COLLECTOR = """
 import sys
 from tests.target.scripted import Host, Header

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import errno
-import os
 import socket
-import stat
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
-from pathlib import Path
 
 from layerscope.target.threads import log
 from layerscope.wire.address import socket_address
@@ -97,18 +93,8 @@ class SocketConnection(Connection):
 
 
 class FileConnection(Connection):
-    """A forked child writes NAME.PID.pipe, and so does a profiler that finds another one writing `path`."""
-
-    def __init__(self, path: Path, forked: bool = False) -> None:
-        own_path = path.parent / f"{path.stem}.{os.getpid()}{path.suffix}"
-        if forked and path.exists() and not path.is_file():
-            raise OSError(errno.EBUSY, "the parent process has it")
-        self.path = own_path if forked else path
-        try:
-            self._file = _open_alone(self.path)
-        except BlockingIOError:
-            self.path = own_path
-            self._file = _open_alone(self.path)
+    def __init__(self, file: FileIO) -> None:
+        self._file = file
 
     def send(self, packets: list[bytes]) -> int:
         return self._file.write(b"".join(packets)) or 0
@@ -173,27 +159,3 @@ class CopyingConnection(Connection):
             file, self._file, self.outlives_host = self._file, None, False
             if file:
                 file.close()
-
-
-def _open_alone(path: Path) -> FileIO:
-    # Appending, so that the file is emptied only once it is ours.
-    file = FileIO(path, "a")
-    try:
-        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-            _lock(file)
-            file.truncate(0)
-    except OSError:
-        file.close()
-        raise
-    return file
-
-
-def _lock(file: FileIO) -> None:
-    try:
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise
-    except (ImportError, OSError):
-        pass  # some systems and file systems have no locks

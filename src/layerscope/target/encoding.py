@@ -79,7 +79,8 @@ def stream_preamble() -> Iterator[Sendable]:
 class TimelineEncoder:
     """Encodes the timeline of one stream, and remembers which layers and inferences it has described."""
 
-    def __init__(self, structure: LayerTree) -> None:
+    def __init__(self, structure: LayerTree, attributes: Mapping[Attribute, object]) -> None:
+        self._attributes = attributes
         self.has_begun = False
         self._structure = structure
         self._described = 0
@@ -89,6 +90,7 @@ class TimelineEncoder:
         """Encodes the layouts, the labels and all layers, for a host that may have seen none of them."""
         self.has_begun, self._described = True, 0
         yield from encode_packets(stream_preamble())
+        yield from self.stream_attributes(self._attributes)
         yield from self._describe()
 
     def encode(self, batch: Batch) -> Iterator[OutgoingPacket]:

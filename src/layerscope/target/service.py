@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 from layerscope.errors import DecodeError, InputError
 from layerscope.target.backlog import PERIOD, Backlog
+from layerscope.target.capture_file import open_capture
 from layerscope.target.connections import Connection, CopyingConnection, FileConnection, SocketConnection
 from layerscope.target.counters import CounterSampler
+from layerscope.target.encoding import TimelineEncoder
 from layerscope.target.local import LocalHandlers
 from layerscope.target.outbox import PACKETS_IN_A_WRITE, MessageQueue, SendQueue
 from layerscope.target.session import ConnectionState, HostSession
@@ -157,6 +159,15 @@ class TargetService:
     def _connect(self) -> None:
         options, self._due = self._options, monotonic() + RETRY_PERIOD
         host = file = None
+        attributes = {}
+        # The file comes first, so that a collector that wants the same name finds it locked.
+        if options.file:
+            try:
+                opened, self.path, run = open_capture(options.file, options.forked)
+                file, attributes = FileConnection(opened), {Attribute.RUN: run} if run else {}
+            except OSError as error:
+                self._cause = f"{options.file} cannot be written ({error.strerror})"
+                log.warning("layerscope: %s", self._cause)
         if options.socket:
             try:
                 host = SocketConnection(options.socket)
@@ -165,21 +176,13 @@ class TargetService:
             except (OSError, AttributeError):  # the second where there are no Unix sockets
                 if not options.file and not self.backlog.stats.spans_written:
                     self._cause = _NO_COLLECTOR
-        if options.file:
-            try:
-                file = FileConnection(options.file, options.forked)
-                self.path = file.path
-            except OSError as error:
-                self._cause = f"{options.file} cannot be written ({error.strerror})"
-                log.warning("layerscope: %s", self._cause)
         connection = CopyingConnection(host, file) if host and file else host or file
         if connection is None and (options.socket or options.file):
             return
         self._connection, self._runs_without_host = connection or Connection(), False
         self._totals_sent = {}
-        self.session = HostSession(
-            self._outbox, self.backlog.structure, self._sampler, options.timeline, options.commands
-        )
+        encoder = TimelineEncoder(self.backlog.structure, attributes)
+        self.session = HostSession(self._outbox, encoder, self._sampler, options.timeline, options.commands)
         self.session.send_metadata()
         self.backlog.switch(Mode.RECORD if options.timeline else Mode.OFF)
 
@@ -193,6 +196,8 @@ class TargetService:
                 self._runs_without_host, session.wants_timeline = True, self._options.timeline
                 session.handle_command(Packet(Header.CONNECTION_ACKNOWLEDGED))
                 self._select_all()
+                if self.path and not (session.wants_timeline or session.encoder.has_begun):
+                    self._outbox.add(session.encoder.begin())  # for the file's attributes
         finally:
             session.switch_timeline()
             self.backlog.switch(Mode.RECORD if session.wants_timeline else Mode.OFF)

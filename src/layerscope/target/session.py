@@ -12,7 +12,6 @@ from layerscope.machine import this_machine
 from layerscope.target.counters import CounterSampler
 from layerscope.target.encoding import TimelineEncoder
 from layerscope.target.outbox import SendQueue
-from layerscope.target.structure import LayerTree
 from layerscope.target.template import ORDER, encode_packets
 from layerscope.target.threads import log
 from layerscope.wire.conventions import MARKER, escape
@@ -41,7 +40,7 @@ class HostSession:
     def __init__(
         self,
         outbox: SendQueue,
-        structure: LayerTree,
+        encoder: TimelineEncoder,
         sampler: CounterSampler,
         timeline: bool,
         commands: CommandRegistry | None,
@@ -49,7 +48,7 @@ class HostSession:
         self.state = ConnectionState.WAITING_FOR_ACK
         self.wants_timeline = timeline
         self.per_job = PerJobSelection()
-        self.encoder = TimelineEncoder(structure)
+        self.encoder = encoder
         self._selection_due = 0.0
         self._outbox, self._sampler = outbox, sampler
         self._timeline_is_on = False

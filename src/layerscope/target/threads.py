@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import signal
 import sys
 import threading
@@ -33,10 +34,13 @@ def start_thread(name: str, job: Callable[[], None], daemon: bool = True) -> thr
     return thread
 
 
-def is_worker() -> bool:
-    """Tells whether multiprocessing started this process. A spawned worker has its name before its parent."""
+def worker_parent() -> int | None:
+    """Returns the pid of the parent, if multiprocessing started this process."""
     module = sys.modules.get("multiprocessing")
-    return bool(module and (module.parent_process() or module.current_process().name != "MainProcess"))
+    if module and module.parent_process():
+        return int(module.parent_process().pid)
+    # While a spawned worker imports the program, it has only its name.
+    return os.getppid() if module and module.current_process().name != "MainProcess" else None
 
 
 def call_at_worker_exit(function: Callable[[], None]) -> None:
@@ -49,5 +53,5 @@ def call_at_worker_exit(function: Callable[[], None]) -> None:
                 thread.join()
         function()
 
-    if is_worker() and all(thread.name != _EXIT_THREAD for thread in threading.enumerate()):
+    if worker_parent() and all(thread.name != _EXIT_THREAD for thread in threading.enumerate()):
         start_thread("exit", wait_and_call, daemon=False)

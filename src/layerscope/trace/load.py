@@ -14,6 +14,7 @@ from layerscope.trace.readers.onnxruntime import runtime as onnxruntime
 from layerscope.trace.readers.pytorch import runtime as pytorch
 from layerscope.trace.runtime import Backend, NameParts, Reader, Runtime
 from layerscope.trace.source import OpenFile, PathLike, Progress, open_file
+from layerscope.trace.worker_files import without_earlier_workers
 
 
 class Join(NamedTuple):
@@ -47,8 +48,9 @@ def load(path: PathLike, *more: PathLike, progress: Progress | None = None) -> T
             empty.append(error)
     if not traces:
         raise empty[0]
+    traces, left_out = without_earlier_workers(traces)
     trace = combine(join(traces))
-    left_out = [Problem(ProblemKind.EMPTY, str(error)) for error in empty]
+    left_out += [Problem(ProblemKind.EMPTY, str(error)) for error in empty]
     return replace(trace, problems=(*trace.problems, *left_out))
 
 

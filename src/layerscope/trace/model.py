@@ -195,6 +195,7 @@ class Process(NamedTuple):
     machine: str = ""  # where it ran, in the words of `this_machine()`
     threads: int | None = None  # that the runtime was allowed to use
     clock_resolution_ns: int | None = None  # of the layers' times, if it is coarse
+    run: str = ""  # tells a Python program's workers from those of an earlier run
 
 
 @dataclass(frozen=True, eq=False, repr=False)

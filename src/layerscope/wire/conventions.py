@@ -15,6 +15,8 @@ QUEUE_TIMING = "queue"
 INCOMPLETE = "incomplete"
 # The type of the input that stands for a language model's cache. Its shape is the number of tokens held.
 CACHE_TYPE = "cache"
+# The value of `Attribute.RUN` is this, and three numbers with a hyphen between them.
+RUN_PREFIX = "layerscope run "
 
 
 class Attribute(str, Enum):

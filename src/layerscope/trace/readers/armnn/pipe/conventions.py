@@ -9,7 +9,7 @@ from layerscope.trace.model import ID, Problem, ProblemKind, Process, Role, Timi
 from layerscope.trace.readers.armnn.pipe.attributes import Attributes, look_up, unescaped
 from layerscope.trace.readers.armnn.pipe.graph import Graph
 from layerscope.trace.readers.armnn.pipe.nesting import self_times
-from layerscope.wire.conventions import VERSION, Attribute, unescape, version_of
+from layerscope.wire.conventions import RUN_PREFIX, VERSION, Attribute, unescape, version_of
 
 _TOTALS = {
     Attribute.SPANS_DROPPED: "spans",
@@ -56,6 +56,7 @@ def apply(trace: Trace, graph: Graph) -> Trace:
         trace = add_stored_tables(trace, stated)
     process = trace.metadata._replace(
         runtime=next(iter(stated.all_texts(Attribute.RUNTIME)), None) or trace.metadata.runtime,
+        run=(next(iter(stated.all_texts(Attribute.RUN)), None) or "").removeprefix(RUN_PREFIX),
         threads=min(_total(stated, Attribute.THREADS), _LARGEST_SETTING) or None,
         clock_resolution_ns=min(_total(stated, Attribute.CLOCK_RESOLUTION), _LARGEST_SETTING) or None,
     )
