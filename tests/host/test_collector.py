@@ -76,7 +76,7 @@ def test_silent_and_broken_clients_disturb_no_other(tmp_path, plan):
         VWW[0].encode() + b"\xff" * 16,
         bytes_of(VWW),
     ]
-    assert "no profiling target" in notices[0]
+    assert "not a profiling target" in notices[0]
     assert "broke the protocol" in notices[1]
 
 

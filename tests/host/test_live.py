@@ -67,10 +67,10 @@ def test_only_without_the_library_the_send_threads_get_real_time_priority(networ
     (agent,) = children_of(process.pid)
     (application,) = children_of(agent)
     threads = {int(task.name): task for task in Path(f"/proc/{application}/task").iterdir()}
-    hastened = [thread for thread in threads if os.sched_getscheduler(thread) != os.SCHED_OTHER]
+    raised = [thread for thread in threads if os.sched_getscheduler(thread) != os.SCHED_OTHER]
     written = {t: int((task / "io").read_text().split()[3]) for t, task in threads.items()}
-    assert len(hastened) == (0 if preloaded else 2)
-    assert all(written[thread] > 100 for thread in hastened)
+    assert len(raised) == (0 if preloaded else 2)
+    assert all(written[thread] > 100 for thread in raised)
     assert (os.sched_getscheduler(agent) == os.SCHED_OTHER) == preloaded
     process.terminate()
     process.communicate(timeout=60)

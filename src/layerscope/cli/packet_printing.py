@@ -31,7 +31,7 @@ class CounterLister(PacketHandler):
     headers = (Header.COUNTER_DIRECTORY,)
 
     def __init__(self, wanted: bool) -> None:
-        self.then: Callable[[], object] = lambda: None
+        self.when_listed: Callable[[], object] = lambda: None
         self._wanted = wanted
         self._known: set[HandlerConnection] = set()
 
@@ -41,7 +41,7 @@ class CounterLister(PacketHandler):
                 _print(_table(CounterDirectory.from_packet(packet)))
             except DecodeError as error:
                 _print([f"the counters cannot be read: {error}"])
-            self.then()
+            self.when_listed()
         self._known.add(connection)
 
     def closed(self, connection: HandlerConnection) -> None:

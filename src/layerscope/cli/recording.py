@@ -1,10 +1,4 @@
-"""The options and the set-up of every command that records.
-
-collector = collector_for(args, handlers=[...])
-with stopped_by_signals(collector), collector:
-    recording = collector.wait()
-status = conclude(args, recording)
-"""
+"""The options that `record` and `top` share."""
 
 from __future__ import annotations
 
@@ -12,8 +6,6 @@ import argparse
 import re
 import shlex
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,12 +18,10 @@ if TYPE_CHECKING:
     from layerscope.host.outcome import Recording
     from layerscope.host.plan import Plan
     from layerscope.host.remote import Remote
-    from layerscope.host.script import Step
 
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "": 1, "m": 60, "min": 60, "h": 3600}
 _WINDOW_OPTIONS = ("delay", "skip", "duration", "inferences")
 _COUNTER_OPTIONS = ("counter", "no_counters", "period")
-_SIGNALS_BEFORE_ABORT = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,9 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--force", action="store_true", help="overwrite captures that exist")
 
     add = parser.add_argument_group("timeline (a TIME is such as 2, 1.5s, 200ms or 5min)").add_argument
-    add("--delay", type=_time, metavar="TIME", help="start this long after a target connects")
+    add("--delay", type=seconds, metavar="TIME", help="start this long after a target connects")
     add("--skip", type=count, metavar="N", help="start after N inferences")
-    add("--duration", type=_time, metavar="TIME", help="stop this long after the start")
+    add("--duration", type=seconds, metavar="TIME", help="stop this long after the start")
     add("--inferences", type=count, metavar="N", help="stop after N inferences")
     add("--counters-only", action="store_true", help="keep the timeline off")
 
@@ -76,9 +66,9 @@ def add_ssh_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def collector_for(args: argparse.Namespace, **options: Any) -> Collector:
-    """`options` go to `Collector`: handlers, notify, log and so on. It is not started yet."""
+    """Returns a collector that is not started yet. `options` go to `Collector`."""
     if not hasattr(signal, "SIGHUP"):
-        raise InputError("recording needs Linux, which WSL provides; reading files does not")
+        raise InputError("recording needs Linux. On Windows, use WSL")
     from layerscope.host.collector import Collector
 
     if str(args.output) == "-":
@@ -87,39 +77,16 @@ def collector_for(args: argparse.Namespace, **options: Any) -> Collector:
     return Collector(args.output, _plan(args), overwrite=args.force, remote=remote_from(args), **options)
 
 
-@contextmanager
-def stopped_by_signals(collector: Collector) -> Iterator[None]:
-    """Ctrl-C and its kin end the command and complete the captures. Only the main thread can use this."""
-    from layerscope.host.agent import STOP_SIGNALS
-
-    received = []
-
-    def stop(number: int, _: object) -> None:
-        if not collector.under_way:
-            raise KeyboardInterrupt
-        received.append(number)
-        collector.stop(number)
-        if len(received) >= _SIGNALS_BEFORE_ABORT:
-            collector.abort()
-
-    caught = [number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
-    before = {number: signal.signal(number, stop) for number in caught}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-def conclude(collector: Collector, recording: Recording) -> int:
+def conclude(recording: Recording) -> int:
     """Says what was recorded and what went wrong, and returns the exit status."""
-    for message in recording.messages(collector.plan.starts_timeline):
+    for message in recording.messages():
         say(message)
     return recording.exit_status
 
 
 def _plan(args: argparse.Namespace) -> Plan:
     from layerscope.host.plan import Plan
+    from layerscope.host.script import read_script
 
     _exclude(args, "script", (*_WINDOW_OPTIONS, *_COUNTER_OPTIONS, "counters_only"))
     _exclude(args, "counters_only", (*_WINDOW_OPTIONS, "no_counters"))
@@ -129,7 +96,7 @@ def _plan(args: argparse.Namespace) -> Plan:
     return Plan(
         command=args.command[1:] if args.command[:1] == ["--"] else args.command,
         timeline=not args.counters_only,
-        script=_script(args.script) if args.script else None,
+        script=read_script(args.script, say) if args.script else None,
         leak_guard=not args.no_leak_guard,
         priority=not args.no_priority,
         preload=not args.no_preload,
@@ -141,22 +108,6 @@ def _exclude(args: argparse.Namespace, option: str, others: tuple[str, ...]) -> 
     for other in others:
         if getattr(args, option) and getattr(args, other):
             raise InputError(f"--{option} and --{other} do not go together".replace("_", "-"))
-
-
-def _script(path: Path) -> list[Step]:
-    from layerscope.host.script import SCRIPT_LIMIT, parse_script
-
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        text = file.read(SCRIPT_LIMIT + 1)
-    if len(text) > SCRIPT_LIMIT or "\0" in text:
-        raise InputError(f"{path}: a command file is plain text of at most {SCRIPT_LIMIT >> 20} MiB")
-    try:
-        steps, complaints = parse_script(text)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    for complaint in complaints[:10]:
-        say(f"{path}: {complaint}")
-    return steps
 
 
 def remote_from(args: argparse.Namespace) -> Remote | None:
@@ -172,7 +123,7 @@ def remote_from(args: argparse.Namespace) -> Remote | None:
         raise InputError(f"--ssh-command: {error}") from None
 
 
-def _time(text: str) -> float:
+def seconds(text: str) -> float:
     parts = re.fullmatch(r"([0-9]{1,12}\.?[0-9]*|\.[0-9]+) ?([a-z]*)", text)
     if not parts or parts[2] not in _SECONDS:
         raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 2, 1.5s, 200ms or 5min")
@@ -183,4 +134,4 @@ def _period(text: str) -> int:
     # GatordMock's periods are in microseconds, and the other times here are in seconds.
     if text[-1:].isdigit():
         raise argparse.ArgumentTypeError(f"give {text} a unit: us, ms or s")
-    return round(_time(text) * 1e6)
+    return round(seconds(text) * 1e6)

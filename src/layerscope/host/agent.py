@@ -21,11 +21,11 @@ from layerscope.host.link import Kind, Outbox
 from layerscope.host.listener import Listener
 from layerscope.host.plan import Plan
 from layerscope.host.relay import Relay
+from layerscope.host.signals import STOP_SIGNALS
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 # What the command leaves in the background may be a target, or a daemon that never ends.
 _FIRST_TARGET_SECONDS, _NEXT_TARGET_SECONDS, _NOTICE_SECONDS = 30.0, 5.0, 1.0
-# Linux benches a real-time thread that never rests for 50 ms at a time, which is enough to lose packets.
+# Linux suspends a real-time thread that never rests for 50 ms at a time, which is enough to lose packets.
 _WORK_SECONDS, _REST_SECONDS = 0.0014, 0.0001
 # The link is written in batches, so that the collector wakes seldom.
 _BATCH_BYTES, _BATCH_SECONDS = 1 << 18, 0.02
@@ -35,7 +35,7 @@ _SAME_SIGNAL_SECONDS = 0.5
 
 def main(link_in: int, link_out: int, remote: bool) -> None:
     os.write(link_out, link.GREETING)
-    # Freeing a large block teaches glibc to keep freed memory, which saves a page fault for each packet.
+    # Freeing a large block makes glibc keep freed memory, which saves a page fault for each packet.
     bytes(16 << 20)
     inbox = bytearray()
     for data in iter(lambda: os.read(link_in, 1 << 16), b""):
@@ -65,7 +65,7 @@ class Agent:
         self._command_ended = False
         self._heard = self._flushed = time.monotonic()
         self._signals = _catch_signals(remote)
-        self._optional: dict[int, int] = {}
+        self._watched: dict[int, int] = {}
         for fd in (link_in, link_out):
             os.set_inheritable(fd, False)
         self._listener = Listener(plan, self._outbox, self._poll)
@@ -78,7 +78,7 @@ class Agent:
 
     def run(self, inbox: bytearray) -> None:
         self._inbox = inbox
-        self._obey(time.monotonic())
+        self._handle_messages(time.monotonic())
         while True:
             now = time.monotonic()
             deadline = self._advance(now)
@@ -124,7 +124,7 @@ class Agent:
             self._lose_link(now)
         if command:
             if now >= command.deadline:
-                command.insist(now)
+                command.end(command.next_signal, now)
             deadline = min(command.deadline, self._wait_for_background(command, now))
         elif self._listener.windows_have_closed:
             self._stopping = True
@@ -159,10 +159,8 @@ class Agent:
         return self._flushed + _BATCH_SECONDS if outbox.size and not outbox.blocked else inf
 
     def _serve(self, timeout: float) -> None:
-        self._watch_optional()
-        if self._listener.stirrer.stir():
-            timeout = 0
-        elif self._listener.should_rest() or time.thread_time() > self._rested + _WORK_SECONDS:
+        self._update_watched_files()
+        if self._listener.should_pause() or time.thread_time() > self._rested + _WORK_SECONDS:
             time.sleep(_REST_SECONDS)
             self._rested = time.thread_time()
         ready = [fd for fd, _ in self._poll.poll(min(max(timeout, 0), link.HEARTBEAT_SECONDS))]
@@ -172,7 +170,7 @@ class Agent:
                 continue
             if fd == self._outbox.fd:
                 self._outbox.flush()
-            elif fd in self._optional and self._relay:
+            elif fd in self._watched and self._relay:
                 self._relay.serve(fd)
             else:
                 self._listener.serve(fd, now)
@@ -182,18 +180,18 @@ class Agent:
         if self._link_in in ready:
             self._read_link(now)
 
-    def _watch_optional(self) -> None:
+    def _update_watched_files(self) -> None:
         wanted = {self._outbox.fd: select.EPOLLOUT} if self._outbox.blocked else {}
         if self._relay:
             wanted.update(dict.fromkeys(self._relay.readable(), select.EPOLLIN))
             wanted.update(dict.fromkeys(self._relay.writable(), select.EPOLLOUT))
-        if wanted != self._optional:
-            for fd in self._optional:
+        if wanted != self._watched:
+            for fd in self._watched:
                 with suppress(OSError):  # closing has unregistered it
                     self._poll.unregister(fd)
             for fd, events in wanted.items():
                 self._poll.register(fd, events)
-            self._optional = wanted
+            self._watched = wanted
 
     def _take_signals(self, now: float) -> None:
         with suppress(BlockingIOError):
@@ -212,11 +210,11 @@ class Agent:
             data = b""
         self._heard = now
         self._inbox += data
-        self._obey(now)
+        self._handle_messages(now)
         if not data:
             self._lose_link(now)
 
-    def _obey(self, now: float) -> None:
+    def _handle_messages(self, now: float) -> None:
         for kind, number, payload in link.take_messages(self._inbox):
             if kind == Kind.STOP:
                 self._stop(json.loads(payload), now, forward=now > self._signalled + _SAME_SIGNAL_SECONDS)

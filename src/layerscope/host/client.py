@@ -24,8 +24,7 @@ _SEARCH_STEP, _SEARCH_SECONDS, _TIE_SECONDS = 0.001, 0.3, 1.5
 _QUIET_SECONDS, _LEAVING_SECONDS, _HANG_UP_SECONDS = 0.1, 3.0, 1.0
 _PACING_BYTES, _PACING_SECONDS = 4 << 20, 0.25
 _UNSENT_LIMIT, _RESEND_SECONDS = 32 << 20, 0.005
-_SWITCHES = (Header.ACTIVATE_TIMELINE, Header.DEACTIVATE_TIMELINE)
-_BULK = (Header.TIMELINE_MESSAGES, Header.PERIODIC_COUNTER_CAPTURE)
+_DROPPABLE = (Header.TIMELINE_MESSAGES, Header.PERIODIC_COUNTER_CAPTURE)
 _NOT_PRELOADED = (
     "runs without the preloaded library, so Arm NN can abort it or drop data. The library needs LD_PRELOAD, "
     "and a shared Arm NN that was linked without -Bsymbolic. Use such a build, or record as root"
@@ -33,7 +32,7 @@ _NOT_PRELOADED = (
 
 
 class Client:
-    """Closing a socket under Arm NN kills it with SIGPIPE. So we hang up our half, and let it close."""
+    """One connection. We close only our half, because a closed socket would kill Arm NN with SIGPIPE."""
 
     def __init__(self, connection: socket.socket, plan: Plan, outbox: Outbox, numbers: Iterator[int]) -> None:
         self.socket = connection
@@ -41,10 +40,9 @@ class Client:
         self.launched = False  # by the command
         self.number = 0  # until it has proved to be a target
         self.closed = False
-        self.switched = False  # it has just been told to start or stop its timeline
         self.ignored = False
         self.dropped_in_target = False
-        self.complaint: str | None = None
+        self.refusal: str | None = None
         self.conversation = Conversation(plan, self.notify)
         self._plan = plan
         self._outbox = outbox
@@ -55,7 +53,7 @@ class Client:
         self._dropping = False
         self._opened = self._last_read = time.monotonic()
         self._leaving_since: float | None = None
-        self._give_up = inf
+        self._close_at = inf
         self._hung_up = False
         self._unsent = bytearray()
         self._advance: Callable[[float], float] = lambda now: inf
@@ -75,7 +73,7 @@ class Client:
         self._outbox.put(Kind.NOTICE, 0, f"{name or 'a process'} (pid {self.pid}) {text}")
 
     def ignore(self, why: str) -> None:
-        self.ignored, self.complaint = True, f"process {self.pid} is not recorded: {why}"
+        self.ignored, self.refusal = True, f"process {self.pid} is not recorded: {why}"
         self._hang_up()
 
     def read(self, now: float) -> int:
@@ -104,21 +102,20 @@ class Client:
 
     def advance(self, now: float) -> float:
         """Does what is due, and returns when to call again."""
-        if now >= self._give_up:
+        if now >= self._close_at:
             self.close()
         if self.closed or self._hung_up:
-            return self._give_up
+            return self._close_at
         deadline = self._advance(now)
         if self.conversation.commands:
-            self.switched = self.switched or any(p.kind in _SWITCHES for p in self.conversation.commands)
             self.send([packet.encode() for packet in self.conversation.commands])
             self.conversation.commands.clear()
         elif self._unsent:
             self._write()
-        return min(deadline, self._give_up, now + _RESEND_SECONDS if self._unsent else inf)
+        return min(deadline, self._close_at, now + _RESEND_SECONDS if self._unsent else inf)
 
     def send(self, packets: list[bytes]) -> None:
-        """Only whole packets are given up, since half of one would swallow the commands after it."""
+        """Queues packets for the target. Past the limit, whole packets are dropped."""
         if self._hung_up or len(self._unsent) > _UNSENT_LIMIT:
             return
         self._unsent += b"".join(packets)
@@ -130,7 +127,7 @@ class Client:
         if not self.conversation.acknowledged:
             self._hang_up()
         if self._hung_up:
-            self._give_up = min(self._give_up, now + (_HANG_UP_SECONDS if self.number else _QUIET_SECONDS))
+            self._close_at = min(self._close_at, now + (_HANG_UP_SECONDS if self.number else _QUIET_SECONDS))
         elif self._leaving_since is None:
             self._leaving_since = now
             self.conversation.leave()
@@ -146,7 +143,7 @@ class Client:
             for name in conversation.unmatched_counters:
                 self.notify(f"had no counter {name!r}; --list-counters shows the names")
             if conversation.window and not (conversation.window.has_opened or conversation.guard_acted):
-                self.notify("was gone before the delay or the skip had passed")
+                self.notify("ended before the delay or the skip had passed")
             if self._dropped:
                 self.notify(f"lost {self._dropped:,} bytes: the disk or the link fell too far behind")
             facts = {
@@ -175,14 +172,14 @@ class Client:
         try:
             whole = conversation.receive(data)
         except DecodeError as error:
-            self.ignore(f"it is no profiling target: {error.cause}")
+            self.ignore(f"it is not a profiling target: {error.cause}")
             return
         if not self.number and conversation.metadata:
             self.number, self._opened, self._advance = next(self._numbers), now, self._shake_hands
             facts = [self.pid, conversation.metadata.process_name, is_arm_nn(conversation.metadata)]
             self._outbox.put(Kind.OPENED, self.number, facts)
         if self._outbox.size > self._plan.buffer_bytes or self._dropping:
-            whole = self._relieve(whole)
+            whole = self._drop_if_full(whole)
         if whole:
             self._outbox.put_data(self.number, whole)
         if conversation.framer.error:
@@ -190,7 +187,7 @@ class Client:
             self.ignored = True
             self.detach(now)
 
-    def _relieve(self, whole: bytes) -> bytes:
+    def _drop_if_full(self, whole: bytes) -> bytes:
         """Returns what to keep when the buffer is full. A target with less than its share loses nothing."""
         outbox, limit = self._outbox, self._plan.buffer_bytes
         if self._dropping:
@@ -200,12 +197,12 @@ class Client:
         if not self._dropping:
             return whole
         packets = PacketReader(self.conversation.framer.order).feed(whole if outbox.size < 2 * limit else b"")
-        kept = b"".join(packet.encode() for packet in packets if packet.kind not in _BULK)
+        kept = b"".join(packet.encode() for packet in packets if packet.kind not in _DROPPABLE)
         self._dropped += len(whole) - len(kept)
         return kept
 
     def _drains_quickly(self) -> bool:
-        """A replay can outrun a healthy disk. It is made to wait, since it loses nothing by that."""
+        """Waits briefly for the link, since a replayed file can be faster than a healthy disk."""
         outbox, deadline = self._outbox, time.monotonic() + _PACING_SECONDS
         goal = max(outbox.size - _PACING_BYTES, 0)
         while outbox.size > goal and time.monotonic() < deadline:
@@ -219,13 +216,13 @@ class Client:
             size, writes = conversation.framer.offset, conversation.metadata_count
             threads = processes.threads_that_wrote(self.pid, size, writes)
             if threads and len(threads) == 1:
-                self._priority = scheduling.hasten_send_thread(threads[0])
+                self._priority = scheduling.prioritise_send_thread(threads[0])
             elif threads is not None and now < self._opened + (_TIE_SECONDS if threads else _SEARCH_SECONDS):
                 return now + max(_SEARCH_STEP, (now - self._opened) / 8)
         if self.can_abort and self.launched and self._plan.preload and self._plan.timeline:
             self.notify(_NOT_PRELOADED)
         if self.can_abort and self._plan.priority:
-            scheduling.hasten(0)
+            scheduling.prioritise(0)
         conversation.acknowledge(now)
         self._advance = conversation.advance
         return now

@@ -24,6 +24,7 @@ from layerscope.wire.handlers import CommandRegistry, PacketHandler
 
 _log = logging.getLogger("layerscope")
 _BANNER_LIMIT = 1 << 20
+_SIGNALS_BEFORE_ABORT = 3
 
 
 class Collector:
@@ -50,8 +51,9 @@ class Collector:
         self.plan.check()
         self.captures: list[Capture] = []  # grows as targets connect
         self.remote = remote
-        self.under_way = False  # from when the command may be running
-        self._output = output
+        self._has_begun = False  # from when the command may be running
+        self._signals_received = 0
+        self.output = output
         self._overwrite = overwrite
         self._notify = notify
         self._log = log
@@ -80,11 +82,11 @@ class Collector:
 
     def start(self) -> Collector:
         """Returns once the socket listens and the command runs."""
-        if self._output is not None:
-            self._files = CaptureFiles(Path(self._output), self._overwrite)
+        if self.output is not None:
+            self._files = CaptureFiles(Path(self.output), self._overwrite)
         try:
             self._agent = launch.start_remote(self.remote) if self.remote else launch.start_local(self._log)
-            self._greet()
+            self._send_plan()
         except BaseException:
             self._close()
             raise
@@ -103,33 +105,43 @@ class Collector:
         if not self._finished.wait(timeout):
             raise TimeoutError("the recording goes on")
         failures = self._feed.handlers.failures if self._feed else []
-        return Recording(self.captures, self._status, self._error, failures, self._remarks)
+        return Recording(
+            self.captures, self._status, self._error, failures, self._remarks, self.plan.starts_timeline
+        )
 
-    def abort(self) -> None:
-        """Gives up what a board still holds, and what handlers have yet to see of a recording that ended."""
+    def stop_on_signal(self, number: int) -> None:
+        """For `on_stop_signals`. The third signal gives up what a board or the handlers still hold."""
+        if not self._has_begun:
+            raise KeyboardInterrupt
+        self.stop(number)
+        self._signals_received += 1
+        if self._signals_received < _SIGNALS_BEFORE_ABORT:
+            return
         if self.remote:
             self._agent.process.kill()
         if self._link_ended and self._feed:
             self._feed.skip_the_rest()
 
-    def _greet(self) -> None:
+    def _send_plan(self) -> None:
         agent, where = self._agent, f" on {self.remote.destination}" if self.remote else ""
         try:
             lines = iter(lambda: agent.reader.readline(_BANNER_LIMIT), b"")
             if any(line.endswith(link.GREETING) for line in lines):
-                self.under_way = True
+                self._has_begun = True
                 self._write(link.encode(Kind.PLAN, 0, self.plan.encode()))
             kind, _, payload = self._read()
         except EOFError:
             status = agent.process.wait()
-            raise LayerscopeError(f"could not start recording{where}: {self._why(status)}") from None
+            raise LayerscopeError(
+                f"could not start recording{where}: {self._explain_failure(status)}"
+            ) from None
         except BaseException:
             agent.process.kill()
             raise
         if kind == Kind.FAILED:
             raise LayerscopeError(json.loads(payload) + (f" ({where.strip()})" if where else ""))
 
-    def _why(self, status: int) -> str:
+    def _explain_failure(self, status: int) -> str:
         if self.remote:
             return self.remote.explain_failure(status)
         return f"the reading process ended with status {status}"
@@ -173,16 +185,16 @@ class Collector:
 
     def _receive(self) -> None:
         try:
-            while self._take(*self._read()):
+            while self._handle_message(*self._read()):
                 pass
         except EOFError:
-            self._error = f"recording ended early: {self._why(self._agent.process.wait())}"
+            self._error = f"recording ended early: {self._explain_failure(self._agent.process.wait())}"
         except Exception as error:
             self._error = f"recording ended early: {error}"
         finally:
             self._close()
 
-    def _take(self, kind: int, number: int, payload: bytes) -> bool:
+    def _handle_message(self, kind: int, number: int, payload: bytes) -> bool:
         if kind == Kind.OPENED:
             self._open(Capture(number, *json.loads(payload)))
         elif kind in (Kind.DATA, Kind.SENT, Kind.CLOSED):
@@ -206,7 +218,7 @@ class Collector:
             if self._files:
                 self._files.open(capture)
         except OSError as error:
-            self._give_up(capture, error)
+            self._stop_writing(capture, error)
         self.captures.append(capture)
         if self._feed:
             self._feed.open(capture)
@@ -219,14 +231,14 @@ class Collector:
                 vars(capture).update(json.loads(payload), closed=True)
                 capture.close_file()
         except OSError as error:
-            self._give_up(capture, error)
+            self._stop_writing(capture, error)
         try:
             if self._feed:
                 self._feed.put(kind, capture.number, payload)
         except OSError as error:
             self._notify(f"the packet handlers get no more packets: {error.strerror}")
 
-    def _give_up(self, capture: Capture, error: OSError) -> None:
+    def _stop_writing(self, capture: Capture, error: OSError) -> None:
         capture.error = f"cannot write {capture.path or 'a capture'}: {error.strerror}"
         with suppress(OSError):
             capture.close_file()

@@ -23,7 +23,7 @@ class Command:
         self.status: int | None = None
         self.has_children = True
         self.deadline = inf
-        self._next_signal = signal.SIGTERM
+        self.next_signal = signal.SIGTERM
         scheduling.adopt_orphans()
         pipe = subprocess.PIPE if piped else None
         try:
@@ -54,8 +54,5 @@ class Command:
         for pid in processes.descendants():
             with suppress(OSError):
                 os.kill(pid, number)
-        self._next_signal = signal.SIGKILL if number in (signal.SIGTERM, signal.SIGKILL) else signal.SIGTERM
+        self.next_signal = signal.SIGKILL if number in (signal.SIGTERM, signal.SIGKILL) else signal.SIGTERM
         self.deadline = inf if number == signal.SIGKILL else now + GRACE_SECONDS
-
-    def insist(self, now: float) -> None:
-        self.end(self._next_signal, now)

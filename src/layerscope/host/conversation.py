@@ -68,7 +68,7 @@ class Conversation:
         self.framer = Framer(self._wanted, self._dispatch)
 
     def receive(self, data: bytes) -> bytes:
-        """Returns the bytes of the packets that are now whole. Raises if this is no target at all."""
+        """Returns the bytes of the packets that are now whole. Raises if this is not a target."""
         if self.metadata is None:
             start = bytes(self.framer.rest[:12]) + data[:12]
             if len(start) >= 12 and metadata_order(start, 0) is None:
@@ -79,14 +79,14 @@ class Conversation:
         return whole
 
     def acknowledge(self, now: float) -> None:
-        """The application goes on from here, so the activation must follow in the same write."""
+        """Queues the acknowledgement and the first commands, which must arrive before the program goes on."""
         self.acknowledged = True
         self._send(Header.CONNECTION_ACKNOWLEDGED)
         if self._plan.script is not None:
             self._next_step = now
         elif self._plan.timeline:
             self.window = Window(self._plan, now)
-            if self._guards():
+            if self._is_guarded():
                 # Its echo comes after a timeline that the target starts, and before one that we start.
                 self._select(PeriodicSelection())
         else:
@@ -97,7 +97,7 @@ class Conversation:
         """Queues the commands that are due, and returns when to call again if no bytes come."""
         if self._leaving:
             return inf
-        danger = self._guards() and self._guard.danger(now)
+        danger = self._is_guarded() and self._guard.danger(now)
         if danger:
             self._switch_timeline(False)
             self.guard_acted = True
@@ -146,7 +146,7 @@ class Conversation:
     def _select(self, selection: PeriodicSelection) -> None:
         self.commands.append(selection.to_packet(self.framer.order))
 
-    def _guards(self) -> bool:
+    def _is_guarded(self) -> bool:
         ours = self._plan.leak_guard and not (self.is_preloaded or self.owns_timeline or self.guard_acted)
         return ours and self.metadata is not None and is_arm_nn(self.metadata)
 
@@ -191,7 +191,7 @@ class Conversation:
         self._select(PeriodicSelection(self._plan.period_us, tuple(sorted(uids)[:most])))
 
     def _on_capture(self, packet: Packet) -> None:
-        if not self._guards() and self._counted >= self._plan.skip:
+        if not self._is_guarded() and self._counted >= self._plan.skip:
             self._wanted.discard(packet.kind)
             return
         values = dict(PeriodicCapture.from_packet(packet).values)
@@ -203,7 +203,11 @@ class Conversation:
         if not self.has_timeline:
             self.has_timeline, self.owns_timeline = True, self._activation_pending
         self.watch.read_messages(packet)
-        if self.acknowledged and not self._guards() and not (self.window and self.window.counts_inferences):
+        if (
+            self.acknowledged
+            and not self._is_guarded()
+            and not (self.window and self.window.counts_inferences)
+        ):
             self._wanted.discard(packet.kind)
 
 

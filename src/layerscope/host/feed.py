@@ -52,13 +52,13 @@ class Feed:
         echo: Echo | None,
         send: Send,
     ) -> None:
-        self.handlers = HandlerGroup([*handlers, *([CommandDispatcher(commands)] if commands else [])])
+        self.handlers = HandlerGroup([*handlers, CommandDispatcher(commands)] if commands else handlers)
         self._echo = echo
         self._send = send
         self._connections: dict[int, TargetConnection] = {}
         self._spool = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._written = self._read = 0
-        self._ended = self._hurried = False
+        self._ended = self._skipping = False
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._run, name="layerscope-handlers", daemon=True)
 
@@ -86,7 +86,7 @@ class Feed:
             self._ended = False
 
     def skip_the_rest(self) -> None:
-        self._hurried = True
+        self._skipping = True
 
     def close(self) -> None:
         """Waits until the handlers have had every packet."""
@@ -101,7 +101,7 @@ class Feed:
 
     def _run(self) -> None:
         fd = self._spool.fileno()
-        while not self._hurried:
+        while not self._skipping:
             with self._changed:
                 self._changed.wait_for(lambda: self._read < self._written or self._ended)
                 if self._read == self._written:
@@ -119,7 +119,7 @@ class Feed:
         # The agent has already said where a stream broke.
         with suppress(DecodeError):
             for packet in reader.feed(data):
-                if self._hurried:
+                if self._skipping:
                     return
                 if self._echo:
                     self._echo(connection.capture, sent, packet)

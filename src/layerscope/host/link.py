@@ -84,7 +84,7 @@ class Outbox:
         self._append(stream, encode(kind, stream, payload))
 
     def put_data(self, stream: int, data: bytes) -> None:
-        """Does not copy."""
+        """Queues a target's bytes without copying them."""
         self._append(stream, HEAD.pack(Kind.DATA, stream, len(data)))
         self._append(stream, data)
 

@@ -1,4 +1,4 @@
-"""The socket that targets connect to, who is let in, and whose turn it is."""
+"""The socket that targets connect to. It decides who is recorded, and serves each client in turn."""
 
 from __future__ import annotations
 
@@ -15,13 +15,12 @@ from layerscope.host import notes, processes
 from layerscope.host.client import Client
 from layerscope.host.link import Kind, Outbox
 from layerscope.host.plan import Plan
-from layerscope.host.scheduling import Stirrer
 from layerscope.wire.address import DEFAULT_SOCKET, socket_address
 
 TARGET_LIMIT = 512
 # Refused and silent clients. Past this the oldest are closed, so that they cannot use up our descriptors.
-_STRANGER_LIMIT = 256
-_COMPLAINT_LIMIT = 10
+_UNKNOWN_CLIENT_LIMIT = 256
+_WARNING_LIMIT = 10
 _LARGE_READ, _START_UP_BYTES = 1 << 17, 1 << 20
 
 
@@ -31,12 +30,11 @@ class Listener:
         self.windows_have_closed = False
         self.has_had_targets = False
         self.has_explained = False  # a process was refused, or the library has been heard from
-        self.stirrer = Stirrer()
         self._plan = plan
         self._outbox = outbox
         self._poll = poll
         self._numbers = itertools.count(1)
-        self._complaints: set[str] = set()
+        self._warnings: set[str] = set()
         self._preloaded: set[int] = set()
         self._received = self._largest_read = 0
         self._deadlines: dict[int, float] = {}
@@ -65,12 +63,9 @@ class Listener:
             client = self.clients[fd]
             self._deadlines[fd] = client.advance(now)
             self.has_had_targets = self.has_had_targets or bool(client.number)
-            if client.switched and client.can_abort and self._plan.priority:
-                self.stirrer.begin(now)
-                client.switched = False
-            if client.complaint:
-                self._complain(client.complaint)
-                client.complaint = None
+            if client.refusal:
+                self._warn(client.refusal)
+                client.refusal = None
             if client.window_has_closed and not self._plan.command:
                 targets = (other for other in self.clients.values() if other.number)
                 self.windows_have_closed = all(target.window_has_closed for target in targets)
@@ -88,13 +83,13 @@ class Listener:
             if note.word == notes.READY:
                 self._answer(note, refusal)
             elif note.word in notes.EXPLANATIONS and (note.pid in self._preloaded or not refusal):
-                self._complain(f"process {note.pid} {notes.EXPLANATIONS[note.word]}")
+                self._warn(f"process {note.pid} {notes.EXPLANATIONS[note.word]}")
             for client in self.clients.values():
                 if note.word == notes.LOST and client.pid == note.pid:
                     client.dropped_in_target = True
 
-    def should_rest(self) -> bool:
-        """Waking for each packet costs both sides more than the packet. Only start-up needs haste."""
+    def should_pause(self) -> bool:
+        """Says whether to let packets gather, since waking for each one costs more than reading it."""
         largest, self._largest_read = self._largest_read, 0
         return 0 < largest < _LARGE_READ and self._received > _START_UP_BYTES
 
@@ -114,7 +109,7 @@ class Listener:
         if keep_launched and self.has_launched_targets():
             return
         self._detach(list(self.clients), now)
-        # Or a client that keeps coming back would keep us here.
+        # A client that connects again and again must not keep the recording open.
         self.close()
 
     def close(self) -> None:
@@ -122,7 +117,7 @@ class Listener:
 
     def _answer(self, note: notes.Note, refusal: str | None) -> None:
         if refusal:
-            self._complain(f"process {note.pid} is not recorded: {refusal}")
+            self._warn(f"process {note.pid} is not recorded: {refusal}")
             self._notes.answer(note, notes.DO_NOT_RECORD)
         else:
             self._preloaded.add(note.pid)
@@ -140,7 +135,7 @@ class Listener:
             self._deadlines[fd] = now
 
     def _accept(self, now: float) -> None:
-        for _ in range(_STRANGER_LIMIT // 4):
+        for _ in range(_UNKNOWN_CLIENT_LIMIT // 4):
             try:
                 connection, _ = self._socket.accept()
             except OSError:
@@ -155,8 +150,8 @@ class Listener:
             self.clients[connection.fileno()] = client
             self._poll.register(connection, select.EPOLLIN)
             self.serve(connection.fileno(), now)
-            strangers = [fd for fd, other in self.clients.items() if not (other.number or other.closed)]
-            for fd in strangers[:-_STRANGER_LIMIT]:
+            unknown = [fd for fd, other in self.clients.items() if not (other.number or other.closed)]
+            for fd in unknown[:-_UNKNOWN_CLIENT_LIMIT]:
                 self.clients[fd].close()
                 self._deadlines[fd] = now
 
@@ -171,12 +166,12 @@ class Listener:
             return f"the limit is {TARGET_LIMIT} targets at once"
         return None
 
-    def _complain(self, text: str) -> None:
+    def _warn(self, text: str) -> None:
         self.has_explained = True
-        if text in self._complaints or len(self._complaints) == _COMPLAINT_LIMIT:
+        if text in self._warnings or len(self._warnings) == _WARNING_LIMIT:
             return
-        self._complaints.add(text)
-        if len(self._complaints) == _COMPLAINT_LIMIT:
+        self._warnings.add(text)
+        if len(self._warnings) == _WARNING_LIMIT:
             text += " (further processes are not named)"
         self._outbox.put(Kind.NOTICE, 0, text)
 

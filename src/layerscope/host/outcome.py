@@ -28,6 +28,7 @@ class Recording(NamedTuple):
     error: str | None
     handler_failures: list[HandlerFailure]
     remarks: Sequence[str] = ()  # on the files, and on why there are no captures
+    expects_timeline: bool = True
 
     @property
     def exit_status(self) -> int:
@@ -37,7 +38,7 @@ class Recording(NamedTuple):
         is_complete = self.captures and all(capture.is_complete for capture in self.captures)
         return 0 if is_complete and not self.error else 2
 
-    def messages(self, expects_timeline: bool) -> Iterator[str]:
+    def messages(self) -> Iterator[str]:
         for capture in self.captures:
             yield from _describe(capture)
         status = self.status or 0
@@ -46,7 +47,9 @@ class Recording(NamedTuple):
         yield from filter(None, (self.error, explain_death(status, self.captures)))
         if not self.captures:
             yield "nothing was recorded"
-        elif expects_timeline and not self.error and not any(each.has_timeline for each in self.captures):
+        elif (
+            self.expects_timeline and not self.error and not any(each.has_timeline for each in self.captures)
+        ):
             yield "no timeline arrived"
             yield from HOW_TO_SWITCH_ON
         yield from self.remarks

@@ -1,8 +1,7 @@
-"""Makes a thread run as soon as it wakes, so that Arm NN's 15 buffers never fill."""
+"""Raises the priority of threads, so that Arm NN's 15 buffers do not fill where our library is not loaded."""
 
 from __future__ import annotations
 
-import itertools
 import os
 import struct
 import sys
@@ -20,12 +19,11 @@ _RESET_ON_FORK_FLAG = 1
 _SHORTEST_SLICE_NS = 100_000
 _PR_SET_CHILD_SUBREAPER = 36
 _TICK_SECONDS = 0.001
-_STIR_SECONDS, _VISIT_SECONDS = 0.005, 0.00005
 _ticking_cpus: set[int] = set()
 
 
-def hasten(thread: int) -> str:
-    """Gives a thread (0 is this one) the best that we may give, and says which. No child inherits it."""
+def prioritise(thread: int) -> str:
+    """Raises a thread (0 is this one) as far as we may, and says how. No child inherits it."""
     with suppress(OSError):
         if os.sched_getscheduler(thread) & ~os.SCHED_RESET_ON_FORK in (os.SCHED_FIFO, os.SCHED_RR):
             return REAL_TIME
@@ -34,13 +32,13 @@ def hasten(thread: int) -> str:
     return SHORT_SLICE if _shorten_slice(thread) else ORDINARY
 
 
-def hasten_send_thread(thread: int) -> str:
+def prioritise_send_thread(thread: int) -> str:
     """Without real-time priority, also keeps the thread on one CPU, and makes that CPU choose often.
 
     A thread that is passed over when it wakes waits for the kernel's next tick, 4 ms on most kernels, and a
     small network fills the buffers sooner. Each time that a thread of ours wakes there, it has a new chance.
     """
-    priority = hasten(thread)
+    priority = prioritise(thread)
     if priority == SHORT_SLICE:
         with suppress(OSError):
             cpu = min(os.sched_getaffinity(thread))
@@ -72,36 +70,6 @@ def _shorten_slice(thread: int) -> bool:
             fields = (os.SCHED_OTHER, _RESET_ON_FORK_FLAG, nice, 0, _SHORTEST_SLICE_NS, 0, 0)
             return _libc("syscall", call, thread, _SCHED_ATTR.pack(_SCHED_ATTR.size, *fields), 0)
     return False
-
-
-class Stirrer:
-    """Gets a command read promptly, without touching the thread that reads it.
-
-    Arm NN's command thread wakes the application, which often takes its CPU for a whole tick. By then a
-    network has loaded undescribed, or a leak has used up the buffers. So for a moment after such a command
-    we visit each CPU in turn, and whenever we leave one, the kernel picks the thread that has waited longest.
-    """
-
-    def __init__(self) -> None:
-        self._turns = itertools.cycle(os.sched_getaffinity(0))
-        self._home: set[int] | None = None
-        self._until = 0.0
-
-    def begin(self, now: float) -> None:
-        self._until = now + _STIR_SECONDS
-
-    def stir(self) -> bool:
-        """Visits the next CPU, if it is time for that."""
-        with suppress(OSError):
-            if time.monotonic() < self._until:
-                self._home = self._home or os.sched_getaffinity(0)
-                os.sched_setaffinity(0, {next(self._turns)})
-                time.sleep(_VISIT_SECONDS)
-                return True
-            if self._home:
-                home, self._home = self._home, None
-                os.sched_setaffinity(0, home)
-        return False
 
 
 def adopt_orphans() -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple, Sequence
+from pathlib import Path
+from typing import Callable, NamedTuple, Sequence
 
 from layerscope.errors import InputError
 
@@ -16,9 +17,23 @@ class Step(NamedTuple):
     numbers: Sequence[int] = ()
 
 
+def read_script(path: Path, notify: Callable[[str], object]) -> list[Step]:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(SCRIPT_LIMIT + 1)
+    if len(text) > SCRIPT_LIMIT or "\0" in text:
+        raise InputError(f"{path}: a command file is plain text of at most {SCRIPT_LIMIT >> 20} MiB")
+    try:
+        steps, warnings = parse_script(text)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    for warning in warnings[:10]:
+        notify(f"{path}: {warning}")
+    return steps
+
+
 def parse_script(text: str) -> tuple[list[Step], list[str]]:
-    """Returns the steps, and a complaint for each line that is passed over, as GatordMock passes over it."""
-    steps, complaints = [], []
+    """Returns the steps, and a warning for each line that GatordMock would ignore."""
+    steps, warnings = [], []
     for number, line in enumerate(text.splitlines(), 1):
         word, *rest = line.split() or ["#"]
         if word in ("LIST", "ENABLE", "DISABLE"):
@@ -28,10 +43,10 @@ def parse_script(text: str) -> tuple[list[Step], list[str]]:
             uids = [_number(uid, 16, number) for uid in rest[1:]] if word == "SET" else []
             steps.append(Step(word, [first, *uids]))
         elif word in _USAGE:
-            complaints.append(f"line {number} is ignored: the form is {_USAGE[word]}")
+            warnings.append(f"line {number} is ignored: the form is {_USAGE[word]}")
         elif not word.startswith(("#", "//")):
-            complaints.append(f"line {number} is ignored: {word[:40]!r} is not a command")
-    return steps, complaints
+            warnings.append(f"line {number} is ignored: {word[:40]!r} is not a command")
+    return steps, warnings
 
 
 def _number(token: str, bits: int, line: int) -> int:

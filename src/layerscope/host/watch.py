@@ -47,7 +47,7 @@ class TimelineWatch:
         self.networks += self._uses(WellKnown.NETWORK, packet.body)
 
     def ends_inference(self, packet: Packet) -> bool:
-        """Arm NN sends a packet before it is full only when it has finished something."""
+        """Says whether an inference has just ended. Only then does Arm NN send a packet that is not full."""
         if packet.kind != Header.TIMELINE_MESSAGES:
             return False
         last = self._records(packet)[-1:]

@@ -39,13 +39,15 @@ class Window:
         return inf if self.closed or self._plan.duration is None else self._opened + self._plan.duration
 
     def wants_timeline(self, now: float, seen: int, counted: int | None) -> bool:
-        """`seen` inferences were in the timeline; a counter, if there is one, has `counted` all."""
+        """`seen` counts the inferences in the timeline, and `counted` all of them, if a counter tells."""
         plan = self._plan
         if self._opened is None:
             self.early = seen
             if now < self._opens or max(seen, (counted or 0) if self._paused else 0) < plan.skip:
                 may_pause = seen > 0 and (counted is not None or seen >= plan.skip)
-                self._paused = self._paused or (may_pause and self._wait(now, seen) > _SHORTEST_PAUSE)
+                self._paused = self._paused or (
+                    may_pause and self._seconds_until_open(now, seen) > _SHORTEST_PAUSE
+                )
                 return not self._paused
             self._opened = now
             if not (self._paused or plan.delay):
@@ -54,7 +56,7 @@ class Window:
         self.closed = self.closed or enough or now >= self.deadline(now)
         return not self.closed
 
-    def _wait(self, now: float, seen: int) -> float:
+    def _seconds_until_open(self, now: float, seen: int) -> float:
         then, seen_then = self._first_inference = self._first_inference or (now, seen)
         each = (now - then) / (seen - seen_then) if seen > seen_then else 0
         return max(self._opens - now, (self._plan.skip - seen) * each)

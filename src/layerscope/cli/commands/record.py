@@ -40,6 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from layerscope.cli.packet_printing import CounterLister, echo
+    from layerscope.host.signals import on_stop_signals
 
     if args.library_path is not None:
         from layerscope.host.preload import library_path
@@ -54,13 +55,13 @@ def run(args: argparse.Namespace) -> int:
     handlers = [lister] if args.list_counters or args.script else []
     collector = recording.collector_for(args, handlers=handlers, echo=echo if args.echo else None)
     if only_lists and not collector.plan.command:
-        lister.then = collector.stop
-    aside = _output_to_stderr() if args.json else nullcontext()
-    with aside, recording.stopped_by_signals(collector), collector:
+        lister.when_listed = collector.stop
+    redirection = _output_to_stderr() if args.json else nullcontext()
+    with redirection, on_stop_signals(collector.stop_on_signal), collector:
         if not collector.plan.command:
             say(f"listening on {collector.plan.socket}; start the program, and end with Ctrl-C")
         result = collector.wait()
-    status = recording.conclude(collector, result)
+    status = recording.conclude(result)
     captures = [capture for capture in result.captures if capture.is_readable]
     if args.no_report or not captures:
         return status

@@ -12,9 +12,12 @@ examples:
 """
 
 import argparse
+import sys
+from functools import partial
+from importlib.util import find_spec
 
 from layerscope.cli import recording
-from layerscope.errors import InputError
+from layerscope.errors import InputError, MissingExtraError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,12 +33,24 @@ def _add_screen_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from layerscope.cli import watching
+    from layerscope.live import watching
 
     path = _followed_file(args)
     if not 0.05 <= args.interval <= 3600:
         raise InputError("--interval must be between 0.05 and 3600 seconds")
-    return watching.watch_recording(args) if path is None else watching.watch_file(path, args)
+    has_screen = not args.once and sys.stdout.isatty() and sys.stdin.isatty()
+    if has_screen and not find_spec("textual"):
+        raise MissingExtraError("layerscope top", "top")
+    if path is not None:
+        if has_screen:
+            watching.watch_file(path, args.interval)
+        else:
+            watching.print_file(path)
+        return 0
+    make_collector = partial(recording.collector_for, args)
+    if has_screen:
+        return recording.conclude(watching.watch_recording(make_collector, args.interval))
+    return recording.conclude(watching.print_recording(make_collector))
 
 
 def _followed_file(args: argparse.Namespace) -> str | None:
