@@ -5,7 +5,6 @@ into spans as the chunks go by. What is left is linked once, at the end, by the 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from layerscope.trace.readers.armnn.pipe import decode as d
 from layerscope.trace.readers.armnn.pipe import link
 from layerscope.trace.readers.armnn.pipe.labels import label_texts
 from layerscope.trace.readers.armnn.pipe.scan import Scan
+from layerscope.trace.readers.armnn.pipe.short_clock import fits_short_clock
 from layerscope.trace.readers.armnn.pipe.streams import Chunk, Stream
 from layerscope.trace.readers.armnn.pipe.vocabulary import link_words, vocabulary
 from layerscope.trace.source import Data, Progress
@@ -41,6 +41,9 @@ class GrowingColumns:
             array[self.length : end] = part
         self.length = end
 
+    def __getitem__(self, column: int) -> NDArray[Any]:
+        return self._arrays[column][: self.length]
+
     def take(self) -> list[NDArray[Any]]:
         """Hands the columns over, so that each is freed as soon as its taker is done with it."""
         arrays, self._arrays = self._arrays, []
@@ -60,27 +63,20 @@ class _ChunkSummary(NamedTuple):
     class_names: dict[int, int]
 
 
-@dataclass(eq=False)
 class GatheredStream:
     """One stream. A span's parent and workload are places in `mentioned`."""
 
-    stream: Stream
-    spans: GrowingColumns = field(
-        default_factory=lambda: GrowingColumns(np.int32, np.int32, np.int64, np.int64)
-    )
-    mentioned: GrowingColumns = field(default_factory=lambda: GrowingColumns(np.int64))
-    threads: GrowingColumns = field(
-        default_factory=lambda: GrowingColumns(*[np.int64] * 2)
-    )  # a tid, its spans in a row
-    links: GrowingColumns = field(default_factory=lambda: GrowingColumns(np.uint8, *[np.int64] * 4))
-    events: GrowingColumns = field(default_factory=lambda: GrowingColumns(*[np.int64] * 3))
-    samples: GrowingColumns = field(default_factory=lambda: GrowingColumns(np.int64, np.uint16, np.uint32))
-    sample_jobs: GrowingColumns = field(
-        default_factory=lambda: GrowingColumns(*[np.int64] * 2)
-    )  # a sample's row, its job
-    label_guids: GrowingColumns = field(default_factory=lambda: GrowingColumns(np.int64))
-    label_text: GrowingColumns = field(default_factory=lambda: GrowingColumns(np.uint8))
-    class_names: dict[int, int] = field(default_factory=dict)
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self.spans = GrowingColumns(np.int32, np.int32, np.int64, np.int64)
+        self.mentioned = GrowingColumns(np.int64)
+        self.threads = GrowingColumns(np.int64, np.int64)  # a thread id, and its spans in a row
+        self.links = GrowingColumns(np.uint8, np.int64, np.int64, np.int64, np.int64)
+        self.events = GrowingColumns(np.int64, np.int64, np.int64)
+        self.samples = GrowingColumns(np.int64, np.uint16, np.uint32)
+        self.sample_jobs = GrowingColumns(np.int64, np.int64)  # a sample's row, and its job
+        self.label_guids, self.label_text = GrowingColumns(np.int64), GrowingColumns(np.uint8)
+        self.class_names: dict[int, int] = {}
 
     def add(self, summary: _ChunkSummary, growth: float) -> None:
         summary.span_ids[:] += self.mentioned.length
@@ -109,6 +105,9 @@ def gather(data: Data, source: str, progress: Progress | None, thorough: bool) -
         # If these words are wrong, nothing folds, and the last linking has the right ones.
         if chunk.stream not in words and any(columns.counts[: d.TEXT]):
             words[chunk.stream] = link_words(vocabulary(label_texts(*columns.labels()), class_names))
+        # Such times need repair before they can make spans.
+        if fits_short_clock(chunk.stream, columns.events[d.TIME, : columns.counts[d.EVENTS]]):
+            return _summarise(columns, _NO_WORDS, class_names)
         return _summarise(columns, words.get(chunk.stream, _NO_WORDS), class_names)
 
     gathered: GatheredStream | None = None

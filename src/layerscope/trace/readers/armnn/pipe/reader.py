@@ -6,13 +6,14 @@ from layerscope.trace.combine import combine
 from layerscope.trace.model import Problem, ProblemKind, Process, Trace, table
 from layerscope.trace.readers.armnn.pipe import conventions
 from layerscope.trace.readers.armnn.pipe.counters import counter_tables
-from layerscope.trace.readers.armnn.pipe.decode import NONE
+from layerscope.trace.readers.armnn.pipe.decode import EVENT_GUID, NONE, TIME
 from layerscope.trace.readers.armnn.pipe.gather import GatheredStream, gather
 from layerscope.trace.readers.armnn.pipe.graph import build_graph
 from layerscope.trace.readers.armnn.pipe.link import START, THREAD
 from layerscope.trace.readers.armnn.pipe.plain import PlainSpans
 from layerscope.trace.readers.armnn.pipe.runs import Runs
 from layerscope.trace.readers.armnn.pipe.scan import retry_if_joined
+from layerscope.trace.readers.armnn.pipe.short_clock import fits_short_clock, repair_times
 from layerscope.trace.readers.armnn.pipe.streams import Stream
 from layerscope.trace.readers.armnn.pipe.structure import build_structure
 from layerscope.trace.readers.armnn.pipe.wholeness import DamageSigns, mark_whole
@@ -37,7 +38,10 @@ def read_pipe(data: Data, source: str, progress: Progress | None = None) -> Trac
 
 def _read_stream(gathered: GatheredStream, source: str) -> Trace:
     stream = gathered.stream
-    process, counters, problems = _process(stream, source), counter_tables(gathered), stream.problems
+    process, problems = _process(stream, source), stream.problems
+    if not gathered.spans.length and fits_short_clock(stream, gathered.events[TIME], gathered.samples[TIME]):
+        problems += repair_times(gathered.events[TIME], gathered.events[EVENT_GUID], gathered.samples[TIME])
+    counters = counter_tables(gathered)
     is_ours = conventions.are_used(process)
     if not stream.has_records:
         # A capture that is cut before its timeline says nothing about the options.

@@ -133,7 +133,7 @@ def _extend(network: _NetworkTally, new: pl.DataFrame, trace: Trace) -> None:
         [network.recent, new.select("guid", "start_ns", "duration_ns")], how="diagonal"
     )
     # As in the report, the first inference is a warm-up once there is another.
-    network.recent = network.recent.sort("start_ns").tail(min(RECENT, max(1, network.whole - 1)))
+    network.recent = network.recent.tail(min(RECENT, max(1, network.whole - 1)))
     costs = pl.concat([network.costs, costs], how="diagonal")
     network.costs = costs.filter(pl.col("guid").is_in(network.recent["guid"].implode())).rechunk()
 
@@ -142,14 +142,15 @@ def _view(network: _NetworkTally, incomplete: int, now: int) -> NetworkView:
     if not network.whole:
         return NetworkView(network.name, 0, incomplete, network.failed, None, 0, [], [])
     starts, durations = network.recent["start_ns"].to_list(), network.recent["duration_ns"].to_list()
-    per_second = (len(starts) - 1) * 1e9 / (starts[-1] - starts[0]) if starts[-1] > starts[0] else None
+    first, last = min(starts), max(starts)
+    per_second = (len(starts) - 1) * 1e9 / (last - first) if last > first else None
     cost = pl.col("cost_ns")
     share = pl.when(~pl.col("queued").first()).then(cost.sum() / max(sum(durations), 1))
     layers = network.costs.group_by(_LAYER).agg(median=cost.median(), share=share)
     layers = layers.sort("share", "layer", descending=[True, False], nulls_last=True)
     rows = [LayerView(*row) for row in layers.select("name", "backend", "median", "share").rows()]
     return NetworkView(
-        network.name, network.whole, incomplete, network.failed, per_second, now - starts[-1], durations, rows
+        network.name, network.whole, incomplete, network.failed, per_second, now - last, durations, rows
     )
 
 

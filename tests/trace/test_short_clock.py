@@ -1,0 +1,52 @@
+"""On 32-bit machines, Arm NN 20.08 keeps only the lower half of each time."""
+
+import pytest
+
+from layerscope.trace.load import load
+from layerscope.trace.readers.armnn.pipe.reader import read_pipe
+from layerscope.wire.counters import PeriodicCapture
+from layerscope.wire.packets import Header, PacketReader
+from layerscope.wire.records import Event
+from layerscope.wire.timeline import TimelineCodec
+from tests.support import CAPTURES
+
+
+def with_times(name, change):
+    codec, packets = TimelineCodec(), []
+    for packet in PacketReader().feed((CAPTURES / name).read_bytes()):
+        if packet.kind == Header.PERIODIC_COUNTER_CAPTURE:
+            sample = PeriodicCapture.from_packet(packet)
+            packet = sample._replace(time_ns=change(sample.time_ns)).to_packet()
+        elif packet.kind == Header.TIMELINE_MESSAGES:
+            records = (
+                r._replace(time_ns=change(r.time_ns)) if type(r) is Event else r
+                for _, r in codec.decode(packet)
+            )
+            packet = packet._replace(body=b"".join(map(codec.encode, records)))
+        packets.append(packet.encode())
+    return read_pipe(b"".join(packets), name)
+
+
+def sign_extended(time_ns):
+    return ((time_ns + (1 << 31)) % (1 << 32) - (1 << 31)) % (1 << 64)
+
+
+def test_a_real_capture_with_negative_times():
+    trace = load(CAPTURES / "unusual/20.08-armv7.pipe")
+    assert (trace.inferences["whole"].to_list(), trace.problems) == ([True, True], ())
+
+
+@pytest.mark.parametrize("offset", [0, 1 << 30, 1 << 31, 3 << 30])
+@pytest.mark.parametrize(("name", "slower"), [("20.08-kws-counters.pipe", 30), ("20.08-vww.pipe", 40)])
+def test_times_that_start_again_give_the_true_durations(name, slower, offset):
+    true = with_times(name, lambda ns: ns * slower + offset)
+    wrapped = with_times(name, lambda ns: sign_extended(ns * slower + offset))
+    assert true.inferences["start_ns"].max() - true.inferences["start_ns"].min() > 1 << 32
+    assert wrapped.inferences["duration_ns"].equals(true.inferences["duration_ns"])
+    assert sorted(wrapped.spans["duration_ns"]) == sorted(true.spans["duration_ns"])
+    assert wrapped.problems == ()
+
+
+def test_layers_of_seconds_come_with_a_warning():
+    trace = with_times("20.08-resnet.pipe", lambda ns: sign_extended(ns * 300))
+    assert [problem.kind for problem in trace.problems] == ["limit"]
