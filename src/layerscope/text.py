@@ -18,8 +18,11 @@ _BYTE_UNITS = ("B", "kB", "MB", "GB", "TB")
 _PREFIXES = ("", "k", "M", "G", "T")
 # One very long cell must not pad every other row to its length.
 _WIDEST_COLUMN = 60
-_LAST_WORD = re.compile(r"[^\W\d_]*[\W_]?\d*$")
-_FIRST_WORD = re.compile(r".?[^\W_]*", re.DOTALL)
+_SHORTEST_ENDING = 5
+_BLOCK_NUMBER = re.compile(r"(?<=[._/])\d+(?=[./])")
+_NAMED_NUMBER_START = re.compile(r"[^\W\d_]*[\W_]?\d*$")
+_WORD_START = re.compile(r"[^\W_]*$")
+_WORD_END = re.compile(r".?[^\W_]*", re.DOTALL)
 
 
 def significant(value: float, scale: float = 1) -> str:
@@ -95,16 +98,7 @@ def layer_labels(names: Mapping[int, str], width: int | None = None) -> dict[int
     `names` has the name of each row of the table of layers. Where the name alone does not tell a layer
     from the others, its label ends with that row's number, as in `Conv2D #62`.
     """
-    labels = {row: name if width is None else shortened(name, width) for row, name in names.items()}
-    if width is not None:
-        alike = defaultdict(list)
-        for row, label in labels.items():
-            alike[label].append(row)
-        for rows in alike.values():
-            first, last = min(names[row] for row in rows), max(names[row] for row in rows)
-            if first != last:
-                position = _first_difference(first, last)
-                labels.update({row: _shortened_around(names[row], position, width) for row in rows})
+    labels = dict(names) if width is None else _shortened_names(names, width)
     # A second round is needed only if a name itself looks like a numbered label.
     unnumbered = set(names)
     while True:
@@ -114,29 +108,52 @@ def layer_labels(names: Mapping[int, str], width: int | None = None) -> dict[int
             return labels
         for row in repeated:
             number = f" #{row}"
-            name = names[row] if width is None else shortened(names[row], max(width - len(number), 1))
+            name = names[row] if width is None else _shortened_name(names[row], max(width - len(number), 1))
             labels[row] = name + number
         unnumbered.difference_update(repeated)
 
 
-def _first_difference(one: str, other: str) -> int:
-    differences = (index for index, pair in enumerate(zip(one, other)) if pair[0] != pair[1])
-    return next(differences, min(len(one), len(other)))
+def _shortened_names(names: Mapping[int, str], width: int) -> dict[int, str]:
+    """Where different names would become the same, they keep the word in which they differ."""
+    labels = {row: _shortened_name(name, width) for row, name in names.items()}
+    alike = defaultdict(list)
+    for row, label in labels.items():
+        alike[label].append(row)
+    for rows in alike.values():
+        first, last = min(names[row] for row in rows), max(names[row] for row in rows)
+        if first != last:
+            differences = (index for index, pair in enumerate(zip(first, last)) if pair[0] != pair[1])
+            position = next(differences, len(first))
+            labels.update({row: _shortened_name(names[row], width, position) for row in rows})
+    return labels
 
 
-def _shortened_around(name: str, position: int, width: int) -> str:
-    """Keeps the word at `position`, and as much of the end as fits."""
-    most = width // 4
-    before = _LAST_WORD.search(name[max(position - most - 2, 0) : position])
-    after = _FIRST_WORD.match(name[position : position + most])
-    assert before and after  # both patterns match the empty string
-    start = position - len(before[0])
-    head = ("…" if start else "") + before[0] + after[0]
-    rest = name[position + len(after[0]) :]
+def _shortened_name(name: str, width: int, position: int | None = None) -> str:
+    """Keeps the word at `position`, the number of a repeated block (`layer.3`), and the end that fits."""
+    if len(name) <= width:
+        return name
+    block = _BLOCK_NUMBER.search(name)
+    words = [_word_at(name, at, width // 3) for at in (block and block.start(), position) if at is not None]
+    if not words:
+        return shortened(name, width)
+    start, end = min(words)[0], max(words)[1]
+    if end - start > width - _SHORTEST_ENDING:
+        start, end = words[-1]
+    head, rest = ("…" if start else "") + name[start:end], name[end:]
     room = width - len(head)
     if room < 2:
         return shortened(name, width)
     return head + rest if len(rest) <= room else f"{head}…{rest[len(rest) - room + 1 :]}"
+
+
+def _word_at(name: str, position: int, reach: int) -> tuple[int, int]:
+    """Returns the start and the end of the word at `position`. A number includes the word before it."""
+    is_number = name[position : position + 1].isdigit() or name[position - 1 : position].isdigit()
+    pattern = _NAMED_NUMBER_START if is_number else _WORD_START
+    before = pattern.search(name[max(position - reach, 0) : position])
+    after = _WORD_END.match(name[position : position + reach])
+    assert before and after  # every pattern matches the empty string
+    return position - len(before[0]), position + len(after[0])
 
 
 def cell_width(text: str) -> int:

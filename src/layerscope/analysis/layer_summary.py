@@ -76,6 +76,7 @@ class LayerSummary(NamedTuple):
     label: str  # the name, with the layer's number if another layer of the network has that name
     stats: Stats
     self_ns: int  # the total without nested spans
+    typical_self_ns: int | None  # like `typical_ns`, without nested spans
     share: float | None  # `self_ns` over the network's time; None for time that must not be ranked
     kernels: Sequence[KernelTotal]  # the costliest first
     rating: Rating | None = None
@@ -83,13 +84,11 @@ class LayerSummary(NamedTuple):
     @property
     def typical_ns(self) -> int | None:
         """The median time, or the mean where the input has only averages. None if it was not measured."""
-        if self.timing == Timing.QUEUE:
-            return None
-        return self.stats.mean_ns if self.stats.median_ns is None else self.stats.median_ns
+        return None if self.timing == Timing.QUEUE else self.stats.typical_ns
 
     @property
     def macs_per_second(self) -> float | None:
-        return self.macs * 1e9 / self.typical_ns if self.macs and self.typical_ns else None
+        return self._per_second(self.macs)
 
     @property
     def bytes_moved(self) -> int | None:
@@ -100,7 +99,11 @@ class LayerSummary(NamedTuple):
 
     @property
     def bytes_per_second(self) -> float | None:
-        return self.bytes_moved * 1e9 / self.typical_ns if self.bytes_moved and self.typical_ns else None
+        return self._per_second(self.bytes_moved)
+
+    def _per_second(self, amount: int | None) -> float | None:
+        """A layer's sizes leave out the work of the layers inside it, so their time is left out too."""
+        return amount * 1e9 / self.typical_self_ns if amount and self.typical_self_ns else None
 
     def matches(self, text: str) -> bool:
         """`#62` matches the layer of that number. Other text may be in the name, operator or backend."""
@@ -165,6 +168,7 @@ def summarise_layers(
                 label=labels[layer],
                 stats=with_nested.get(layer, cost),
                 self_ns=cost.total_ns,
+                typical_self_ns=None if row["timing"] == Timing.QUEUE else cost.typical_ns,
                 share=cost.total_ns / time_ns if time_ns and layer in ranked else None,
                 kernels=kernels.get(layer, ()),
             )

@@ -78,11 +78,8 @@ def rated(layers: Sequence[LayerSummary], process: Process, limits: RunLimits) -
 
 
 def _can_be_rated(layer: LayerSummary, shortest_ns: int) -> bool:
-    has_sizes = layer.macs or layer.bytes_moved
-    if not has_sizes or layer.role != Role.COMPUTE or (layer.typical_ns or 0) < shortest_ns:
-        return False
-    # The sizes of a layer that encloses others leave out their work.
-    return bool(layer.macs) or layer.self_ns == layer.stats.total_ns
+    has_sizes = bool(layer.macs or layer.bytes_moved)
+    return has_sizes and layer.role == Role.COMPUTE and (layer.typical_self_ns or 0) >= shortest_ns
 
 
 def _against_limits(layer: LayerSummary, limits: RunLimits) -> Rating | None:
@@ -134,7 +131,7 @@ def _against_best(layer: LayerSummary, best: LayerSummary) -> Rating:
 
 
 def _gain_ns(layer: LayerSummary, share: float) -> int:
-    return round((layer.typical_ns or 0) * max(1 - share, 0))
+    return round((layer.typical_self_ns or 0) * max(1 - share, 0))
 
 
 def is_8_bit(data_type: str | None) -> bool:

@@ -29,6 +29,11 @@ class Stats(NamedTuple):
     max_ns: int | None = None
 
     @property
+    def typical_ns(self) -> int | None:
+        """The median, or the mean where only a total is known."""
+        return self.mean_ns if self.median_ns is None else self.median_ns
+
+    @property
     def per_second(self) -> float | None:
         return self.count * 1e9 / self.total_ns if self.total_ns else None
 

@@ -68,8 +68,7 @@ class NetworkSummary(NamedTuple):
     @property
     def latency_ns(self) -> int | None:
         """The best figure that the input has: the median without the profiler, with it, or the mean."""
-        figures = self.unprofiled.median_ns, self.stats.median_ns, self.stats.mean_ns
-        return next((ns for ns in figures if ns is not None), None)
+        return (self.unprofiled if self.unprofiled.count else self.stats).typical_ns
 
     @property
     def profiler_added_ns(self) -> int | None:
@@ -243,13 +242,14 @@ def _networks(
 
 def _outside_ns(samples: NetworkSamples, layers: list[LayerSummary]) -> Ints:
     steady = slice(samples.warmup, None)
-    inside: Ints = samples.covered_ns[steady]
+    inside = samples.covered_ns[steady]
     if any(layer.timing == Timing.KERNELS for layer in layers):
         # The spans of such layers only hand the work to a device. What counts is the time of their kernels.
         ranked = [layer.layer for layer in layers if layer.role != Role.WAIT]
         costs = samples.cost_ns[np.isin(samples.layers, ranked), steady]
         inside = costs.sum(axis=0) + samples.unattributed_ns[steady]
-    return np.maximum(samples.duration_ns[steady] - inside, 0)
+    outside: Ints = samples.duration_ns[steady] - inside
+    return outside.clip(0)
 
 
 def _critical_path(

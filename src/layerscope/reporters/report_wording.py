@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from layerscope.analysis.group_summary import GroupSummary
+from layerscope.analysis.group_summary import Generation, GroupSummary
 from layerscope.analysis.groups import GroupKind
 from layerscope.analysis.layer_summary import Basis, Bound, Total, known_sum
 from layerscope.analysis.limits import MEMORY
@@ -11,6 +11,9 @@ from layerscope.analysis.statistics import Stats
 from layerscope.analysis.summary import CounterSummary, NetworkSummary
 from layerscope.text import byte_size, counted, duration, percent, quantity, shortened, significant
 from layerscope.trace.model import Problem, Process, Role, Trace
+
+# A step of generation whose time grows less than this with the context gets no line about that.
+_WORTH_A_LINE = 1.1
 
 
 def describe_process(process: Process, width: int) -> str:
@@ -104,15 +107,21 @@ def notes(network: NetworkSummary, process: Process) -> list[str]:
             found.append(
                 f"{counted(count, 'layer')} {are} below the clock's resolution of {duration(resolution_ns)}."
             )
-    if generation := network.generation:
-        parts = []
-        if generation.time_to_first_token_ns is not None:
-            parts.append(f"{duration(generation.time_to_first_token_ns)} to the first token")
-        if generation.tokens_per_second:
-            parts.append(f"{significant(generation.tokens_per_second)} tokens a second")
-        if parts:
-            found.append(f"Generation: {', then '.join(parts)}.")
+    if network.generation:
+        found += _generation(network, network.generation)
     return found
+
+
+def _generation(network: NetworkSummary, generation: Generation) -> list[str]:
+    parts = []
+    if generation.time_to_first_token_ns is not None:
+        parts.append(f"{duration(generation.time_to_first_token_ns)} to the first token")
+    if generation.tokens_per_second:
+        parts.append(f"{significant(generation.tokens_per_second)} tokens a second")
+    sentences = [f"Generation: {', then '.join(parts)}."] if parts else []
+    if generation.prompts == 1 and not network.samples.warmup:
+        sentences.append("The only prefill is the first inference, so it can include one-off work.")
+    return sentences
 
 
 def group_rows(groups: Sequence[GroupSummary], total_ns: int) -> list[list[str]]:
@@ -129,12 +138,16 @@ def _percentiles(stats: Stats) -> list[str]:
 
 
 def time_against_size(group: GroupSummary) -> tuple[str, list[str]]:
-    """Returns what the sizes count, and the median time of each range of them."""
+    """Returns a title, and the median time of each range of sizes."""
     is_generation = group.group.kind in (GroupKind.PREFILL, GroupKind.DECODE)
+    times = [each.median_ns for each in group.by_size]
+    if len(times) < 2 or (is_generation and max(times) < _WORTH_A_LINE * min(times)):
+        return "", []
     parts = []
-    for each in group.by_size if len(group.by_size) > 1 else ():
+    for each in group.by_size:
+        unit = " tokens" if is_generation and not parts else ""
         span = f"{each.smallest:,}" + (f"–{each.largest:,}" if each.largest > each.smallest else "")
-        parts.append(f"{span}: {duration(each.median_ns)}")
+        parts.append(f"{span}{unit}: {duration(each.median_ns)}")
     return group.group.kind.value if is_generation else "by size", parts
 
 

@@ -1,5 +1,6 @@
 """The terminal that reports are printed on."""
 
+import re
 import textwrap
 from collections.abc import Iterable
 
@@ -9,6 +10,7 @@ from rich.text import Text
 from layerscope.text import printable
 
 _NARROWEST, _WIDEST, _SCREEN_LINES = 60, 120, 24
+_BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=[nµm]?s\b|[kMGT]?(B|MAC)\b)")
 
 
 class _Console(Console):
@@ -32,7 +34,9 @@ def screen_size() -> tuple[int, int]:
 
 def wrapped(lead: str, text: str, lead_style: str, width: int) -> list[Text]:
     """Returns the lines of a paragraph that stands to the right of `lead`."""
-    lines = textwrap.wrap(printable(text), max(width - len(lead), 20), break_on_hyphens=False)
+    joined = _BEFORE_A_UNIT.sub("\xa0", printable(text))
+    lines = textwrap.wrap(joined, max(width - len(lead), 20), break_on_hyphens=False)
+    lines = [line.replace("\xa0", " ") for line in lines]
     leads = [lead] + [" " * len(lead)] * len(lines)
     return [Text.assemble((each, lead_style), line) for each, line in zip(leads, lines, strict=False)]
 

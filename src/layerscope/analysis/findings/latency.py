@@ -95,7 +95,7 @@ def slow_first_run(network: NetworkFacts) -> Iterator[Finding]:
         others = "later ones" if sizes is None else "later ones of at least its size"
         message = (
             f"The first inference took {duration(first_ns)}, {duration(extra_ns)} more than {others}{where}. "
-            "If every run starts so, run one inference before the first that matters."
+            "If it is as slow without the profiler, run one inference before the first that matters."
         )
         yield times.finding("slow-first-run", message, extra_ns, layer, position=0)
 
