@@ -1,7 +1,11 @@
 """A log as people really save it gives the clean file's result, or a message that names the cause."""
 
+import bz2
+import io
 import json
+import lzma
 import re
+import zipfile
 from contextlib import suppress
 
 import pytest
@@ -171,3 +175,60 @@ def test_damage_never_raises_anything_else(log, edits):
         spans = read(log).spans
         assert spans["start_ns"].null_count() == 0
         assert (spans["cost_ns"] >= 0).all()
+
+
+PROFILE = (ROOT / "tests/logs/data/onnxruntime.json").read_text()
+MONTHS = ("Jan 31 23:59:59", "Feb  1 00:00:00")
+CONSOLE_FORMS = {
+    "colours": each_line(lambda n, line: f"\x1b[0;32m{line.rstrip()}\x1b[0m\n"),
+    "coloured keys": lambda log: re.sub(r'("[^"\n]*")( ?:)', "\x1b[34;1m\\1\x1b[0m\x1b[1;39m\\2", log),
+    "rsyslog": each_line(lambda n, line: f"{MONTHS[0]} pi app[7]: " + line.replace("\t", "#011")),
+    "the month changes": each_line(lambda n, line: f"{MONTHS[n > 20]} pi app[7]: {line}"),
+    "the day changes": each_line(
+        lambda n, line: f"[{'Sun' if n < 9 else 'Mon'} {MONTHS[n > 8]} 2025] {line}"
+    ),
+}
+
+
+@pytest.mark.parametrize("form", CONSOLE_FORMS)
+@pytest.mark.parametrize("name", [*LOGS, "profile"])
+def test_what_a_console_adds_is_removed(name, form):
+    clean = PROFILE if name == "profile" else sample(name).decode(errors="replace")
+    assert_same(read(CONSOLE_FORMS[form](clean)), read(clean))
+
+
+@pytest.mark.parametrize("name", ["a\xa0b", "block#011", "\x1b[31mred"])
+def test_what_a_console_could_add_stays_in_a_name(name):
+    assert network(f"{name}_RefPadWorkload_Execute")["name"].to_list() == [name]
+    assert read(PROFILE.replace("conv1", name)).layers["name"][0] == name
+
+
+def test_bad_bytes_in_a_name_are_reported():
+    for log in (SMALL.replace('"RefPad', '"conv1_RefPad'), PROFILE):
+        trace = read(log.encode().replace(b"conv1", b"conv\xff"))
+        assert trace.layers["name"][0] == "conv\ufffd"
+        assert "not UTF-8" in trace.problems[0].message
+
+
+def zipped(log):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as writer:
+        writer.writestr("run.log", log)
+    return archive.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (zipped(SMALL), "zip archive"),
+        (b"\x28\xb5\x2f\xfd" + SMALL.encode(), "zstd"),
+        (lzma.compress(SMALL.encode()), "xz"),
+        (bz2.compress(SMALL.encode()), "bzip2"),
+        (json.dumps({"log": SMALL, "stream": "stdout"}, separators=(",", ":")), "docker logs"),
+        (json.dumps({"log": "{\n", "stream": "stdout"}), "docker logs"),
+    ],
+    ids=lambda value: value if len(value) < 20 else "",
+)
+def test_a_wrapped_log_is_named_as_such(content, cause):
+    with pytest.raises(InputError, match=cause):
+        read(content)

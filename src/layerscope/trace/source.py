@@ -27,7 +27,7 @@ _WRAPPERS = {
     rb"BZh[1-9]1AY&SY": "compressed with bzip2: unpack it with bzip2 -d",
     rb"7z\xbc\xaf": "a 7-Zip archive: unpack it with 7z x",
     rb"(?s).{257}ustar": "a tar archive: unpack it with tar xf",
-    rb'\{"log":".*","stream":"std': "a JSON log of Docker: save the output of docker logs CONTAINER instead",
+    rb'\{"log": ?".*", ?"stream":': "a JSON log of Docker: save the output of docker logs CONTAINER instead",
 }
 
 

@@ -21,7 +21,7 @@ class Match(NamedTuple):
     inferences: pl.DataFrame  # inference, log_inference, and the offset_ns to add to the log's times
 
 
-class _Span(NamedTuple):
+class _Execution(NamedTuple):
     layer: int
     guid: int | None
     start_ns: int
@@ -57,7 +57,7 @@ def _match_network(capture: Trace, captured: pl.DataFrame, log: Trace, logged: p
 
 
 def _likely_pairs(captured: pl.DataFrame, logged: pl.DataFrame) -> list[tuple[int, int]]:
-    """Either profiler may have started late or stopped early, but rarely both while the clocks differ."""
+    """Returns pairs of inferences that may be the same one: the last, the first, and the nearest in time."""
     if captured.is_empty():
         return []
     ours, theirs = captured["start_ns"], logged["start_ns"]
@@ -76,13 +76,15 @@ def _likely_pairs(captured: pl.DataFrame, logged: pl.DataFrame) -> list[tuple[in
     return list(dict.fromkeys(pairs))
 
 
-def _spans_of(trace: Trace, inference: int) -> list[_Span]:
+def _spans_of(trace: Trace, inference: int) -> list[_Execution]:
     outermost = trace.layers.filter(pl.col("parent").is_null()).select("layer", "workload_guid")
     spans = trace.spans.filter(pl.col("inference") == inference).join(outermost, on="layer").sort("start_ns")
-    return list(map(_Span._make, spans.select("layer", "workload_guid", "start_ns", "duration_ns").rows()))
+    return list(
+        map(_Execution._make, spans.select("layer", "workload_guid", "start_ns", "duration_ns").rows())
+    )
 
 
-def _nest(captured: list[_Span], logged: list[_Span]) -> tuple[pl.DataFrame, int] | None:
+def _nest(captured: list[_Execution], logged: list[_Execution]) -> tuple[pl.DataFrame, int] | None:
     """Puts each logged span inside a captured one, in order and with one offset between the clocks."""
     if not captured or not logged:
         return None

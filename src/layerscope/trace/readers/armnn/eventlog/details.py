@@ -16,7 +16,12 @@ class Details(NamedTuple):
     data_type: str | None
     channel_axis: int
 
-    def macs(self, operator: str | None) -> int | None:
+    def columns(self, operator: str | None) -> dict[str, Any]:
+        """Returns the columns that these details give to a layer."""
+        shapes = {"input_shapes": self.inputs, "output_shapes": self.outputs}
+        return {**shapes, "data_type": self.data_type, "macs": self._macs(operator)}
+
+    def _macs(self, operator: str | None) -> int | None:
         if not self.inputs or not self.outputs:
             return None
         source, result = self.inputs[0], self.outputs[0]

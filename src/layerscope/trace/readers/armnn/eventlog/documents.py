@@ -1,81 +1,88 @@
-"""Finds the profiler's JSON documents in a console log, and parses each in the fastest way that is right."""
+"""Finds the profiler's JSON documents in a console log, and parses each one."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
 
-from layerscope.trace.readers.armnn.eventlog.keys import Node, node_with_repeats
+from layerscope.trace.readers.armnn.eventlog.keys import Node
 from layerscope.trace.readers.armnn.eventlog.lines import parse_lines
+from layerscope.trace.text import line_prefix
 
 _ROOT = re.compile(r'"ArmNN"\s*:\s*\{')
+_FIRST_KEY_OF_2018 = re.compile(r'\{\s*"inference_measurements("\s*:\s*\{)')
 # A program's locale can put commas into numbers, and 12,500000 is valid JSON for two of them.
 _COMMA_IN_NUMBER = re.compile(r'"raw": \[\r?\n[ \t]*-?[\d.]+,\d')
-# The standard library would make a text of half a surrogate pair, which nothing else can hold.
-_SURROGATES = re.compile(r"\\u(?i:(d[89ab]\w\w\\ud[c-f]\w\w)|d[89a-f]\w\w)")
-_LONGEST_PREFIX = 200
-_WITH_REPEATS = json.JSONDecoder(object_pairs_hook=node_with_repeats, strict=False)
+_CONTROL_CHARACTERS = [chr(code) for code in range(32) if chr(code) not in "\t\n\r"]
 
 
 class Document(NamedTuple):
     root: Node  # the value of "ArmNN"
     line: int
-    damage: str | None  # why `root` is only the first part of it
-    after: str  # the console output up to the next document
-
-
-def console_before(text: str) -> str:
-    first = _ROOT.search(text)
-    return text[: first.start()] if first else text
+    damage: str | None  # why `root` is only a part of it
+    console: str  # the output up to the next document, and for the first document that before it too
 
 
 def read_documents(text: str) -> Iterator[Document]:
     line, counted = 1, 0
     found = _ROOT.search(text)
+    earlier = text[: found.start()] if found else ""
     while found:
         following = _ROOT.search(text, found.end())
-        start, stop = found.end() - 1, following.start() if following else len(text)
-        line += text.count("\n", counted, start)
-        counted = start
-        if prefix := _line_prefix(text, found.start()):
-            bare = prefix.sub("\n", text[start:stop])
-            yield _parse(bare, 0, len(bare), line)
-        else:
-            yield _parse(text, start, stop, line)
-        found = following
+        line += text.count("\n", counted, found.start())
+        counted = found.start()
+        before = text[max(found.start() - 1000, 0) : found.start()].rpartition("\n")[2]
+        body = text[found.end() - 1 : following.start() if following else len(text)]
+        if prefix := line_prefix(text, found.start()):
+            before, body = before[len(before.rstrip()) :], prefix.sub("\n", body)
+        document = _parse(body, before if before.isspace() else "", line)
+        yield document._replace(console=earlier + document.console)
+        found, earlier = following, ""
 
 
-def _line_prefix(text: str, root: int) -> re.Pattern[str] | None:
-    """Matches what logcat, journald or a CI service put before each line, if they put it before the root."""
-    _, newline, prefix = text[max(0, root - _LONGEST_PREFIX) : root].rpartition("\n")
-    prefix = prefix.rstrip()
-    if not newline or not prefix or "{" in prefix:
-        return None
-    # Times and process ids change from line to line, and so does the padding before them.
-    return re.compile("\n" + r" *+\d++".join(map(re.escape, re.split(r" *\d+", prefix))))
+def _with_running_numbers(text: str) -> str:
+    """The 2018 form has none, so its keys repeat, and a JSON parser would keep only the last of each."""
+    first = _FIRST_KEY_OF_2018.match(text)
+    if not first:
+        return text
+    template = text.replace("%", "%%").replace(first[1], "_#%d" + first[1])
+    return template % tuple(range(1, text.count(first[1]) + 1))
 
 
-def _parse(text: str, start: int, stop: int, line: int) -> Document:
-    if _COMMA_IN_NUMBER.match(text, text.find('"raw"', start, stop), stop):
+def _parse(body: str, indent: str, line: int) -> Document:
+    """`body` begins with the brace after "ArmNN", and `indent` is that line's."""
+    if _COMMA_IN_NUMBER.match(body, body.find('"raw"')):
         return Document({}, line, "has commas inside its numbers; run the program with LC_ALL=C", "")
-    # msgspec is much the fastest, but it needs the exact end and drops repeated keys, so it needs `_#N`.
-    if text.find('"inference_measurements_#', start, stop) >= 0:
-        end = text.rfind("\n}", start, stop)
-        end = text.rfind("}", start, stop) if end < 0 else end
-        try:
-            return Document(msgspec.json.decode(text[start:end]), line, None, text[end:stop])
-        except (msgspec.DecodeError, RecursionError, UnicodeError):
-            pass
-    text = text[start:stop]
-    try:
-        root, end = _WITH_REPEATS.raw_decode(_SURROGATES.sub(lambda found: f"\\u{found[1] or 'fffd'}", text))
-        return Document(root, line, None, text[end:])
-    except (ValueError, RecursionError):
-        root, stopped = parse_lines(text)
+    end = _end_of_root(body, indent)
+    if end and (root := _decode(_with_running_numbers(body[:end]))) is not None:
+        return Document(root, line, None, body[end:])
+    root, stopped = parse_lines(body)
     if stopped is None:
-        return Document(root, line, None, text)
-    last_line = line + text.count("\n", 0, min(stopped, len(text.rstrip())))
-    fault = "is cut short" if stopped >= len(text) or "\n}" not in text[stopped:] else "is damaged"
-    return Document(root, line, f"{fault} at line {last_line:,}", text)
+        return Document(root, line, None, body)
+    last_line = line + body.count("\n", 0, min(stopped, len(body.rstrip())))
+    fault = "is cut short" if stopped >= len(body) or "\n}" not in body[stopped:] else "is damaged"
+    return Document(root, line, f"{fault} at line {last_line:,}", body)
+
+
+def _end_of_root(body: str, indent: str) -> int:
+    """Returns the position after the closing brace, or 0."""
+    if indent:
+        closing = f"\n{indent}}}"
+        # The details, which come first, have braces with the same indent.
+        position = body.find(closing, max(body.find('"inference_measurements'), 0))
+        return position + len(closing) if position >= 0 else 0
+    first_line = body.partition("\n")[0]
+    outer_brace = (first_line if first_line.rstrip().endswith("}}") else body).rfind("}")
+    return body.rfind("}", 0, outer_brace) + 1
+
+
+def _decode(text: str) -> Node | None:
+    try:
+        return msgspec.json.decode(text, type=dict)
+    except (msgspec.DecodeError, RecursionError):
+        # The names of some kernels are stray bytes.
+        stray = [character for character in _CONTROL_CHARACTERS if character in text]
+    for character in stray:
+        text = text.replace(character, f"\\u{ord(character):04x}")
+    return _decode(text) if stray else None

@@ -11,8 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from layerscope.trace.readers.armnn.eventlog.keys import KEY_SUFFIX, Node, split_key
-from layerscope.trace.readers.armnn.eventlog.lines import UNFINISHED
+from layerscope.trace.readers.armnn.eventlog.keys import UNFINISHED, Node, split_key
 
 Values = list[Any]
 
@@ -22,11 +21,11 @@ _LATEST_NS = 2.0**62
 
 
 class UnreadableError(Exception):
-    """A document whose numbers cannot be trusted. The message says why, after "it"."""
+    """The numbers of a document cannot be trusted. The message completes a sentence that begins "it"."""
 
 
 @dataclass(slots=True)
-class Event:
+class TimedEvent:
     wall: Values
     start: Values  # empty in the 2018 form
     kernel_keys: Sequence[str]
@@ -34,14 +33,14 @@ class Event:
     children: Sequence[tuple[int, str, Node]]  # each with its running number and its label
 
 
-def read_event(node: Node) -> Event:
+def read_event(node: Node) -> TimedEvent:
     wall = _values(node) if "raw" in node else []  # the 2018 form
     start: Values = []
     stop: Node = {}
     kernels = []
     times = []
     children = []
-    # This runs for each of up to a million members, hence one cheap test for the commonest case.
+    # This loop runs a million times on a large log, and slices are faster than startswith().
     for key, child in node.items():
         if type(child) is not dict:
             pass
@@ -65,23 +64,17 @@ def read_event(node: Node) -> Event:
         kernels.sort(key=lambda key: key.find(":"))
         times = [_values(node[key]) for key in kernels]
     if times and len(times[0]) > 1 and 0 < len(stopped := _values(stop)) < len(times[0]):
-        *times, wall, start, _ = _unshifted([*times, wall, start, stopped])
-    return Event(wall, start, kernels or (), times or (), children or ())
+        *times, wall, start, _ = _realigned([*times, wall, start, stopped])
+    return TimedEvent(wall, start, kernels or (), times or (), children or ())
 
 
 def kernel_names(keys: list[str]) -> pl.Series:
     """`NeonKernelTimer/0: NEIm2ColKernel_#8` is the key of `NEIm2ColKernel`."""
-    return pl.Series(keys, dtype=pl.String).str.replace(r"^[^:]*: ?", "").str.replace(KEY_SUFFIX, "")
+    return pl.Series(keys, dtype=pl.String).str.replace(r"^[^:]*: ?", "").str.replace(r"_#\d+$", "")
 
 
 def nanoseconds(*rows: Values) -> NDArray[np.float64]:
-    """The rows end to end in whole nanoseconds, with NaN for whatever is no time."""
-    array = _floats(rows)
-    array *= 1000
-    return np.rint(array, out=array)
-
-
-def _floats(rows: Sequence[Values]) -> NDArray[np.float64]:
+    """Joins rows of microseconds into one array of whole nanoseconds. An invalid time becomes NaN."""
     count = sum(map(len, rows))
     try:
         array = np.fromiter(chain.from_iterable(rows), np.float64, count)
@@ -89,7 +82,8 @@ def _floats(rows: Sequence[Values]) -> NDArray[np.float64]:
         numbers = (value if _is_number(value) else nan for value in chain.from_iterable(rows))
         array = np.fromiter(numbers, np.float64, count)
     array[~(np.abs(array) < _LATEST_NS / 1000)] = nan
-    return array
+    array *= 1000
+    return np.rint(array, out=array)
 
 
 def _is_number(value: Any) -> bool:
@@ -106,15 +100,16 @@ def _values(measurement: Node) -> Values:
         return []
     if not isinstance(unit, str) or unit not in _MICROSECONDS:
         raise UnreadableError(f"has a time whose unit is {str(unit)[:20]!r}, and not us, ms or ns")
-    return list(_floats([values]) * _MICROSECONDS[unit])
+    return [value * _MICROSECONDS[unit] if _is_number(value) else nan for value in values]
 
 
-def _unshifted(columns: list[Values]) -> list[Values]:
+def _realigned(columns: list[Values]) -> list[Values]:
     """Undoes what Arm NN does when the first inference runs extra kernels, such as reshaping weights.
 
     It files each later inference's values by position, so they stand that many measurements too early:
     the duration under a kernel's name, and a time of day under the duration's.
     """
     extra = sum(len(values) < len(columns[0]) for values in columns)
-    later = [[0.0] * (len(columns[0]) - 1)] * extra + [values[1:] for values in columns[:-extra]]
+    zeros = [0.0] * (len(columns[0]) - 1)
+    later = [zeros for _ in range(extra)] + [values[1:] for values in columns[:-extra]]
     return [values[:1] + rest for values, rest in zip(columns, later, strict=True)]

@@ -9,10 +9,9 @@ from typing import Any
 
 import msgspec
 
-from layerscope.trace.readers.armnn.eventlog.keys import Node, put, split_key
+from layerscope.trace.readers.armnn.eventlog.keys import UNFINISHED, Node, split_key
 
 MAX_DEPTH = 64
-UNFINISHED = "\0unfinished"  # a key of each object whose end is missing
 
 _LINE = re.compile(
     r"""([ \t]*+)(?:
@@ -58,7 +57,8 @@ def parse_lines(text: str) -> tuple[Node, int | None]:
             if isinstance(node, list):
                 node.append(child)
             else:
-                put(node, line["key"] or "", child)
+                key = line["key"] or ""
+                node[f"{key}_#{position}" if key in node else key] = child
             stack.append((child, len(line[1])))
         elif line["other"]:
             if '": {' in line["other"]:

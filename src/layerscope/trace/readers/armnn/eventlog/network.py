@@ -6,9 +6,13 @@ from layerscope.trace.model import Role
 from layerscope.trace.operators import role_of
 from layerscope.trace.readers.armnn.backends import GPU_BACKENDS
 from layerscope.trace.readers.armnn.eventlog.details import parse_guid
-from layerscope.trace.readers.armnn.eventlog.events import Event, UnreadableError, nanoseconds, read_event
-from layerscope.trace.readers.armnn.eventlog.keys import Node
-from layerscope.trace.readers.armnn.eventlog.lines import UNFINISHED
+from layerscope.trace.readers.armnn.eventlog.events import (
+    TimedEvent,
+    UnreadableError,
+    nanoseconds,
+    read_event,
+)
+from layerscope.trace.readers.armnn.eventlog.keys import UNFINISHED, Node
 from layerscope.trace.readers.armnn.eventlog.workloads import describe
 
 _NOT_WORKLOADS = ("Working Memory Allocation", "PrepareInputs", "PrepareOutputs")
@@ -25,7 +29,7 @@ class Workloads:
     backend: list[str | None]
     role: list[str]
     guid: list[int | None]
-    events: list[Event]
+    events: list[TimedEvent]
     parent: dict[int, int] = field(default_factory=dict)
 
     @property
@@ -33,7 +37,7 @@ class Workloads:
         return any(backend in self.backend for backend in GPU_BACKENDS)
 
 
-def read_workloads(inference: Event) -> Workloads:
+def read_workloads(inference: TimedEvent) -> Workloads:
     graphs = [node for _, label, node in inference.children if label in ("Execute", "layer_measurements")]
     execute = read_event(graphs[0]) if graphs else inference
     members = [(label, node) for _, label, node in execute.children if _is_workload(label, node)]
@@ -62,7 +66,7 @@ def _is_workload(label: str, node: Node) -> bool:
     return label not in _NOT_WORKLOADS and UNFINISHED not in node
 
 
-def _reach_the_end(workloads: list[Event], execute: Event) -> bool:
+def _reach_the_end(workloads: list[TimedEvent], execute: TimedEvent) -> bool:
     """Tells whether a document that is cut short still has its last workload."""
     last = workloads[-1]
     times = nanoseconds(last.start[:1], last.wall[:1], execute.start[:1], execute.wall[:1])

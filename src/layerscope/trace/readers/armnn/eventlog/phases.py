@@ -26,12 +26,8 @@ def measured_phases(root: Node) -> tuple[list[Phase], int]:
         if (name := _NAMES.get(split_key(key)[0])) and isinstance(node, dict)
         for row in _walk(name, node, 0)
     ]
-    if not rows:
-        return [], 0
-    names, depths, starts, walls = map(list, zip(*rows, strict=True))
-    timed = zip(names, depths, nanoseconds(starts).tolist(), nanoseconds(walls).tolist(), strict=True)
     phases = [
-        Phase(name, depth, int(at), int(ns)) for name, depth, at, ns in timed if ns >= 0 and not isnan(at)
+        Phase(name, depth, int(at), int(ns)) for name, depth, at, ns in rows if ns >= 0 and not isnan(at)
     ]
     return sorted(phases, key=lambda phase: (phase.start_ns, phase.depth)), len(rows) - len(phases)
 
@@ -50,9 +46,9 @@ def with_logged_steps(
     return logged + phases
 
 
-def _walk(name: str, node: Node, depth: int) -> Iterator[tuple[str, int, object, object]]:
+def _walk(name: str, node: Node, depth: int) -> Iterator[tuple[str, int, float, float]]:
     event = read_event(node)
-    for start, wall in zip(event.start, event.wall, strict=False):
+    for start, wall in zip(nanoseconds(event.start), nanoseconds(event.wall), strict=False):
         yield name, depth, start, wall
     if depth < MAX_DEPTH:
         for _, label, child in event.children:

@@ -7,26 +7,27 @@ from layerscope.errors import InputError
 from layerscope.trace.model import Problem, ProblemKind, Process, Trace, table
 from layerscope.trace.readers.armnn.eventlog import console
 from layerscope.trace.readers.armnn.eventlog.details import read_details
-from layerscope.trace.readers.armnn.eventlog.documents import Document, console_before, read_documents
-from layerscope.trace.readers.armnn.eventlog.events import Event, UnreadableError, read_event
+from layerscope.trace.readers.armnn.eventlog.documents import Document, read_documents
+from layerscope.trace.readers.armnn.eventlog.events import TimedEvent, UnreadableError, read_event
 from layerscope.trace.readers.armnn.eventlog.keys import split_key
 from layerscope.trace.readers.armnn.eventlog.network import read_workloads
 from layerscope.trace.readers.armnn.eventlog.phases import Phase, measured_phases, with_logged_steps
 from layerscope.trace.readers.armnn.eventlog.tables import Tables
+from layerscope.trace.text import changed_names
 
 
-class _Profile(NamedTuple):
+class _PrintedNetwork(NamedTuple):
     document: Document
-    inference: Event
+    inference: TimedEvent
 
 
 def read_event_log(text: str, source: str) -> Trace:
     problems: list[Problem] = []
-    output = [console_before(text)]
+    output: list[str] = []
     tables = Tables()
     phases: list[Phase] = []
     idle: list[Document] = []
-    for document, inference in _latest(_profiles(text, output, problems), problems):
+    for document, inference in _without_repeats(_networks(text, output, problems), problems):
         try:
             if inference.wall:
                 phases += _phases(document, problems)
@@ -50,28 +51,28 @@ def read_event_log(text: str, source: str) -> Trace:
         ),
         phases=table("phases", {"process": [0] * len(phases), **columns}),
         fallbacks=tuple(console.fallbacks(printed)),
-        problems=tuple(problems),
+        problems=(*problems, *changed_names(built["layers"])),
         **built,
     )
 
 
-def _profiles(text: str, output: list[str], problems: list[Problem]) -> Iterator[_Profile]:
+def _networks(text: str, output: list[str], problems: list[Problem]) -> Iterator[_PrintedNetwork]:
     for document in read_documents(text):
-        output.append(document.after)
+        output.append(document.console)
         nodes = [node for key, node in document.root.items() if split_key(key)[0] == "inference_measurements"]
         try:
             for node in nodes or [{}]:
-                yield _Profile(document, read_event(node if isinstance(node, dict) else {}))
+                yield _PrintedNetwork(document, read_event(node if isinstance(node, dict) else {}))
         except UnreadableError as error:
             problems.append(_unused(document, error))
 
 
-def _latest(profiles: Iterator[_Profile], problems: list[Problem]) -> list[_Profile]:
+def _without_repeats(profiles: Iterator[_PrintedNetwork], problems: list[Problem]) -> list[_PrintedNetwork]:
     """Keeps one document for each network.
 
     The profiler prints everything since the start, and the TFLite delegate has it print after each inference.
     """
-    kept: dict[object, _Profile] = {}
+    kept: dict[object, _PrintedNetwork] = {}
     for profile in profiles:
         times = profile.inference
         key: object = repr((times.start[:1], times.wall[:1]))
@@ -87,15 +88,15 @@ def _latest(profiles: Iterator[_Profile], problems: list[Problem]) -> list[_Prof
     return list(kept.values())
 
 
-def _continues(later: Event, earlier: Event) -> bool:
+def _continues(later: TimedEvent, earlier: TimedEvent) -> bool:
     return later.wall[: len(earlier.wall)] == earlier.wall[: len(later.wall)]
 
 
-def _extent(profile: _Profile) -> tuple[bool, int]:
+def _extent(profile: _PrintedNetwork) -> tuple[bool, int]:
     return profile.document.damage is None, len(profile.inference.wall)
 
 
-def _add_network(tables: Tables, document: Document, inference: Event, problems: list[Problem]) -> None:
+def _add_network(tables: Tables, document: Document, inference: TimedEvent, problems: list[Problem]) -> None:
     workloads, network = read_workloads(inference), tables.networks
     if broken := tables.add(inference, workloads, read_details(document.root)):
         message = (

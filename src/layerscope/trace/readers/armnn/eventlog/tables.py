@@ -9,17 +9,18 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from layerscope.trace.model import ID, LONGEST_NS, SCHEMAS, Role, Timing, table
+from layerscope.trace.model import LONGEST_NS, Role, Timing, table
 from layerscope.trace.readers.armnn.backends import GPU_BACKENDS
 from layerscope.trace.readers.armnn.eventlog.details import Details
 from layerscope.trace.readers.armnn.eventlog.events import (
-    Event,
+    TimedEvent,
     UnreadableError,
     Values,
     kernel_names,
     nanoseconds,
 )
 from layerscope.trace.readers.armnn.eventlog.network import Workloads
+from layerscope.trace.self_time import NO_PARENT, self_times
 
 Times = NDArray[np.float64]
 
@@ -32,11 +33,11 @@ class Tables:
         self._inferences = 0
         self._spans = 0
         self._layers: dict[str, list[Any]] = defaultdict(list)
-        self._details: list[tuple[Any, ...]] = []
+        self._details: list[dict[str, Any]] = []
         self._kernel_keys: list[str] = []
         self._arrays: dict[str, dict[str, list[NDArray[Any]]]] = defaultdict(lambda: defaultdict(list))
 
-    def add(self, inference: Event, workloads: Workloads, details: dict[int, Details]) -> int:
+    def add(self, inference: TimedEvent, workloads: Workloads, details: dict[int, Details]) -> int:
         """Adds a network, and returns how many of its inferences are not whole."""
         count = workloads.inferences
         duration = nanoseconds(inference.wall)
@@ -52,7 +53,9 @@ class Tables:
         if len(began) != count or np.isnan(began).any() or (np.isnan(start) & ran).any():
             began, start = _laid_out(np.where(timed, duration, 0), np.where(ran, wall, 0), workloads.parent)
         kernel_layer = np.repeat(np.arange(len(events)), [len(event.kernel_keys) for event in events])
-        timing, cost = _costs(workloads, wall, kernel_layer, kernels)
+        span = np.cumsum(ran).reshape(ran.shape) - 1  # the row of each execution among this network's spans
+        cost = _without_waits(workloads.parent, ran, span, start, wall) if workloads.parent else wall
+        timing, cost = _with_gpu_times(workloads, cost, kernel_layer, kernels)
 
         first_layer = len(self._layers["name"])
         layer, column = np.nonzero(ran)
@@ -66,11 +69,11 @@ class Tables:
             cost_ns=cost[ran],
         )
         if len(kernels):
-            span = np.cumsum(ran).reshape(ran.shape) + (self._spans - 1)
             # A kernel's 0 means that it did not run, or that GPU timing was off.
             seen = (kernels > 0) & ran[kernel_layer]
             name = np.nonzero(seen)[0] + len(self._kernel_keys)
-            self._extend("kernels", span=span[kernel_layer][seen], name=name, duration_ns=kernels[seen])
+            spans = span[kernel_layer][seen] + self._spans
+            self._extend("kernels", span=spans, name=name, duration_ns=kernels[seen])
             self._kernel_keys += [name for event in events for name in event.kernel_keys]
         network = np.full(count, self.networks)
         self._extend(
@@ -91,22 +94,17 @@ class Tables:
         process = {"process": [0] * self.networks}
         tables = {"networks": table("networks", process), "threads": table("threads", process)}
         for name, parts in self._arrays.items():
-            columns = {
+            series = {
                 column: pl.Series(arrays[0] if len(arrays) == 1 else np.concatenate(arrays), nan_to_null=True)
                 for column, arrays in parts.items()
             }
             if name == "kernels":
-                columns["name"] = kernel_names(self._kernel_keys).gather(columns["name"])
-            tables[name] = table(name, pl.DataFrame(columns))
+                series["name"] = kernel_names(self._kernel_keys).gather(series["name"])
+            tables[name] = table(name, pl.DataFrame(series))
         layers = table("layers", self._layers)
         if self._details:
-            described = ("layer", "input_shapes", "output_shapes", "data_type", "macs")
-            schema = {column: SCHEMAS["layers"][column] for column in described}
-            details = pl.DataFrame(
-                dict(zip(described, zip(*self._details, strict=True), strict=True)), schema
-            )
-            joined = layers.drop(described[1:]).join(details, on="layer", how="left", maintain_order="left")
-            layers = table("layers", joined.cast({"layer": ID}))
+            columns = {name: [row[name] for row in self._details] for name in self._details[0]}
+            layers = layers.update(table("layers", columns).select(list(columns)), on="layer")
         return tables | {"layers": layers}
 
     def _extend(self, table_name: str, **columns: NDArray[Any]) -> None:
@@ -132,12 +130,11 @@ class Tables:
             self._layers[column] += values
         for layer, guid in enumerate(workloads.guid if details else ()):
             if guid is not None and (found := details.get(guid)):
-                macs = found.macs(workloads.operator[layer])
-                self._details.append((first + layer, found.inputs, found.outputs, found.data_type, macs))
+                self._details.append({"layer": first + layer, **found.columns(workloads.operator[layer])})
 
 
 def _matrix(rows: list[Values], inferences: int) -> Times:
-    """Has a column for each inference. NaN stands where an event was missing from the later ones."""
+    """Returns nanoseconds with a column for each inference. A row that is too short ends in NaN."""
     lengths = set(map(len, rows)) or {inferences}
     if max(lengths) > inferences:
         raise UnreadableError(f"has {max(lengths):,} times for one layer, but {inferences:,} inferences")
@@ -158,23 +155,32 @@ def _laid_out(duration: Times, wall: Times, parent: dict[int, int]) -> tuple[Tim
     return began, start
 
 
-def _costs(
-    workloads: Workloads, wall: Times, kernel_layer: NDArray[np.intp], kernels: Times
-) -> tuple[list[str], Times]:
-    timing: list[str] = [Timing.WALL] * len(wall)
-    if not workloads.uses_gpu:
-        return timing, wall
+def _without_waits(
+    parent: dict[int, int], ran: NDArray[np.bool_], span: NDArray[np.intp], start: Times, wall: Times
+) -> Times:
+    """Takes the time of each wait out of the copy around it."""
+    waits, copies = list(parent), list(parent.values())
+    parents = np.full(ran.shape, NO_PARENT)
+    parents[waits] = np.where(ran[copies], span[copies], NO_PARENT)
     cost = wall.copy()
-    for layer, parent in workloads.parent.items():
-        cost[parent] = np.fmax(cost[parent] - np.nan_to_num(wall[layer]), 0)
-    total = np.zeros_like(wall)
+    cost[ran] = self_times(start[ran].astype(np.int64), wall[ran].astype(np.int64), parents[ran])
+    return cost
+
+
+def _with_gpu_times(
+    workloads: Workloads, cost: Times, kernel_layer: NDArray[np.intp], kernels: Times
+) -> tuple[list[str], Times]:
+    """Returns each layer's timing, and the costs in which a GPU layer has the time of its kernels."""
+    timing: list[str] = [Timing.WALL] * len(cost)
+    if not workloads.uses_gpu:
+        return timing, cost
+    total = np.zeros_like(cost)
     np.add.at(total, kernel_layer, np.fmax(kernels, 0))
     on_gpu = np.array([backend in GPU_BACKENDS for backend in workloads.backend])
     measured = on_gpu & total.any(axis=1)
-    cost[measured] = total[measured]
     # Where timing is on, a workload that launched no kernel did its work on the CPU.
     kind, layers = (Timing.KERNELS, measured) if measured.any() else (Timing.QUEUE, on_gpu)
     for layer in np.flatnonzero(layers).tolist():
         if kind is Timing.KERNELS or workloads.role[layer] != Role.CONSTANT:
             timing[layer] = kind
-    return timing, cost
+    return timing, np.where(measured[:, None], total, cost)

@@ -8,6 +8,8 @@ from layerscope.trace.readers.armnn.backends import BACKEND_OF_PREFIX
 from layerscope.trace.readers.armnn.names import KNOWN_OPERATORS, infer_operator
 
 _GENERIC = {"CopyMemGeneric": "MemCopy", "ImportMemGeneric": "MemImport", "SyncMemGeneric": "MemSync"}
+# Several operators use these, so the layer's name may be more exact.
+_SHARED_WORKLOADS = (None, "ElementwiseBinary", "ElementwiseUnary", "Pad", "Pooling2D", "Reshape", "Split")
 # Older releases have a workload for each data type.
 _DATA_TYPE = re.compile(r"(?<=[a-z0-9])(Float(16|32)?|Uint8)$")
 _WORD_START = re.compile(r"(?<=.)(?=[A-Z]|$)")
@@ -20,8 +22,8 @@ def describe(label: str) -> tuple[str, str | None, str | None]:
     if known is None:
         name = label.removesuffix("_Execute") or label
         return name, infer_operator(name), None
-    operator, backend, vague = known
-    if vague and name:
+    operator, backend = known
+    if name and operator in _SHARED_WORKLOADS:
         inferred = infer_operator(name)
         if inferred and operator in (None, operator_family(inferred)):
             operator = inferred
@@ -29,14 +31,14 @@ def describe(label: str) -> tuple[str, str | None, str | None]:
 
 
 @lru_cache(maxsize=1024)
-def _workload(workload: str) -> tuple[str | None, str | None, bool] | None:
-    """Returns the operator, the backend, and whether the layer's name may tell the operator better."""
+def _workload(workload: str) -> tuple[str | None, str | None] | None:
+    """Returns the operator and the backend, or None if this is not the name of a workload."""
     if workload in _GENERIC:
-        return _GENERIC[workload], None, False
+        return _GENERIC[workload], None
     if not workload.endswith("Workload") or len(workload) > 100:
         return None
     if workload == "RefFloatWorkload":  # Arm NN's misprint
-        return "Floor", "CpuRef", False
+        return "Floor", "CpuRef"
     stem = _DATA_TYPE.sub("", workload.removesuffix("Workload"))
     splits = [(stem[: word.start()], stem[word.start() :]) for word in _WORD_START.finditer(stem)]
     # A vendor's prefix is whatever stands before a known operator, or else the first word.
@@ -49,13 +51,4 @@ def _workload(workload: str) -> tuple[str | None, str | None, bool] | None:
         return None
     prefix, layer_type = candidates[0]
     operator = canonical_operator(layer_type) or None
-    vague = operator in (
-        None,
-        "ElementwiseBinary",
-        "ElementwiseUnary",
-        "Pooling2D",
-        "Reshape",
-        "Split",
-        "Pad",
-    )
-    return operator, BACKEND_OF_PREFIX.get(prefix, prefix), vague
+    return operator, BACKEND_OF_PREFIX.get(prefix, prefix)
