@@ -15,6 +15,10 @@ class EmptyProfileError(InputError):
     """A profiler made the file, but recorded nothing in it."""
 
 
+class ModelMismatchError(InputError):
+    """A model file is not the one that a run used."""
+
+
 class EncodeError(LayerscopeError, ValueError):
     """Our side asked to send something that the protocol cannot carry."""
 

@@ -2,8 +2,10 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from layerscope.cli.messages import say
@@ -29,10 +31,53 @@ def add_warmup(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load(paths: Sequence[str]) -> "Trace":
-    """Loads the files as one trace, and shows the progress of large ones on a terminal."""
-    from layerscope.trace.load import load
+def clock_rate(text: str) -> float:
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d{1,9})?) ?([kMG]?)Hz", text)
+    if not match or not float(match[1]):
+        raise argparse.ArgumentTypeError(f"expected a clock rate such as 400MHz, not {text!r}")
+    return float(match[1]) * {"": 1, "k": 1e3, "M": 1e6, "G": 1e9}[match[2]]
 
+
+def input_shape(text: str) -> tuple[str, list[int]]:
+    name, _, shape = text.rpartition("=")
+    if not name or not re.fullmatch(r"[1-9]\d{0,8}(x[1-9]\d{0,8})*", shape):
+        raise argparse.ArgumentTypeError(f"expected a name and a shape such as input_ids=1x128, not {text!r}")
+    return name, [int(length) for length in shape.split("x")]
+
+
+def add_cycles(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cycles",
+        type=clock_rate,
+        metavar="RATE",
+        help="an ETDump's times are cycles of a clock at RATE, such as 400MHz",
+    )
+
+
+def add_read_options(parser: argparse.ArgumentParser) -> None:
+    add_cycles(parser)
+    parser.add_argument(
+        "--shape",
+        type=input_shape,
+        action="append",
+        default=[],
+        metavar="NAME=1x128",
+        help="the shape of an input that an ONNX model leaves open",
+    )
+
+
+def load(paths: Sequence[str], args: argparse.Namespace | None = None) -> "Trace":
+    """Loads the files as one trace, and shows the progress of large ones on a terminal.
+
+    `args` is for a command that has `add_read_options`.
+    """
+    from layerscope.trace.load import load as load_trace
+
+    load = (
+        partial(load_trace, cycles_per_second=args.cycles, input_shapes=dict(args.shape))
+        if args
+        else load_trace
+    )
     size = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
     if size < _BYTES_WORTH_PROGRESS or not sys.stderr.isatty():
         return load(*paths)

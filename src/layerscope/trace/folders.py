@@ -12,12 +12,21 @@ from layerscope.trace.source import STANDARD_INPUT, PathLike, open_file
 
 # Files of one run whose names differ are found by loading them together, which takes memory for them all.
 MOST_FILES_WITHOUT_PARTNER = 64
+MOST_MODELS = 64
+_MODEL_FORMATS = ("onnx", "pte", "tflite")
 
 
-def load_runs(paths: Iterable[PathLike]) -> Iterator[Trace]:
-    """Takes files and folders. Each process of each trace is one run."""
-    for group in group_files(list_files(paths)):
-        yield load(*group)
+def load_runs(paths: Iterable[PathLike], cycles_per_second: float | None = None) -> Iterator[Trace]:
+    """Takes files and folders. Each process of each trace is one run. A model must fit at least one."""
+    groups = group_files(list_files(paths))
+    has_model = False
+    for group in groups:
+        trace = load(*group, cycles_per_second=cycles_per_second, models_must_fit=False)
+        has_model |= trace.networks["model"].count() > 0
+        yield trace
+    with_models = [group for group in groups if len(group) > 1 and _format_of(group[-1]) in _MODEL_FORMATS]
+    if with_models and not has_model:
+        load(*with_models[0])  # raises the error that says what differs
 
 
 def list_files(paths: Iterable[PathLike]) -> list[str]:
@@ -40,9 +49,29 @@ def list_files(paths: Iterable[PathLike]) -> list[str]:
 def group_files(paths: Iterable[str]) -> list[tuple[str, ...]]:
     """Groups the files that may be of one run: those of one name, and then the rest of their folder.
 
-    A file that cannot be read is a group of its own, so that loading it gives the error.
+    A file that cannot be read is a group of its own, so that loading it gives the error. Model files come
+    last in each group that they may belong to: load such a group with `models_must_fit=False`.
     """
     formats = {path: _format_of(path) for path in paths}
+    models = [path for path in formats if formats[path] in _MODEL_FORMATS]
+    # `load` finds the facts that are kept beside a capture.
+    runs = {path: format for path, format in formats.items() if format not in (*_MODEL_FORMATS, "kept-model")}
+    if not any(runs.values()) and STANDARD_INPUT not in runs:
+        return [(path,) for path in (*runs, *models)]
+    models_in = defaultdict(list)
+    for model in models:
+        models_in[os.path.dirname(model)].append(model)
+    groups = []
+    for group in _same_runs(runs):
+        # A run whose folder has models of its own gets only those.
+        candidates = models_in.get(os.path.dirname(group[0]), models)
+        is_readable = runs[group[0]] or group[0] == STANDARD_INPUT
+        groups.append((*group, *candidates) if is_readable and len(candidates) <= MOST_MODELS else group)
+    used = {path for group in groups for path in group}
+    return groups + [(model,) for model in models if model not in used]
+
+
+def _same_runs(formats: dict[str, str | None]) -> list[tuple[str, ...]]:
     by_name = defaultdict(list)
     for path in formats:
         by_name[os.path.splitext(path.removesuffix(".gz"))[0]].append(path)

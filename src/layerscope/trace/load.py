@@ -1,6 +1,7 @@
 """The registry of runtimes and of joins. It turns any input into a Trace, recognised by its content."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -8,12 +9,15 @@ from typing import NamedTuple
 from layerscope.errors import EmptyProfileError, InputError
 from layerscope.trace.combine import combine
 from layerscope.trace.model import Problem, ProblemKind, Process, Trace
+from layerscope.trace.model_files import KEPT_MODEL_SUFFIX, join_models
 from layerscope.trace.readers.armnn import runtime as armnn
+from layerscope.trace.readers.executorch import runtime as executorch
 from layerscope.trace.readers.litert import runtime as litert
+from layerscope.trace.readers.models import runtime as models
 from layerscope.trace.readers.onnxruntime import runtime as onnxruntime
 from layerscope.trace.readers.pytorch import runtime as pytorch
 from layerscope.trace.runtime import Backend, NameParts, Reader, Runtime
-from layerscope.trace.source import OpenFile, PathLike, Progress, open_file
+from layerscope.trace.source import OpenFile, PathLike, Progress, ReadOptions, open_file
 from layerscope.trace.worker_files import without_earlier_workers
 
 
@@ -25,7 +29,17 @@ class Join(NamedTuple):
     apply: Callable[[Trace, Trace], Trace | None]
 
 
-RUNTIMES = [armnn.RUNTIME, litert.RUNTIME, onnxruntime.RUNTIME, pytorch.RUNTIME]
+# The formats with a magic number come first, since the others are found by searching.
+RUNTIMES = [
+    models.RUNTIME,
+    executorch.RUNTIME,
+    armnn.RUNTIME,
+    litert.RUNTIME,
+    onnxruntime.RUNTIME,
+    pytorch.RUNTIME,
+    pytorch.PYTHON,
+]
+# A model file joins any run whose runtime has a rule for its format in `model_joins`.
 JOINS = [Join("event-log", ("pipe",), armnn.join_event_log)]
 
 # Nearly every file shows its format this early, so that no reader has to search all of a large one.
@@ -33,24 +47,44 @@ _START = 1 << 16
 _SEARCHED_FOR_HINTS = 1 << 24
 
 
-def load(path: PathLike, *more: PathLike, progress: Progress | None = None) -> Trace:
-    """Reads profiles of any runtime. "-" is standard input.
+def load(
+    path: PathLike,
+    *more: PathLike,
+    progress: Progress | None = None,
+    cycles_per_second: float | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    models_must_fit: bool = True,
+) -> Trace:
+    """Reads profiles of any runtime, and model files. "-" is standard input.
 
-    Each file adds its own processes, but files of the same run, such as a capture and a log, become one.
-    `progress` is called with the number of bytes that each step has read.
+    Each file adds its own processes, but files of the same run, such as a capture and its model, become one.
+    `progress` is called with the number of bytes that each step has read. `cycles_per_second` is for a
+    profile whose times are CPU cycles, and `input_shapes` for a model that leaves them open.
     """
-    traces = []
-    empty = []
-    for each in (path, *more):
+    paths = [os.fspath(each) for each in (path, *more)]
+    options = ReadOptions(cycles_per_second, input_shapes or {})
+    traces, model_files, empty = [], [], []
+    for each in paths:
         try:
-            traces.append(read(open_file(each, progress)))
+            file = open_file(each, progress)._replace(options=options)
+            if _is_model_file(file):
+                model_files.append(file)
+            else:
+                traces.append(read(file))
         except EmptyProfileError as error:
             empty.append(error)
-    if not traces:
+    if empty and not traces:
         raise empty[0]
     traces, left_out = without_earlier_workers(traces)
-    trace = combine(join(traces))
     left_out += [Problem(ProblemKind.EMPTY, str(error)) for error in empty]
+    options = options._replace(infer_shapes=not traces)
+    traces += [read(file._replace(options=options)) for file in model_files]
+    for beside in _files_beside(paths):
+        try:
+            traces.append(models.read_kept(open_file(beside)))
+        except InputError as error:
+            left_out.append(Problem(ProblemKind.JOIN, str(error)))
+    trace = combine(join(traces, models_must_fit))
     return replace(trace, problems=(*trace.problems, *left_out))
 
 
@@ -72,7 +106,7 @@ def recognise(file: OpenFile) -> Reader | None:
     return None
 
 
-def join(traces: Sequence[Trace]) -> list[Trace]:
+def join(traces: Sequence[Trace], models_must_fit: bool = True) -> list[Trace]:
     """Folds each trace that adds to a run into that run's trace. The others stay as they are."""
     joined = dict(enumerate(traces))
     for rule in JOINS:
@@ -83,7 +117,7 @@ def join(traces: Sequence[Trace]) -> list[Trace]:
                     joined[run] = both
                     del joined[extra]
                     break
-    return list(joined.values())
+    return join_models(list(joined.values()), runtime_of, models_must_fit)
 
 
 def runtime_of(process: Process) -> Runtime:
@@ -101,6 +135,16 @@ def name_parts(name: str) -> NameParts:
     """Looks in every runtime, since the names of one can appear in a profile that another tool wrote."""
     parsed = (runtime.parse_name(name) for runtime in RUNTIMES)
     return next(filter(None, parsed), NameParts(name, is_placeholder=not name))
+
+
+def _is_model_file(file: OpenFile) -> bool:
+    return any(reader.recognises(file.data) for reader in models.RUNTIME.readers)
+
+
+def _files_beside(paths: Sequence[str]) -> list[str]:
+    """The files that `record` keeps beside a capture count without being named."""
+    candidates = (path + KEPT_MODEL_SUFFIX for path in paths)
+    return [path for path in candidates if path not in paths and os.path.isfile(path)]
 
 
 def _readers() -> list[Reader]:

@@ -27,13 +27,18 @@ def dense_macs(inputs: Shape, output: Shape) -> int | None:
     return storable(prod(inputs) * output[-1]) if inputs and output else None
 
 
+def product_macs(output: Shape, factor: Shape) -> int | None:
+    """Each output is a sum over the last dimension of `factor`."""
+    return storable(prod(output) * factor[-1]) if factor else None
+
+
 def matmul_macs(left: Shape, output: Shape) -> int | None:
     """Each output sums over the shared dimension, which is the last of `left` unless that is transposed."""
     if not left:
         return None
     # A product with a vector has fewer dimensions than `left`, and no rows to compare.
     transposed = 1 < len(left) <= len(output) and left[-2] != output[-2] and left[-1] == output[-2]
-    return storable(prod(output) * left[-2 if transposed else -1])
+    return product_macs(output, left[:-1] if transposed else left)
 
 
 def element_bytes(data_type: str) -> int | None:

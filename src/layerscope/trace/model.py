@@ -1,6 +1,6 @@
 """The Trace: what every input becomes, and what every analysis and output starts from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -33,7 +33,7 @@ class Timing(StrEnum):
 
 # A column that bears a table's singular name holds row numbers of that table.
 SCHEMAS: dict[str, dict[str, Any]] = {
-    "networks": {"network": ID, "process": ID, "guid": pl.UInt64, "name": pl.String},
+    "networks": {"network": ID, "process": ID, "guid": pl.UInt64, "name": pl.String, "model": pl.String},
     "layers": {
         "layer": ID,
         "network": ID,  # null for the name of plain spans, which belong to no network
@@ -52,6 +52,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "weight_bytes": pl.Int64,
         "activation_bytes": pl.Int64,  # of the inputs that are no constants, and of the outputs
         "model_index": ID,  # the operator's index in the model file
+        "output_names": pl.List(pl.String),  # of the tensors that an operator of an ONNX model writes
     },
     "connections": {"network": ID, "producer": ID, "consumer": ID},
     "threads": {"thread": ID, "process": ID, "tid": pl.UInt64},
@@ -137,9 +138,16 @@ def table(name: str, columns: pl.DataFrame | Mapping[str, Any] | None = None) ->
     )
 
 
+def table_of_rows(name: str, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+    """A row need not have every column, and may have others too."""
+    columns = [column for column in SCHEMAS[name] if any(row.get(column) is not None for row in rows)]
+    return table(name, {column: [row.get(column) for row in rows] for column in columns} if rows else None)
+
+
 class ProblemKind(StrEnum):
     """docs/tables.md explains each."""
 
+    ASSUMED = "assumed"
     ASYNCHRONOUS = "asynchronous"
     DAMAGED = "damaged"
     DROPPED = "dropped"

@@ -2,6 +2,7 @@
 
 import re
 
+from layerscope.trace.aten import plain_name
 from layerscope.trace.model import Role
 
 # Operators that have several names.
@@ -47,7 +48,7 @@ _SPELLING = {
 # Sources differ in how much they tell: one's AveragePool2D is another's Pooling2d, and ONNX's AveragePool.
 _FAMILIES = {
     "Activation": "Clip Elu FastGelu Gelu HardSigmoid HardSwish LeakyRelu QLinearLeakyRelu QLinearSigmoid "
-    "QuickGelu Relu Sigmoid Softplus Tanh",
+    "Clamp Logistic QuickGelu Relu Relu6 Sigmoid Softplus Tanh",
     "ArgMinMax": "ArgMax ArgMin",
     "BatchMatMul": "FusedMatMul MatMul MatMulInteger MatMulIntegerToFloat QLinearMatMul",
     "Comparison": "Equal Greater GreaterOrEqual Less LessOrEqual NotEqual",
@@ -75,6 +76,39 @@ _FAMILIES = {
 }
 _FAMILY_OF = {member: family for family, members in _FAMILIES.items() for member in members.split()}
 
+_BUILTIN_SPELLING = {
+    "BatchMatmul": "BatchMatMul",
+    "BatchToSpaceNd": "BatchToSpaceND",
+    "LocalResponseNormalization": "LRN",
+    "Padv2": "PadV2",
+    "ResizeBilinear": "Resize",
+    "ResizeNearestNeighbor": "Resize",
+    "SpaceToBatchNd": "SpaceToBatchND",
+    "UnidirectionalSequenceLstm": "UnidirectionalSequenceLSTM",
+}
+_XNNPACK = {
+    "Average Pooling": "AveragePool",
+    "Batch Matrix Multiply": "BatchMatMul",
+    "Convolution": "Conv2D",
+    "Deconvolution": "TransposeConv",
+    "DWConv": "DepthwiseConv2D",
+    "Fully Connected": "FullyConnected",
+    "Max Pooling": "MaxPool",
+    "Multiply": "Mul",
+    "Static Reshape": "Reshape",
+    "Subtract": "Sub",
+}
+_ATEN = {
+    **dict.fromkeys(("conv1d", "conv2d", "convolution"), "Conv2D"),
+    **dict.fromkeys(("addmm", "linear"), "FullyConnected"),
+    **dict.fromkeys(("bmm", "matmul", "mm"), "BatchMatMul"),
+    **dict.fromkeys(("adaptive_avg_pool2d", "avg_pool2d", "max_pool2d"), "Pooling2D"),
+    **{
+        name.lower(): name
+        for name in ("Add", "Div", "Erf", "Gelu", "Mean", "Mul", "Relu", "Softmax", "Sub", "Tanh")
+    },
+}
+
 # ONNX has no depthwise convolution, and often writes a fully connected layer as a product of matrices.
 BROADER_FAMILY = {"DepthwiseConv2D": "Conv2D", "FullyConnected": "BatchMatMul"}
 BROAD_OPERATOR = re.compile(r"\w*(Conv|MatMul|Gemm)(Integer\w*)?(?<!BatchMatMul)(?<!TransposeConv)")
@@ -101,10 +135,24 @@ def canonical_operator(layer_type: str) -> str:
     return _SPELLING.get(layer_type, layer_type)
 
 
+def builtin_operator(name: str) -> str:
+    """Returns the usual name of an operator of a .tflite model: `CONV_2D` is `Conv2D`."""
+    words = (word if word[:1].isdigit() else word.capitalize() for word in name.split("_"))
+    spelled = "".join(words)
+    return _BUILTIN_SPELLING.get(spelled, spelled)
+
+
 def operator_family(operator: str | None) -> str | None:
     """Returns what to compare across sources: the same for `Add`, `QLinearAdd` and `ElementwiseBinary`."""
     if operator is None:
         return None
+    if "::" in operator or operator.endswith(".out"):
+        operator = _ATEN.get(plain_name(operator), operator)
+    elif " (" in operator:  # a step of XNNPACK, such as "Convolution (NHWC, F32) DWConv"
+        kind = "DWConv" if operator.endswith("DWConv") else operator.partition(" (")[0]
+        operator = _XNNPACK.get(kind, kind)
+    elif operator.isupper() and operator not in ("LRN", "GRU", "LSTM", "RNN"):
+        operator = builtin_operator(operator)
     operator = canonical_operator(operator)
     return _FAMILY_OF.get(operator, operator)
 

@@ -6,6 +6,7 @@ from enum import StrEnum, auto
 from typing import NamedTuple
 
 from layerscope.trace.model import Trace
+from layerscope.trace.model_facts import Placement
 from layerscope.trace.source import Data, OpenFile
 
 
@@ -77,6 +78,8 @@ class Runtime:
     # The ending of many layer names that tells nothing about the layer.
     name_suffix: str = ""
     parse_name: Callable[[str], NameParts | None] = lambda name: None
+    # By model format: gets a run, one of its networks and a model. It may raise ModelMismatchError.
+    model_joins: Mapping[str, Callable[[Trace, int, Trace], Placement]] = field(default_factory=dict)
     # Gets the start of a file that no reader knows, and says what it is and what to save instead.
     explain_unreadable: Callable[[bytes], str | None] = lambda start: None
 

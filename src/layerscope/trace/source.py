@@ -7,7 +7,7 @@ import re
 import stat
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from layerscope.errors import EmptyProfileError, InputError
@@ -31,6 +31,14 @@ _WRAPPERS = {
 }
 
 
+class ReadOptions(NamedTuple):
+    """What the user says about an input, where its format leaves that open."""
+
+    ticks_per_second: float | None = None  # of a profile whose times are CPU cycles
+    input_shapes: Mapping[str, Sequence[int]] = {}  # of a model that leaves them open
+    infer_shapes: bool = True  # false for a model beside a profile, which has the true ones
+
+
 class OpenFile(NamedTuple):
     """`data` is unpacked, and text is in UTF-8. A mapping is closed when its last reference goes."""
 
@@ -38,6 +46,7 @@ class OpenFile(NamedTuple):
     data: Data
     progress: Progress | None = None  # a slow reader calls it with the bytes that each step has read
     damage: str | None = None  # why `data` is only the start of a compressed file
+    options: ReadOptions = ReadOptions()
 
 
 def source_name(path: PathLike) -> str:

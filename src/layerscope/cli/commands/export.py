@@ -27,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", help="pftrace, json, parquet, csv or dot, whatever the extension")
     parser.add_argument("--table", help="the table for .parquet or .csv, such as layers (default: spans)")
     inputs.add_force(parser)
+    inputs.add_read_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -40,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
             protect_foreign_file(args.output, is_our_export)  # before the inputs take time to load
     if args.output == "-" and format in ("pftrace", "parquet") and sys.stdout.isatty():
         raise LayerscopeError(f"{format} is binary: send it to a file or a pipe")
-    trace = inputs.load(args.files)
+    trace = inputs.load(args.files, args)
     inputs.show_problems(trace)
     if args.output == "-":
         write(trace, sys.stdout.buffer, format, args.table)

@@ -30,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--csv", action="store_true", help="print CSV instead of a table")
     form.add_argument("--json", action="store_true", help="print an array with an object for each row")
+    inputs.add_read_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -44,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     if any(map(os.path.isdir, files)):
         rows = query([_data_set(folder) for folder in files], sql)
     else:
-        trace = inputs.load(files)
+        trace = inputs.load(files, args)
         inputs.show_problems(trace)
         rows = query(trace, sql)
     write = write_csv if args.csv else write_json if args.json else write_text

@@ -18,8 +18,9 @@ from layerscope.cli import inputs, reporting
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="a capture or a log; - is standard input")
     reporting.add_arguments(parser)
+    inputs.add_read_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    reporting.show(inputs.load(args.files), args)
+    reporting.show(inputs.load(args.files, args), args)
     return 0

@@ -37,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     inputs.add_warmup(parser)
     parser.add_argument("--port", type=port, default=0, help="listen on this port (default: a free one)")
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    inputs.add_read_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -51,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
         if not args.force:
             protect_foreign_file(args.output, is_our_page)
     groups = [args.files] if args.together else [[file] for file in args.files]
-    subject = ViewerSubject.of([inputs.load(group) for group in groups], args.warmup)
+    subject = ViewerSubject.of([inputs.load(group, args) for group in groups], args.warmup)
     if args.output:
         from layerscope.reporters.viewer.single_file import single_file
 

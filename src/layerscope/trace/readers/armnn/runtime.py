@@ -3,6 +3,7 @@
 import re
 
 from layerscope.trace.model import Trace
+from layerscope.trace.model_facts import Placement
 from layerscope.trace.readers.armnn.backends import BACKENDS
 from layerscope.trace.readers.armnn.names import parse_name
 from layerscope.trace.runtime import Reader, Runtime, Topic
@@ -60,6 +61,12 @@ def _explain_unreadable(start: bytes) -> str | None:
     return next((hint for sign, hint in _HINTS.items() if sign in start), None)
 
 
+def _place_in_model(run: Trace, network: int, model: Trace) -> Placement:
+    from layerscope.trace.readers.armnn.model_join import place_in_model
+
+    return place_in_model(run, network, model)
+
+
 RUNTIME = Runtime(
     "armnn",
     readers=[
@@ -73,4 +80,5 @@ RUNTIME = Runtime(
     parse_name=parse_name,
     name_suffix="Workload_Execute",
     explain_unreadable=_explain_unreadable,
+    model_joins={"tflite": _place_in_model},
 )

@@ -3,6 +3,7 @@
 import re
 
 from layerscope.trace.model import Trace
+from layerscope.trace.model_facts import Placement
 from layerscope.trace.runtime import Backend, BackendKind, Reader, Runtime
 from layerscope.trace.source import Data, OpenFile
 
@@ -19,12 +20,47 @@ def _read_events(file: OpenFile) -> Trace:
     return read_litert_events(file)
 
 
+def _read_benchmark(file: OpenFile) -> Trace:
+    from layerscope.trace.readers.litert.benchmark import read_benchmark
+
+    return read_benchmark(file)
+
+
+def _explain_unreadable(start: bytes) -> str | None:
+    if b"[node type]" in start or b"node type, " in start:
+        return "it holds part of benchmark_model's output, without the Run Order title; save the whole output"
+    if b"nference timings in us:" in start:
+        return "it is benchmark_model's output without a profile; run it with --enable_op_profiling=true"
+    return None
+
+
+def _place_in_model(run: Trace, network: int, model: Trace) -> Placement:
+    from layerscope.trace.readers.litert.model_join import place_in_model
+
+    return place_in_model(run, network, model)
+
+
 RUNTIME = Runtime(
     "litert",
-    readers=[Reader("litert-events", "the events of LiteRT", _are_events, _read_events)],
+    readers=[
+        Reader("litert-events", "the events of LiteRT", _are_events, _read_events),
+        Reader(
+            "benchmark-model",
+            "benchmark_model's output",
+            lambda data: data.find(b"= Run Order =") >= 0,
+            _read_benchmark,
+        ),
+    ],
+    explain_unreadable=_explain_unreadable,
     backends={
         "XNNPACK": Backend(BackendKind.CPU),
         "builtin": Backend(BackendKind.CPU, is_last_resort=True),
         "reference": Backend(BackendKind.REFERENCE),
+        # benchmark_model names a delegate that does not time its steps.
+        "TfLiteXNNPackDelegate": Backend(BackendKind.CPU, short_name="XNNPACK"),
+        "TfLiteGpuDelegateV2": Backend(BackendKind.ACCELERATOR, short_name="GPU"),
+        "TfLiteHexagonDelegate": Backend(BackendKind.ACCELERATOR, short_name="Hexagon"),
+        "Vx Delegate": Backend(BackendKind.ACCELERATOR),
     },
+    model_joins={"tflite": _place_in_model},
 )

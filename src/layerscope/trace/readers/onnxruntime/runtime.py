@@ -3,6 +3,7 @@
 import re
 
 from layerscope.trace.model import Trace
+from layerscope.trace.model_facts import Placement
 from layerscope.trace.readers.onnxruntime.backends import BACKENDS
 from layerscope.trace.runtime import Reader, Runtime, Topic
 from layerscope.trace.source import OpenFile
@@ -18,6 +19,12 @@ def _read(file: OpenFile) -> Trace:
         return read_onnxruntime_profile(file)
 
 
+def _place_in_model(run: Trace, network: int, model: Trace) -> Placement:
+    from layerscope.trace.readers.onnxruntime.model_join import place_in_model
+
+    return place_in_model(run, network, model)
+
+
 RUNTIME = Runtime(
     "onnxruntime",
     readers=[Reader("onnxruntime", "an ONNX Runtime profile", lambda data: bool(_EVENT.search(data)), _read)],
@@ -28,4 +35,5 @@ RUNTIME = Runtime(
         Topic.COPIES: "Each change of provider copies a tensor: remove the fallbacks, or use one provider.",
         Topic.DEVICE_NOT_TIMED: "Profile with the provider's own tools.",
     },
+    model_joins={"onnx": _place_in_model},
 )

@@ -1,1 +1,1 @@
-"""PyTorch."""
+"""The traces of torch.profiler."""

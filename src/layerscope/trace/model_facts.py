@@ -1,0 +1,96 @@
+"""Gives the layers of a run the facts of their model file. Its runtime says which layer is which."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from layerscope.errors import ModelMismatchError
+from layerscope.trace.model import Problem, ProblemKind, Trace, table_of_rows
+
+Row = dict[str, Any]
+_SHAPE_DEPENDENT = ("input_shapes", "output_shapes", "macs", "activation_bytes")
+
+
+class Placement(NamedTuple):
+    """Where the layers of one network are in a model."""
+
+    facts: Mapping[int, Row]  # new values of some columns, for rows of the run's layers
+    connections: Sequence[tuple[int, int]] = ()
+    problem: str | None = None  # what could not be placed
+    fits_any_shape: bool = False  # the facts follow from the run's own shapes, and not from the model's
+
+
+def layers_of(trace: Trace, network: int) -> list[Row]:
+    return trace.layers.filter(pl.col("network") == network).to_dicts()
+
+
+def facts_of(operator: Row) -> Row:
+    """The facts for the one layer that does all of an operator's work."""
+    columns = ("operator", "model_index", "data_type", "weight_bytes", *_SHAPE_DEPENDENT)
+    return {column: operator[column] for column in columns}
+
+
+def first_difference(layer: Row, index: int, operators: Sequence[Row]) -> ModelMismatchError:
+    found = f"the model has only {len(operators):,} operators"
+    if index < len(operators):
+        found = f"operator {index} of the model is {operators[index]['operator']}"
+    return ModelMismatchError(f"the run has the layer {layer['name']}, but {found}")
+
+
+def connections_through(model: Trace, layer_of: Mapping[int, int]) -> list[tuple[int, int]]:
+    """Connects a run's layers as the model connects their operators. `layer_of` is by row of the model.
+
+    An operator that has no layer, because the runtime fused or removed it, passes its inputs on.
+    """
+    sources: dict[int, set[int]] = {}
+    pairs: set[tuple[int, int]] = set()
+    # A model lists each operator after those that feed it.
+    for producer, consumer in model.connections.select("producer", "consumer").sort("consumer").rows():
+        feeding = {layer_of[producer]} if producer in layer_of else sources.get(producer, set())
+        if consumer in layer_of:
+            pairs.update((each, layer_of[consumer]) for each in feeding if each != layer_of[consumer])
+        else:
+            sources.setdefault(consumer, set()).update(feeding)
+    return sorted(pairs)
+
+
+def with_model(run: Trace, model: Trace, placements: Mapping[int, Placement]) -> Trace:
+    """`placements` is by network. Connections that the run itself recorded stand."""
+    layers, networks = run.layers.to_dicts(), run.networks.to_dicts()
+    connections, problems = [], list(run.problems)
+    for network, placement in placements.items():
+        networks[network]["model"] = model.metadata.source
+        messages = [placement.problem] if placement.problem else []
+        left_out: Sequence[str] = ()
+        if not placement.fits_any_shape and _is_resized(run, network, model):
+            left_out = _SHAPE_DEPENDENT
+            messages.append(
+                "The run's inputs have other shapes than the model states, so the MACs are unknown."
+            )
+        for layer, facts in placement.facts.items():
+            layers[layer] |= {
+                key: fact for key, fact in facts.items() if fact is not None and key not in left_out
+            }
+        if placement.connections and network not in run.connections["network"]:
+            connections += [
+                {"network": network, "producer": a, "consumer": b} for a, b in placement.connections
+            ]
+        process = networks[network]["process"]
+        problems += [Problem(ProblemKind.JOIN, message, None, process, network) for message in messages]
+    return replace(
+        run,
+        layers=table_of_rows("layers", layers),
+        networks=table_of_rows("networks", networks),
+        connections=pl.concat([run.connections, table_of_rows("connections", connections)]),
+        problems=tuple(dict.fromkeys(problems)),
+    )
+
+
+def _is_resized(run: Trace, network: int, model: Trace) -> bool:
+    if not run.inferences["input_shapes"].count():
+        return False
+    given = run.inferences.filter(network=network)["input_shapes"].drop_nulls().unique().to_list()
+    stated = [shape for shapes in model.layers["input_shapes"].drop_nulls().to_list() for shape in shapes]
+    return len(given) > 1 or any(shape not in stated for shapes in given for shape in shapes)

@@ -1,0 +1,115 @@
+"""Finds LiteRT's layers in a .tflite model: built-in operators by index, and a delegate's steps by order."""
+
+from collections import defaultdict
+from itertools import takewhile
+
+from layerscope.errors import ModelMismatchError
+from layerscope.text import counted
+from layerscope.trace.model import Trace
+from layerscope.trace.model_facts import (
+    Placement,
+    Row,
+    connections_through,
+    facts_of,
+    first_difference,
+    layers_of,
+)
+from layerscope.trace.operators import builtin_operator, operator_family
+
+_WEIGHTED = ("Conv2D", "DepthwiseConv2D", "FullyConnected")
+# XNNPACK makes one step of each of these too. The first word of the step's name tells the kind.
+_OTHER_STEPS = {"Add": "Add", "AveragePool2D": "Average", "MaxPool2D": "Max", "Softmax": "Softmax"}
+
+
+def place_in_model(run: Trace, network: int, model: Trace) -> Placement:
+    operators = layers_of(model, 0)
+    layers = [layer for layer in layers_of(run, network) if layer["parent"] is None]
+    steps = [layer for layer in layers if layer["backend"] == "XNNPACK"]
+    pairs = _by_index([layer for layer in layers if layer["backend"] != "XNNPACK"], operators)
+    delegated = _in_delegate_order(operators, {operator["layer"] for _, operator in pairs}, model)
+
+    weighted = [operator for operator in delegated if operator["operator"] in _WEIGHTED]
+    weighted_steps = [step for step in steps if operator_family(step["operator"]) in _WEIGHTED]
+    calls = _calls(run, network)
+    is_plain = not any(each["macs"] != 0 and each["operator"] not in _WEIGHTED for each in delegated)
+    count = sum(calls.get(step["layer"], 1) for step in weighted_steps)
+    if count != len(weighted):
+        # Steps of other partitions, and other operators that multiply, can take these names too.
+        if steps and is_plain and all(layer["operator"] != "PreCompiled" for layer in layers):
+            raise _first_unlike(weighted_steps, weighted, count)
+        weighted_steps = []
+    elif count > len(weighted_steps):
+        # Steps of several partitions share a row. Only the first partition's rows are in their places.
+        first = list(takewhile(lambda layer: layer["backend"] == "XNNPACK", layers[layers.index(steps[0]) :]))
+        weighted_steps = [step for step in weighted_steps if step in first]
+    for step, operator in zip(weighted_steps, weighted, strict=False):
+        if not _can_run(step, operator):
+            raise first_difference(step, operator["model_index"], operators)
+        pairs.append((step, operator))
+    for kind, word in _OTHER_STEPS.items():
+        alike = [operator for operator in delegated if operator["operator"] == kind]
+        alike_steps = [step for step in steps if step["operator"].partition(" ")[0] in (word, kind)]
+        if len(alike) == len(alike_steps):
+            pairs += zip(alike_steps, alike, strict=True)
+
+    pairs = [(layer, operator) for layer, operator in pairs if calls.get(layer["layer"], 1) == 1]
+    placed = {operator["layer"]: layer["layer"] for layer, operator in pairs}
+    missing = [operator for operator in weighted if operator["layer"] not in placed]
+    problem = f"The profile has no row of its own for {counted(len(missing), 'convolution or dense layer')}"
+    return Placement(
+        {layer["layer"]: facts_of(operator) for layer, operator in pairs},
+        connections_through(model, placed) if len(pairs) == len(layers) else (),
+        f"{problem} of the model, so the MACs of those are not shown." if missing else None,
+    )
+
+
+def _by_index(layers: list[Row], operators: list[Row]) -> list[tuple[Row, Row]]:
+    pairs = []
+    for layer in layers:
+        if (index := layer["model_index"]) is not None:
+            kinds = (layer["operator"], builtin_operator(layer["operator"] or ""))
+            if index >= len(operators) or operators[index]["operator"] not in kinds:
+                raise first_difference(layer, index, operators)
+            pairs.append((layer, operators[index]))
+    return pairs
+
+
+def _in_delegate_order(operators: list[Row], builtin: set[int], model: Trace) -> list[Row]:
+    """LiteRT gives each partition every operator whose inputs are ready, so the order is not the model's."""
+    producers = defaultdict(list)
+    for producer, consumer in model.connections.filter(network=0).select("producer", "consumer").rows():
+        producers[consumer].append(producer)
+    turn: dict[int, int] = {}
+    for row in range(len(operators)):
+        earliest = max((turn[producer] for producer in producers[row]), default=0)
+        has_even_turns = (row in builtin) == (0 in builtin)
+        turn[row] = earliest if (earliest % 2 == 0) == has_even_turns else earliest + 1
+    return [operators[row] for row in sorted(turn, key=turn.__getitem__) if row not in builtin]
+
+
+def _calls(run: Trace, network: int) -> dict[int, int]:
+    """The calls of each layer in an inference, where the input has only averages."""
+    inferences = run.network_totals.filter(network=network)["inferences"].sum() or 1
+    return {
+        layer: round(count / inferences) for layer, count in run.layer_totals["layer", "executions"].rows()
+    }
+
+
+def _can_run(step: Row, operator: Row) -> bool:
+    """XNNPACK runs a 1x1 convolution as a dense layer, and may run any convolution as any other."""
+    if operator_family(step["operator"]) != "FullyConnected":
+        return bool(operator["operator"] != "FullyConnected")
+    weights = operator["input_shapes"][1] if len(operator["input_shapes"]) > 1 else []
+    return bool(operator["operator"] == "FullyConnected" or weights[1:3] == [1, 1])
+
+
+def _first_unlike(steps: list[Row], operators: list[Row], count: int) -> ModelMismatchError:
+    counts = f"the run has {count:,} convolutions and dense layers, and the model {len(operators):,}"
+    for step, operator in zip(steps, operators, strict=False):
+        if not _can_run(step, operator):
+            first = f"{step['name']}, where operator {operator['model_index']} is {operator['operator']}"
+            return ModelMismatchError(f"{counts}. The first that differs is {first}")
+    extra = [*steps[len(operators) :], *operators[len(steps) :]]
+    return ModelMismatchError(
+        f"{counts}. The first without a partner is {extra[0]['name']}" if extra else counts
+    )

@@ -1,0 +1,45 @@
+"""Collects the operators of a model file into a Trace."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+from layerscope.errors import InputError
+from layerscope.trace.model import Problem, Process, Role, Timing, Trace, table_of_rows
+
+OPERATOR_LIMIT = 200_000
+
+
+class ModelGraphs:
+    """Each graph of the model, such as the body of a loop, is a network."""
+
+    def __init__(self, source: str, format: str) -> None:
+        self._process = Process(source, format, runtime="models")
+        self._networks: list[dict[str, Any]] = []
+        self._layers: list[dict[str, Any]] = []
+        self._connections: list[dict[str, int]] = []
+        self._writer_of: dict[Hashable, int] = {}
+
+    def begin(self, name: str) -> None:
+        self._networks.append({"process": 0, "name": name or None})
+        self._writer_of = {}
+
+    def add(self, layer: dict[str, Any], reads: Iterable[Hashable], writes: Iterable[Hashable]) -> None:
+        """`reads` and `writes` identify tensors within the graph."""
+        network, row = len(self._networks) - 1, len(self._layers)
+        if max(network, row) >= OPERATOR_LIMIT:
+            raise InputError(f"{self._process.source}: the model has over {OPERATOR_LIMIT:,} operators")
+        self._layers.append({"network": network, "role": Role.COMPUTE, "timing": Timing.WALL} | layer)
+        for producer in {self._writer_of[each] for each in reads if each in self._writer_of}:
+            self._connections.append({"network": network, "producer": producer, "consumer": row})
+        self._writer_of.update(dict.fromkeys(writes, row))
+
+    def trace(self, problems: Sequence[Problem] = ()) -> Trace:
+        if not self._layers:
+            raise InputError(f"{self._process.source}: the model has no operators")
+        return Trace(
+            (self._process,),
+            networks=table_of_rows("networks", self._networks),
+            layers=table_of_rows("layers", self._layers),
+            connections=table_of_rows("connections", self._connections),
+            problems=tuple(problems),
+        )

@@ -1,0 +1,83 @@
+"""The facts of a model, kept beside a capture so that later reports do not need the model file."""
+
+from typing import Annotated
+
+import msgspec
+
+from layerscope.errors import InputError
+from layerscope.trace.macs import RANK_LIMIT
+from layerscope.trace.model import Process, Role, Timing, Trace, table_of_rows
+from layerscope.trace.model_files import run_identity
+from layerscope.trace.source import OpenFile
+
+VERSION = 1
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+_Row = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
+_Shape = Annotated[
+    list[Annotated[int, msgspec.Meta(ge=-(2**31), le=2**63 - 1)]], msgspec.Meta(max_length=RANK_LIMIT)
+]
+
+
+class _Operator(msgspec.Struct):
+    network: _Row
+    name: str
+    operator: str
+    backend: str | None
+    model_index: _Row
+    input_shapes: list[_Shape]
+    output_shapes: list[_Shape]
+    output_names: list[str] | None
+    data_type: str | None
+    macs: _Count | None
+    weight_bytes: _Count | None
+    activation_bytes: _Count | None
+
+
+class _KeptModel(msgspec.Struct):
+    version: int = msgspec.field(name="layerscope_model")
+    run: str
+    source: str
+    format: str
+    graphs: list[str | None]
+    operators: list[_Operator]
+    connections: list[tuple[_Row, _Row]]
+
+
+def encode_kept(model: Trace, run: Trace) -> bytes:
+    kept = _KeptModel(
+        VERSION,
+        run_identity(run),
+        model.metadata.source,
+        model.metadata.format,
+        model.networks["name"].to_list(),
+        msgspec.convert(model.layers.to_dicts(), list[_Operator]),
+        model.connections.select("producer", "consumer").rows(),
+    )
+    return msgspec.json.encode(kept)
+
+
+def decode_kept(file: OpenFile) -> Trace:
+    """Returns the model, with the identity of its run as the process's `info`."""
+    try:
+        kept = msgspec.json.decode(file.data, type=_KeptModel)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{file.name}: the model's facts are damaged: {error}") from None
+    if kept.version != VERSION:
+        raise InputError(f"{file.name}: a later layerscope wrote these facts, in version {kept.version}")
+    operators = [
+        msgspec.structs.asdict(each) | {"role": Role.COMPUTE, "timing": Timing.WALL}
+        for each in kept.operators
+    ]
+    graphs = [each.network for each in kept.operators]
+    is_sound = all(a < b < len(graphs) and graphs[a] == graphs[b] for a, b in kept.connections)
+    if not is_sound or graphs != sorted(graphs) or max(graphs, default=0) >= len(kept.graphs):
+        raise InputError(
+            f"{file.name}: the model's facts are damaged: they refer to rows that they do not have"
+        )
+    connections = [{"network": graphs[a], "producer": a, "consumer": b} for a, b in kept.connections]
+    return Trace(
+        (Process(kept.source, kept.format, info=kept.run, runtime="models"),),
+        networks=table_of_rows("networks", [{"process": 0, "name": name} for name in kept.graphs]),
+        layers=table_of_rows("layers", operators),
+        connections=table_of_rows("connections", connections),
+    )

@@ -1,0 +1,79 @@
+"""Works out the shapes of an ONNX model's tensors with the `onnx` library."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from layerscope.errors import InputError, MissingExtraError
+from layerscope.trace.macs import RANK_LIMIT
+from layerscope.trace.readers.models.onnx_graph import data_type_of, without_weights
+from layerscope.trace.source import OpenFile
+from layerscope.trace.tensors import UNKNOWN_SHAPE, Tensor
+
+
+def infer_tensors(file: OpenFile) -> tuple[dict[str, Tensor], list[str]]:
+    """Returns the tensors by name, and the inputs' open dimensions that were taken to be 1."""
+    try:
+        import onnx
+        from google.protobuf.message import DecodeError
+    except ImportError:
+        raise MissingExtraError("The table of an ONNX model's sizes", "onnx") from None
+
+    try:
+        model = onnx.ModelProto.FromString(without_weights(file.data))
+        assumed = _fix_inputs(model.graph, file.options.input_shapes, file.name)
+        inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    except (
+        DecodeError,
+        ValueError,
+        RuntimeError,
+        onnx.shape_inference.InferenceError,
+        onnx.checker.ValidationError,
+    ) as error:
+        raise InputError(f"{file.name}: onnx cannot work out the model's shapes: {error}") from None
+    tensors: dict[str, Tensor] = {}
+    for name, tensor in _declared(inferred.graph):
+        # Two branches can use one name for different tensors.
+        tensors[name] = tensor if tensors.get(name, tensor) == tensor else Tensor()
+    return tensors, assumed
+
+
+def _fix_inputs(graph: Any, shapes: Mapping[str, Sequence[int]], source: str) -> list[str]:
+    constants = {tensor.name for tensor in graph.initializer}
+    inputs = {
+        each.name: each.type.tensor_type.shape.dim for each in graph.input if each.name not in constants
+    }
+    named: dict[str, int] = {}
+    for name, shape in shapes.items():
+        if name not in inputs:
+            raise InputError(f"{source} has no input named {name}. Its inputs are {', '.join(inputs)}")
+        if len(shape) != len(inputs[name]):
+            raise InputError(f"{source}: the input {name} has {len(inputs[name])} dimensions")
+        for dimension, length in zip(inputs[name], shape, strict=True):
+            if dimension.dim_param:
+                named[dimension.dim_param] = length
+            dimension.dim_value = length
+    assumed = []
+    for name, dimensions in inputs.items():
+        for axis, dimension in enumerate(dimensions):
+            if dimension.dim_value <= 0:
+                if dimension.dim_param not in named:
+                    assumed.append(str(dimension.dim_param or f"{name}[{axis}]"))
+                dimension.dim_value = named.get(dimension.dim_param, 1)
+    if shapes or assumed:
+        # The stored shapes are those of other inputs, or have names where numbers are now known.
+        del graph.value_info[:]
+        for output in graph.output:
+            output.type.tensor_type.ClearField("shape")
+    return list(dict.fromkeys(assumed))
+
+
+def _declared(graph: Any) -> Iterator[tuple[str, Tensor]]:
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        declared = value.type.tensor_type
+        shape = [each.dim_value if each.HasField("dim_value") else -1 for each in declared.shape.dim]
+        has_shape = declared.HasField("shape") and len(shape) <= RANK_LIMIT
+        yield value.name, Tensor(shape if has_shape else UNKNOWN_SHAPE, data_type_of(declared.elem_type))
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _declared(attribute.g)

@@ -1,0 +1,48 @@
+"""The model files' entry in the registry."""
+
+import re
+
+from layerscope.trace.model import Trace
+from layerscope.trace.runtime import Reader, Runtime
+from layerscope.trace.source import OpenFile
+
+# ONNX has no magic number. A model begins with its format's version, and then a name or the graph.
+_ONNX_START = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
+_PTE_MAGIC = re.compile(rb"ET\d\d")
+
+
+def _read_tflite(file: OpenFile) -> Trace:
+    from layerscope.trace.readers.models.tflite import read_tflite
+
+    return read_tflite(file)
+
+
+def _read_onnx(file: OpenFile) -> Trace:
+    from layerscope.trace.readers.models.onnx import read_onnx
+
+    return read_onnx(file)
+
+
+def _read_pte(file: OpenFile) -> Trace:
+    from layerscope.trace.readers.models.pte import read_pte
+
+    return read_pte(file)
+
+
+def read_kept(file: OpenFile) -> Trace:
+    from layerscope.trace.readers.models.kept import decode_kept
+
+    return decode_kept(file)
+
+
+RUNTIME = Runtime(
+    "models",
+    readers=[
+        Reader("tflite", "a .tflite model", lambda data: data[4:8] == b"TFL3", _read_tflite),
+        Reader("pte", "a .pte model", lambda data: bool(_PTE_MAGIC.match(data, 4)), _read_pte),
+        Reader("onnx", "an .onnx model", lambda data: bool(_ONNX_START.match(data)), _read_onnx),
+        Reader(
+            "kept-model", "a model's kept facts", lambda data: data[:19] == b'{"layerscope_model"', read_kept
+        ),
+    ],
+)

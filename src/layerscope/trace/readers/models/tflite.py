@@ -1,0 +1,90 @@
+"""Reads a .tflite model. The numbers in this file are the slots of LiteRT's schema."""
+
+from typing import Any
+
+from layerscope.trace.flatbuffer import DamagedError, FlatTable, root_table
+from layerscope.trace.macs import RANK_LIMIT, convolution_macs, product_macs
+from layerscope.trace.model import Trace
+from layerscope.trace.operators import builtin_operator
+from layerscope.trace.readers.models.graph import ModelGraphs
+from layerscope.trace.readers.models.tflite_codes import BUILTIN_OPERATORS, TENSOR_TYPES
+from layerscope.trace.source import OpenFile
+from layerscope.trace.tensors import Tensor, size_columns
+
+# These may multiply and add, but their shapes do not tell how often.
+_UNCOUNTED = ("CALL", "CUSTOM", "DELEGATE", "IF", "LSTM", "RFFT", "RNN", "STABLEHLO", "SVDF", "WHILE")
+# These unpack weights that are stored in a smaller form.
+_UNPACKING = ("DENSIFY", "DEQUANTIZE")
+
+
+def read_tflite(file: OpenFile) -> Trace:
+    graphs = ModelGraphs(file.name, "tflite")
+    with root_table(file) as model:
+        codes = [_operator_code(code) for code in model.tables(1)]
+        has_data = [_has_data(buffer, len(file.data)) for buffer in model.tables(4)]
+        for number, subgraph in enumerate(model.tables(2)):
+            graphs.begin(subgraph.text(4))
+            tensors = [_tensor(tensor, has_data) for tensor in subgraph.tables(0)]
+            for index, operator in enumerate(subgraph.tables(3)):
+                builtin, kind = _item(codes, operator.number(0, "I"), "operator code")
+                reads, writes = ([each for each in operator.integers(slot) if each != -1] for slot in (1, 2))
+                inputs, outputs = (
+                    [_item(tensors, each, "tensor") for each in ids] for ids in (reads, writes)
+                )
+                if builtin in _UNPACKING and inputs and outputs and inputs[0].is_constant:
+                    tensors[writes[0]] = outputs[0]._replace(is_constant=True)
+                layer = {"name": f"{kind}:{number}:{index}", "operator": kind, "model_index": index}
+                sizes = size_columns(inputs, outputs) | {"macs": _macs(builtin, operator, inputs, outputs)}
+                graphs.add(layer | sizes, reads, writes)
+    return graphs.trace()
+
+
+def _item(items: list[Any], index: int, what: str) -> Any:
+    if not 0 <= index < len(items):
+        raise DamagedError(f"it refers to {what} {index:,}, but has {len(items):,}")
+    return items[index]
+
+
+def _operator_code(code: FlatTable) -> tuple[str, str]:
+    """Returns the schema's name and ours. Old files have the code in a byte, and new ones in a word."""
+    number = max(code.number(0, "b"), code.number(3, "i"))
+    if not 0 <= number < len(BUILTIN_OPERATORS):
+        return "CUSTOM", f"Builtin{number}"
+    builtin = BUILTIN_OPERATORS[number]
+    return builtin, code.text(1) if builtin == "CUSTOM" else builtin_operator(builtin)
+
+
+def _has_data(buffer: FlatTable, file_size: int) -> bool:
+    """A model of over 2 GB has its weights after the FlatBuffer, at an offset."""
+    offset, size = buffer.number(1, "Q"), buffer.number(2, "Q")
+    if offset > 1 and offset + size > file_size:
+        raise DamagedError("its weights run past the end of the file")
+    return bool(buffer.length(0) or (offset > 1 and size))
+
+
+def _tensor(tensor: FlatTable, has_data: list[bool]) -> Tensor:
+    shape, kind, buffer = tensor.integers(0), tensor.number(1, "B"), tensor.number(2, "I")
+    if len(shape) > RANK_LIMIT:
+        raise DamagedError(f"a tensor has {len(shape):,} dimensions")
+    data_type = TENSOR_TYPES[kind] if kind < len(TENSOR_TYPES) else None
+    return Tensor(shape, data_type, bool(buffer) and _item(has_data, buffer, "buffer"))
+
+
+def _macs(builtin: str, operator: FlatTable, inputs: list[Tensor], outputs: list[Tensor]) -> int | None:
+    """Biases, pooling and element-wise work are not counted."""
+    if any(word.startswith(_UNCOUNTED) for word in builtin.split("_")):
+        return None
+    if "CONV" not in builtin and builtin not in ("FULLY_CONNECTED", "BATCH_MATMUL"):
+        return 0
+    if len(inputs) < 2 or not outputs or not all(each.is_known for each in (*inputs, *outputs)):
+        return None
+    source, weights, result = inputs[0].shape, inputs[1].shape, outputs[0].shape
+    if builtin == "FULLY_CONNECTED":
+        return product_macs(result, weights)
+    if builtin == "BATCH_MATMUL":
+        options = operator.table(4)
+        is_transposed = options is not None and options.number(0, "B")
+        return product_macs(result, source[:-1] if is_transposed else source)
+    if "TRANSPOSE" in builtin:  # its inputs are the output's shape, the weights and the image
+        return convolution_macs(inputs[2].shape, weights, -1) if len(inputs) > 2 else None
+    return convolution_macs(result, weights, -1)

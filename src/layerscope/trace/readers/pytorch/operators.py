@@ -1,0 +1,110 @@
+"""The shapes and MACs of an operator, from the arguments that `record_shapes=True` adds to its event."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from layerscope.trace.aten import aten_macs, plain_name
+from layerscope.trace.macs import RANK_LIMIT, convolution_macs
+from layerscope.trace.tensors import Tensor, size_columns
+
+_TYPES = {
+    "bool": "bool",
+    "c10::BFloat16": "bfloat16",
+    "c10::Half": "float16",
+    "c10::qint8": "int8",
+    "c10::quint8": "uint8",
+    "double": "float64",
+    "float": "float32",
+    "int": "int32",
+    "long int": "int64",
+    "short int": "int16",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+}
+_CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
+_TRANSPOSED_CONVOLUTIONS = ("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
+_EMPTY = msgspec.Raw(b"[]")
+
+
+class OperatorArguments(msgspec.Struct, gc=False):
+    shapes: msgspec.Raw = msgspec.field(name="Input Dims", default=_EMPTY)
+    types: msgspec.Raw = msgspec.field(name="Input type", default=_EMPTY)
+    values: msgspec.Raw = msgspec.field(name="Concrete Inputs", default=_EMPTY)
+    link: int | str | None = msgspec.field(
+        name="External id", default=None
+    )  # ties a GPU kernel to its operator
+
+
+class OperatorCall(NamedTuple):
+    inputs: list[Tensor]
+    values: list[Any]
+
+
+_ARGUMENTS = msgspec.json.Decoder(OperatorArguments)
+
+
+def arguments_of(raw: msgspec.Raw) -> OperatorArguments:
+    try:
+        return _ARGUMENTS.decode(raw)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return OperatorArguments()
+
+
+def call_of(arguments: OperatorArguments) -> OperatorCall:
+    try:
+        shapes, types, values = (
+            msgspec.json.decode(raw, type=list)
+            for raw in (arguments.shapes, arguments.types, arguments.values)
+        )
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return OperatorCall([], [])
+    inputs = [
+        Tensor(shape, _TYPES[kind])
+        for shape, kind in zip(shapes, types, strict=False)
+        if isinstance(kind, str) and kind in _TYPES and _is_shape(shape)
+    ]
+    return OperatorCall(inputs, values)
+
+
+def operator_sizes(operator: str, call: OperatorCall) -> dict[str, Any]:
+    """The trace has no outputs, so the bytes are known only where the output follows from the inputs."""
+    name, inputs = plain_name(operator), call.inputs
+    if not inputs:
+        return {}
+    shapes = [list(tensor.shape) for tensor in inputs]
+    macs, output = aten_macs(operator, shapes), None
+    if len(shapes) > 1 and name == "linear" and len(shapes[1]) == 2:
+        output = shapes[0][:-1] + shapes[1][:1]
+    elif len(shapes) > 1 and name in _CONVOLUTIONS:
+        output = _convolution_output(shapes[0], shapes[1], call.values)
+        macs = convolution_macs(output, shapes[1], 1) if output else None
+    elif len(shapes) > 1 and name in _TRANSPOSED_CONVOLUTIONS:
+        macs = convolution_macs(shapes[0], shapes[1], 1)
+    if output is None:
+        return {"input_shapes": shapes, "data_type": inputs[0].data_type, "macs": macs}
+    weights = [tensor._replace(is_constant=True) for tensor in inputs[1:]]
+    return size_columns([inputs[0], *weights], [Tensor(output, inputs[0].data_type)]) | {"macs": macs}
+
+
+def _convolution_output(image: list[int], weights: list[int], values: list[Any]) -> list[int] | None:
+    axes = len(weights) - 2
+    try:
+        settings = [msgspec.json.decode(value, type=list[int]) for value in values[3:6]]
+        strides, paddings, dilations = (each * axes if len(each) == 1 else each for each in settings)
+        lengths = [
+            (length + 2 * padding - dilation * (size - 1) - 1) // stride + 1
+            for length, size, stride, padding, dilation in zip(
+                image[2:], weights[2:], strides, paddings, dilations, strict=True
+            )
+        ]
+    except (msgspec.DecodeError, TypeError, ValueError, ZeroDivisionError):
+        return None
+    output = image[:1] + weights[:1] + lengths
+    return output if axes > 0 and _is_shape(output) else None
+
+
+def _is_shape(shape: object) -> bool:
+    if not isinstance(shape, list) or len(shape) > RANK_LIMIT:
+        return False
+    return all(type(length) is int and 0 <= length < 2**62 for length in shape)

@@ -1,0 +1,188 @@
+"""Makes a Trace of torch.profiler's trace. Outermost operators are layers, and the others their kernels."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from layerscope.errors import InputError
+from layerscope.trace.model import ID, ProblemKind, Process, Role, Timing, Trace, table, table_of_rows
+from layerscope.trace.readers.pytorch.events import KERNEL, MODULE, OPERATOR, PYTHON, TorchEvents, read_events
+from layerscope.trace.readers.pytorch.marks import STEP, find_inferences
+from layerscope.trace.readers.pytorch.operators import arguments_of, call_of, operator_sizes
+from layerscope.trace.self_time import NO_PARENT, Ints, enclosing_spans, self_times
+from layerscope.trace.source import OpenFile
+
+# Deeper modules add nothing to a layer's name.
+_PATH_PARTS = 16
+_TIMES = ("thread", "start_ns", "duration_ns")
+
+
+def read_torch_trace(file: OpenFile) -> Trace:
+    parsed = read_events(file)
+    # Early releases give a step the category of an operator.
+    is_operator = (pl.col("cat") == OPERATOR) & ~pl.col("name").str.starts_with(STEP)
+    operators = _nested(parsed.table.filter(is_operator))
+    if operators.is_empty():
+        cause = parsed.problems[0].message if parsed.problems else "Profile with ProfilerActivity.CPU."
+        raise InputError(f"{file.name}: the trace of torch.profiler has no operators. {cause}")
+    scopes = _scopes(parsed.table.filter(~is_operator, pl.col("cat") != KERNEL))
+    spans = operators.filter(pl.col("row") == pl.col("root")).sort("start_ns", maintain_order=True)
+    shapes = [bytes(arguments_of(parsed.events[event].args).shapes) for event in spans["event"].to_list()]
+    spans = spans.with_columns(shapes=pl.Series(shapes, dtype=pl.Binary)).with_row_index("span")
+    marks, problems = find_inferences(scopes, spans)
+    inferences, spans = _with_inferences(marks, spans)
+    gpu_kernels = _gpu_kernels(parsed, operators, spans)
+    spans = _with_layers(_with_module_paths(spans, scopes), gpu_kernels)
+    inferences = _with_input_shapes(inferences, spans, parsed)
+
+    is_cut = any(problem.kind == ProblemKind.TRUNCATED for problem in parsed.problems)
+    # The operators are written in the order of their start, so a cut takes them from the last inference.
+    is_last = pl.col("start_ns") == pl.col("start_ns").max()
+    inferences = inferences.with_columns(whole=~(is_last & is_cut))
+    inner = operators.filter(pl.col("row") != pl.col("root")).join(
+        spans.select("span", "root"), on="root", maintain_order="left"
+    )
+    inner = inner.select("span", "name", duration_ns="self_ns").join(gpu_kernels, on="span", how="anti")
+    names = inferences.unique("network", maintain_order=True)["name"]
+    pid = parsed.threads[spans["thread"][0]][0]
+    tids = [tid % 2**64 if isinstance(tid, int) else None for _, tid in parsed.threads]
+    is_pid = isinstance(pid, int) and 0 <= pid < 2**32
+    process = Process(
+        file.name, "torch-profiler", int(pid) if is_pid else None, "torch.profiler", runtime="pytorch"
+    )
+    return Trace(
+        (process,),
+        networks=table("networks", {"process": [0] * len(names), "name": names}),
+        layers=_layers(spans, parsed),
+        threads=table("threads", {"process": [0] * len(tids), "tid": tids}),
+        inferences=table("inferences", inferences),
+        spans=table("spans", spans),
+        kernels=table("kernels", pl.concat([inner, gpu_kernels]).sort("span", maintain_order=True)),
+        problems=(*parsed.problems, *problems),
+    )
+
+
+def _parents(events: pl.DataFrame) -> Ints:
+    return enclosing_spans(*(events[column].to_numpy() for column in _TIMES))
+
+
+def _nested(operators: pl.DataFrame) -> pl.DataFrame:
+    """Adds each operator's row, the row of the outermost one around it, and its self time."""
+    parents, rows = _parents(operators), np.arange(operators.height)
+    roots = np.where(parents == NO_PARENT, rows, parents)
+    while not np.array_equal(outer := roots[roots], roots):
+        roots = outer
+    own = self_times(operators["start_ns"].to_numpy(), operators["duration_ns"].to_numpy(), parents)
+    return operators.with_columns(row=rows, root=roots, self_ns=own)
+
+
+def _scopes(scopes: pl.DataFrame) -> pl.DataFrame:
+    """Steps, annotations and modules each nest among their own kind."""
+    kind = 2 * (pl.col("cat") == PYTHON) + pl.col("name").str.starts_with(STEP)
+    apart = scopes.with_columns(thread=4 * pl.col("thread") + kind)
+    return scopes.with_columns(is_outermost=_parents(apart) == NO_PARENT)
+
+
+def _with_inferences(marks: pl.DataFrame, spans: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """An operator belongs to the mark that it starts in. A mark that holds no operator is no inference."""
+    marks = marks.sort("start_ns").with_row_index("mark")
+    ends = marks.select("mark", "thread", "start_ns", end_ns=pl.col("start_ns") + pl.col("duration_ns"))
+    # A model can hand work to other threads. That is certain only if one thread runs all the inferences.
+    by = None if marks["thread"].n_unique() == 1 else "thread"
+    spans = spans.join_asof(ends if by else ends.drop("thread"), on="start_ns", by=by, check_sortedness=False)
+    spans = spans.with_columns(mark=pl.when(pl.col("start_ns") <= pl.col("end_ns")).then("mark"))
+    marks = marks.join(spans, on="mark", how="semi", maintain_order="left")
+    first_start = pl.col("mark").min().over("name")
+    inferences = marks.with_columns(network=(first_start.rank("dense") - 1).cast(ID))
+    inferences = inferences.sort("network", "start_ns").with_row_index("inference")
+    numbers = inferences.select("mark", "inference", "network")
+    return inferences, spans.join(numbers, on="mark", how="left", maintain_order="left")
+
+
+def _with_module_paths(spans: pl.DataFrame, scopes: pl.DataFrame) -> pl.DataFrame:
+    """With `with_stack=True`, a layer is named after the modules around it."""
+    modules = scopes.filter(cat=PYTHON).sort("start_ns", pl.col("duration_ns").neg())
+    if modules.is_empty():
+        return spans.with_columns(path="name")
+    both = pl.concat([modules.select(_TIMES), spans.select(_TIMES)])
+    parents = _parents(both).tolist()
+    paths: dict[int, tuple[str, ...]] = {}
+    for row, name in enumerate(modules["name"].to_list()):
+        paths[row] = (*paths.get(parents[row], ())[1 - _PATH_PARTS :], name.removeprefix(MODULE))
+    owners = zip(parents[modules.height :], spans["name"].to_list(), strict=True)
+    return spans.with_columns(path=pl.Series(["/".join([*paths.get(row, ()), name]) for row, name in owners]))
+
+
+def _gpu_kernels(parsed: TorchEvents, operators: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    kernels = parsed.table.filter(cat=KERNEL)
+    if kernels.is_empty():
+        return table("kernels")
+
+    def with_links(events: pl.DataFrame) -> pl.DataFrame:
+        links = [arguments_of(parsed.events[event].args).link for event in events["event"].to_list()]
+        return events.with_columns(
+            link=pl.Series([str(link) if link else None for link in links], dtype=pl.String)
+        )
+
+    launchers = (
+        with_links(operators).select("link", "root").unique("link").join(spans.select("root", "span"), "root")
+    )
+    return table("kernels", with_links(kernels).join(launchers, on="link", maintain_order="left"))
+
+
+def _with_layers(spans: pl.DataFrame, gpu_kernels: pl.DataFrame) -> pl.DataFrame:
+    """The third convolution of an inference is one layer. Outside inferences, alike operators are one."""
+    is_inside = pl.col("inference").is_not_null()
+    spans = spans.with_columns(
+        turn=pl.when(is_inside).then(pl.int_range(pl.len()).over("inference", "path")),
+        outside_shapes=pl.when(~is_inside).then("shapes"),
+    )
+    spans = spans.with_columns(first=pl.col("span").min().over("network", "path", "turn", "outside_shapes"))
+    order = pl.col("network").fill_null(2**31 - 1).cast(pl.Int64) * 2**32 + pl.col("first")
+    kernel_times = gpu_kernels.group_by("span").agg(kernels_ns=pl.col("duration_ns").sum())
+    spans = spans.join(kernel_times, on="span", how="left", maintain_order="left")
+    spans = spans.with_columns(layer=order.rank("dense") - 1)
+    spans = spans.with_columns(on_gpu=pl.col("kernels_ns").is_not_null().any().over("layer"))
+    return spans.with_columns(
+        cost_ns=pl.when("on_gpu").then(pl.col("kernels_ns").fill_null(0)).otherwise("duration_ns")
+    )
+
+
+def _layers(spans: pl.DataFrame, parsed: TorchEvents) -> pl.DataFrame:
+    firsts = spans.group_by("layer").agg(
+        pl.col("network", "name", "path", "event", "on_gpu").first(), varies=pl.col("shapes").n_unique() > 1
+    )
+    # The trace does not say where a tensor is. On a machine with a GPU, only a kernel shows that.
+    may_use_gpu = parsed.has_gpu or firsts["on_gpu"].any()
+    rows = []
+    for _, network, name, path, event, on_gpu, varies in firsts.sort("layer").rows():
+        sizes: dict[str, Any] = operator_sizes(name, call_of(arguments_of(parsed.events[event].args)))
+        if varies:
+            sizes |= {"macs": 0 if sizes.get("macs") == 0 else None, "activation_bytes": None}
+        backend = "torch-cuda" if on_gpu else None if may_use_gpu else "torch-cpu"
+        timing = Timing.KERNELS if on_gpu else Timing.WALL
+        layer = {"network": network, "name": path, "operator": name, "backend": backend}
+        rows.append(layer | sizes | {"role": Role.COMPUTE, "timing": timing})
+    return table_of_rows("layers", rows)
+
+
+def _with_input_shapes(inferences: pl.DataFrame, spans: pl.DataFrame, parsed: TorchEvents) -> pl.DataFrame:
+    """The trace lacks a model's inputs, so those of the first operator whose shapes vary stand in."""
+    inside = spans.drop_nulls("inference")
+    runs_always = pl.len().over("layer") == pl.col("inference").n_unique().over("network")
+    varying = inside.filter(runs_always, pl.col("shapes").n_unique().over("layer") > 1)
+    if varying.is_empty():
+        return inferences
+    chosen = varying.filter(pl.col("layer") == pl.col("layer").min().over("network"))
+    inputs = [call_of(arguments_of(parsed.events[event].args)).inputs for event in chosen["event"].to_list()]
+    rows = [
+        {
+            "inference": inference,
+            "input_shapes": [each.shape for each in own],
+            "input_types": [each.data_type for each in own],
+        }
+        for inference, own in zip(chosen["inference"].to_list(), inputs, strict=True)
+    ]
+    shapes = table_of_rows("inferences", rows).select("inference", "input_shapes", "input_types")
+    return inferences.join(shapes, on="inference", how="left", maintain_order="left")

@@ -1,0 +1,240 @@
+import json
+import random
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import polars as pl
+import pytest
+
+from layerscope import InputError, load
+from layerscope.cli.main import main
+from layerscope.errors import ModelMismatchError
+from layerscope.trace.folders import load_runs
+from layerscope.trace.load import join
+from layerscope.trace.readers.models.kept import encode_kept
+from layerscope.trace.readers.models.onnx_graph import without_weights
+from tests.answers.made_up import Step, made_up
+from tests.readers.builders import small_onnx, small_tflite, tflite_model
+from tests.support import CAPTURES, EVENT_LOGS, ROOT, shared_file
+
+PROFILES = ROOT / "tests/data/profiles"
+MODELS = json.loads((PROFILES / "expected.json").read_text())["models"]
+SIZES = ("macs", "weight_bytes", "activation_bytes", "input_shapes", "output_shapes", "data_type")
+
+
+def expected_sizes(operator):
+    moved = operator["input_bytes"] + operator["output_bytes"]
+    shapes = operator["input_shapes"], operator["output_shapes"]
+    return operator["macs"], operator["constant_bytes"], moved, *shapes, operator["data_type"].lower()
+
+
+def by_name(trace, column):
+    return dict(trace.layers.select("name", column).rows())
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_alone_has_each_operators_sizes(name):
+    layers = load(shared_file(f"models/{name}")).layers
+    assert layers.select(SIZES).rows() == [expected_sizes(each) for each in MODELS[name]["operators"]]
+
+
+@pytest.mark.parametrize(
+    ("capture", "model"),
+    [
+        ("20.08-kws-counters", "kws_ref_model"),
+        ("23.08-kws-counters", "kws_ref_model"),
+        ("20.08-late", "kws_ref_model"),
+        ("23.08-late", "pretrainedResnet"),
+        ("20.08-resnet", "pretrainedResnet"),
+        ("23.08-resnet", "pretrainedResnet"),
+        ("20.08-resnet-neon", "pretrainedResnet"),
+    ],
+)
+def test_a_capture_gets_each_operators_macs_once(capture, model):
+    trace = load(CAPTURES / f"{capture}.pipe", shared_file(f"models/{model}.tflite"))
+    expected = MODELS[f"{model}.tflite"]
+    working = trace.layers.filter(pl.col("macs") > 0).sort("model_index")
+    assert working.select(SIZES).rows() == [
+        expected_sizes(each) for each in expected["operators"] if each["macs"]
+    ]
+    assert (len(trace.processes), trace.layers["macs"].sum()) == (1, expected["macs"])
+
+
+def test_of_three_networks_only_the_models_own_gets_its_sizes():
+    trace = load(CAPTURES / "23.08-threads.pipe", shared_file("models/kws_ref_model.tflite"))
+    assert (
+        trace.layers["macs"].sum() == MODELS["kws_ref_model.tflite"]["macs"] * trace.networks["model"].count()
+    )
+    assert 0 < trace.networks["model"].count() < 3
+
+
+def test_a_log_with_details_tells_a_float_model_from_its_int8_form():
+    run = CAPTURES / "23.08-resnet.pipe", EVENT_LOGS / "23.08-resnet.json"
+    assert load(*run, shared_file("models/pretrainedResnet.tflite")).layers["macs"].sum() == 12_501_632
+    with pytest.raises(ModelMismatchError, match="in the run, and int8 in the model"):
+        load(*run, shared_file("models/pretrainedResnet_quant.tflite"))
+
+
+def test_two_models_that_both_fit_give_no_sizes():
+    models = [shared_file(f"models/{name}.tflite") for name in ("pretrainedResnet", "pretrainedResnet_quant")]
+    trace = load(CAPTURES / "23.08-resnet.pipe", *models)
+    assert not trace.layers["macs"].count()
+    assert "each fit the run" in trace.problems[0].message
+
+
+def test_the_wrong_model_is_an_error_that_names_the_first_difference(tmp_path, capsys):
+    model, capture = str(small_tflite(tmp_path / "m.tflite")), str(CAPTURES / "23.08-resnet.pipe")
+    assert main(["report", capture, model]) == 2
+    assert "the layer Conv2D:0:1, but operator 1 of the model is DepthwiseConv2D" in capsys.readouterr().err
+    with pytest.raises(ModelMismatchError, match="Conv2D:0:1"):
+        list(load_runs([capture, model]))
+
+
+NAMES = {
+    "the parser": {
+        "fused-Conv2D:0:0:RELU-into-Conv2D:0:0": 13_824,
+        "DepthwiseConv2D:0:1": 4_608,
+        "DepthwiseConv2D:0:1:RELU6": 0,
+        "Reshape_for:Add:0:2-1": None,
+        "Add:0:2": 0,
+        "[ Add:0:2 (0) -> MaxPool2D:0:4 (0) ]": None,
+        "folded-Pad:0:3-into-MaxPool2D:0:4": 0,
+        "convert_fp16_to_fp32-0-FullyConnected:0:5": None,
+        "Reshape_for:FullyConnected:0:5": None,
+        "FullyConnected:0:5": 5_120,
+    },
+    "the delegate": {
+        "ConstantFilter:0": None,
+        "Convolution2d:0": 13_824,
+        "ReLu:0": 0,
+        "Convolution3d:1": 4_608,
+        "Add:2": 0,
+        "Pooling2d:4": 0,
+        "FullyConnectedBias:5": None,
+        "ReshapeInput:5": None,
+        "FullyConnected:5": 5_120,
+    },
+}
+
+
+@pytest.mark.parametrize("names", NAMES.values(), ids=NAMES)
+def test_fused_folded_and_inserted_layers(tmp_path, names):
+    (trace,) = join([made_up([Step(name, 1) for name in names]), load(small_tflite(tmp_path / "m.tflite"))])
+    assert by_name(trace, "macs") == names
+    assert trace.layers.filter(macs=4_608)["operator"].to_list() == ["DepthwiseConv2D"]
+
+
+def test_a_longer_model_with_the_same_start_does_not_fit(tmp_path):
+    run = made_up([Step("Conv2D:0:0", 1), Step("DepthwiseConv2D:0:1", 1)])
+    with pytest.raises(ModelMismatchError, match="operator 5 of the model is FullyConnected"):
+        join([run, load(small_tflite(tmp_path / "m.tflite"))])
+
+
+def test_the_macs_of_other_operators(tmp_path):
+    from ai_edge_litert.schema_py_generated import BatchMatMulOptionsT
+
+    tensors = {"x": [1, 4, 4, 3], "w": [5, 2, 2, 3], "up": [1, 8, 8, 5], "ws": [4], "out": [2, 6, 7]}
+    operators = [
+        ("TRANSPOSE_CONV", "ws w x", "up"),
+        ("BATCH_MATMUL", "left right", "out"),
+        ("BATCH_MATMUL", "turned right", "out", BatchMatMulOptionsT(adjX=True)),
+        ("UNIDIRECTIONAL_SEQUENCE_LSTM", "left", "out"),
+    ]
+    tensors |= {"left": [2, 6, 9], "turned": [2, 9, 6], "right": [2, 9, 7]}
+    macs = load(tflite_model(tmp_path / "m.tflite", operators, tensors)).layers["macs"]
+    assert macs.to_list() == [16 * 60, 2 * 6 * 9 * 7, 2 * 6 * 9 * 7, None]
+
+
+def test_kept_facts_join_only_their_own_run(tmp_path):
+    capture, model = tmp_path / "run.pipe", load(shared_file("models/kws_ref_model.tflite"))
+    shutil.copy(CAPTURES / "23.08-kws-counters.pipe", capture)
+    kept = tmp_path / "run.pipe.model"
+    kept.write_bytes(encode_kept(model, load(capture)))
+    for trace in (load(capture), load(capture, kept), *load_runs([tmp_path])):
+        assert (len(trace.processes), trace.layers["macs"].sum()) == (1, 2_656_768)
+    shutil.copy(CAPTURES / "23.08-kws-again.pipe", capture)
+    assert not load(capture).layers["macs"].count()
+    kept.write_bytes(kept.read_bytes()[:200])
+    assert "facts are damaged" in load(capture).problems[0].message
+
+
+def test_a_run_with_other_input_shapes_gets_no_false_macs(tmp_path):
+    run = made_up([Step(name, 1) for name in NAMES["the delegate"]])
+    shapes = pl.Series([[[4, 8, 8, 3]]] * run.inferences.height)
+    run = replace(run, inferences=run.inferences.with_columns(input_shapes=shapes))
+    (trace,) = join([run, load(small_tflite(tmp_path / "m.tflite"))])
+    assert not trace.layers["macs"].count() and "other shapes" in trace.problems[0].message
+
+
+ONNX_MACS = {"stem": 34_560, "depthwise": 11_520, "side": 6_400, "up": 2_560, "fc": 200}
+
+
+def test_an_onnx_model_alone(tmp_path):
+    path = small_onnx(tmp_path / "m.onnx", batch="N")
+    one, four = load(path), load(path, input_shapes={"x": [4, 3, 8, 8]})
+    assert by_name(one, "macs") == ONNX_MACS | {"relu": 0, "Mul_4": 0, "pool": 0, "flatten": 0}
+    assert "leaves N open" in one.problems[0].message
+    assert (four.layers["macs"].sum(), four.problems) == (4 * sum(ONNX_MACS.values()), ())
+    assert by_name(one, "weight_bytes")["stem"] == 20 * 27 * 4
+    assert by_name(one, "operator")["depthwise"] == "DepthwiseConv"
+    with pytest.raises(InputError, match=r"no input named y\. Its inputs are x"):
+        load(path, input_shapes={"y": [1]})
+
+
+def test_the_weights_of_an_onnx_model_are_not_passed_on(tmp_path):
+    data = small_onnx(tmp_path / "m.onnx", wide=100_000).read_bytes()
+    assert len(without_weights(data)) < 3000 < 8_000_000 < len(data)
+    assert by_name(load(tmp_path / "m.onnx"), "macs")["fc"] == 2_000_000
+
+
+def profile(model, level, batch=1):
+    options = onnxruntime.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(model)
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    session = onnxruntime.InferenceSession(model, options)
+    for _ in range(3):
+        session.run(None, {"x": np.ones((batch, 3, 8, 8), np.float32)})
+    return session.end_profiling()
+
+
+@pytest.mark.parametrize("level", ["ORT_DISABLE_ALL", "ORT_ENABLE_ALL"])
+def test_an_onnx_model_gives_a_profile_its_graph_and_true_macs(tmp_path, level, capsys):
+    model = small_onnx(tmp_path / "m.onnx", batch="N")
+    path = profile(model, level, batch=2)
+    trace = load(path, model)
+    assert sorted(trace.layers.filter(pl.col("macs") > 0)["macs"]) == sorted(
+        2 * n for n in ONNX_MACS.values()
+    )
+    index_of = trace.layers["model_index"]
+    edges = {(index_of[a], index_of[b]) for a, b in trace.connections["producer", "consumer"].rows()}
+    assert {(2, 4), (3, 4), (4, 5), (7, 8)} <= edges and (2, 3) not in edges
+    assert main(["report", path, str(model), "--json"]) == 0
+    assert len(json.loads(capsys.readouterr().out)["networks"][0]["critical_path"]["layers"]) >= 4
+
+
+def test_another_onnx_model_does_not_fit(tmp_path):
+    with pytest.raises(ModelMismatchError, match="the run has the node"):
+        load(ROOT / "tests/logs/data/onnxruntime.json", small_onnx(tmp_path / "m.onnx"))
+
+
+@pytest.mark.parametrize(
+    "make", [small_tflite, small_onnx, lambda path: shutil.copy(PROFILES / "executorch-a.pte", path)]
+)
+def test_a_damaged_model_is_read_or_refused_in_words(tmp_path, make):
+    path, dice = tmp_path / "model", random.Random(1)
+    make(path)
+    data = path.read_bytes()
+    path.write_bytes(data[:500])
+    with pytest.raises(InputError, match=r"damaged or cut short.*byte \d"):
+        load(path)
+    refused = 0
+    for _ in range(60):
+        at = dice.randrange(8, min(len(data), 4000))
+        path.write_bytes(data[:at] + dice.randbytes(2) + data[at + 2 :])
+        try:
+            load(path)
+        except InputError:
+            refused += 1
+    assert 0 < refused < 60
