@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from layerscope.analysis.diff import Comparison as Comparison
     from layerscope.analysis.diff import compare as compare
     from layerscope.analysis.diff import gate as gate
+    from layerscope.analysis.explanation import explain as explain
+    from layerscope.analysis.rating import GivenLimits as GivenLimits
     from layerscope.analysis.summary import Summary as Summary
     from layerscope.analysis.summary import summarise as summarise
     from layerscope.errors import DecodeError as DecodeError
@@ -54,6 +56,8 @@ _HOMES = {
     "Records": "trace.readers.armnn.pipe.tables",
     "Trace": "trace.model",
     "Problem": "trace.model",
+    "explain": "analysis.explanation",
+    "GivenLimits": "analysis.rating",
     "summarise": "analysis.summary",
     "Summary": "analysis.summary",
     "compare": "analysis.diff",

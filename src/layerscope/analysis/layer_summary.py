@@ -101,6 +101,18 @@ class LayerSummary(NamedTuple):
     def bytes_per_second(self) -> float | None:
         return self._per_second(self.bytes_moved)
 
+    @property
+    def speed(self) -> float:
+        """The rate by which layers of one kind are compared: MACs if it has them, or else bytes."""
+        return self.macs_per_second or self.bytes_per_second or 0
+
+    @property
+    def most_gain_ns(self) -> int:
+        """What an inference could win in this layer. Without a rating, that may be all of its time."""
+        if self.rating:
+            return self.rating.gain_ns
+        return 0 if self.share is None else self.typical_self_ns or 0
+
     def _per_second(self, amount: int | None) -> float | None:
         """A layer's sizes leave out the work of the layers inside it, so their time is left out too."""
         return amount * 1e9 / self.typical_self_ns if amount and self.typical_self_ns else None

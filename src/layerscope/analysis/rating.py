@@ -10,6 +10,7 @@ from layerscope.analysis.limits import FLOAT32, INT8, MEMORY, DeviceLimits, Rate
 from layerscope.errors import InputError
 from layerscope.text import byte_size, counted
 from layerscope.trace.load import backend_named
+from layerscope.trace.macs import element_bytes
 from layerscope.trace.model import Process, Role
 from layerscope.trace.runtime import BackendKind
 
@@ -38,6 +39,9 @@ class RunLimits(NamedTuple):
         is_on_cpu = backend_named(backend).kind in (BackendKind.REFERENCE, BackendKind.CPU)
         return rate if rate and (is_on_cpu or rate.method == STATED) else None
 
+    def fits_in_cache(self, layer: LayerSummary) -> bool:
+        return (layer.bytes_moved or 0) <= (self.cache_bytes or -1)
+
 
 def limits_of(process: Process, given: GivenLimits) -> RunLimits:
     measured = given.measured or stored_limits(process.machine)
@@ -60,7 +64,7 @@ def limits_of(process: Process, given: GivenLimits) -> RunLimits:
 
 def rated(layers: Sequence[LayerSummary], process: Process, limits: RunLimits) -> list[LayerSummary]:
     """Returns the layers, with a rating in each one whose sizes and time allow it."""
-    shortest_ns = max(_FEWEST_TICKS * (process.clock_resolution_ns or 0), _SHORTEST_NS)
+    shortest_ns = shortest_rated_ns(process)
     ratings: dict[int, Rating] = {}
     alike = defaultdict(list)
     for layer in layers:
@@ -72,9 +76,13 @@ def rated(layers: Sequence[LayerSummary], process: Process, limits: RunLimits) -
             alike[layer.operator, layer.backend, layer.data_type, bool(layer.macs)].append(layer)
     for kind in alike.values():
         if len(kind) > 1:
-            best = max(kind, key=_rate)
+            best = max(kind, key=lambda layer: layer.speed)
             ratings |= {layer.layer: _against_best(layer, best) for layer in kind}
     return [each._replace(rating=ratings[each.layer]) if each.layer in ratings else each for each in layers]
+
+
+def shortest_rated_ns(process: Process) -> int:
+    return max(_FEWEST_TICKS * (process.clock_resolution_ns or 0), _SHORTEST_NS)
 
 
 def _can_be_rated(layer: LayerSummary, shortest_ns: int) -> bool:
@@ -107,12 +115,13 @@ def describe_source(rate: Rate) -> str:
 
 def _why_faster(layer: LayerSummary, bound: Bound, rate: Rate, limits: RunLimits) -> str:
     if bound is Bound.MEMORY:
-        if limits.cache_bytes and (layer.bytes_moved or 0) <= limits.cache_bytes:
-            return f"its data fits in the {byte_size(limits.cache_bytes)} cache, which is faster than memory"
+        if limits.fits_in_cache(layer):
+            cache = byte_size(limits.cache_bytes or 0)
+            return f"its data fits in the {cache} cache, which is faster than memory"
         return "the limit is too low for it, as when part of its data stays in a cache"
     if rate.method == STATED:
         return "the stated limit is too low for it, or its kernel needs fewer MACs than its shapes say"
-    if rate.kind == FLOAT32 and "32" not in (layer.data_type or ""):
+    if rate.kind == FLOAT32 and element_bytes(layer.data_type or "") != 4:
         return f"the limit is that of float32, and its data type is {layer.data_type or 'not known'}"
     return (
         "its kernel is faster than the one that the limit was measured with, as when it uses a narrower "
@@ -120,14 +129,10 @@ def _why_faster(layer: LayerSummary, bound: Bound, rate: Rate, limits: RunLimits
     )
 
 
-def _rate(layer: LayerSummary) -> float:
-    return layer.macs_per_second or layer.bytes_per_second or 0
-
-
 def _against_best(layer: LayerSummary, best: LayerSummary) -> Rating:
-    share = _rate(layer) / _rate(best)
+    share = layer.speed / best.speed
     source = f"reached by {best.label}, the best {best.operator} of this run"
-    return Rating(Bound.BEST_LAYER, share, _gain_ns(layer, share), _rate(best), source, best.layer)
+    return Rating(Bound.BEST_LAYER, share, _gain_ns(layer, share), best.speed, source, best.layer)
 
 
 def _gain_ns(layer: LayerSummary, share: float) -> int:
@@ -135,4 +140,4 @@ def _gain_ns(layer: LayerSummary, share: float) -> int:
 
 
 def is_8_bit(data_type: str | None) -> bool:
-    return (data_type or "").endswith("8") and "float" not in (data_type or "").lower()
+    return element_bytes(data_type or "") == 1

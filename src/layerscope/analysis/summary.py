@@ -66,6 +66,11 @@ class NetworkSummary(NamedTuple):
         return not has_run and any(layer.output_shapes or layer.weight_bytes for layer in self.layers)
 
     @property
+    def has_varying_work(self) -> bool:
+        """Whether its inferences differ in their label or their input shapes."""
+        return len(self.groups) > 1 or any(each.group.sizes is not None for each in self.groups)
+
+    @property
     def latency_ns(self) -> int | None:
         """The best figure that the input has: the median without the profiler, with it, or the mean."""
         return (self.unprofiled if self.unprofiled.count else self.stats).typical_ns
@@ -122,11 +127,15 @@ class Summary(ShownInNotebooks):
     findings: list[Finding]
     limits: list[RunLimits]  # of each process
 
+    @property
+    def all_layers(self) -> list[LayerSummary]:
+        """One for each row of `Trace.layers`."""
+        layers = [*(layer for each in self.networks for layer in each.layers), *self.other_spans]
+        return sorted(layers, key=lambda layer: layer.layer)
+
     def layer_table(self) -> pl.DataFrame:
         """Returns the report's table of layers, with every figure, as a data frame."""
-        layers = [*(layer for each in self.networks for layer in each.layers), *self.other_spans]
-        layers.sort(key=lambda layer: layer.layer)
-        rows = [_figures(layer) for layer in layers]
+        rows = [_figures(layer) for layer in self.all_layers]
         return self.trace.layers.drop("workload_guid").hstack(pl.DataFrame(rows, _FIGURES, orient="row"))
 
     def __repr__(self) -> str:

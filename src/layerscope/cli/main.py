@@ -16,7 +16,7 @@ from layerscope.errors import LayerscopeError
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
-_PLAIN = dict(zip("µ»…→±×−█▉▊▋▌▍▎▏", "u>~>~x-#####   ", strict=True))
+_PLAIN = dict(zip("µ»…→±×−–█▉▊▋▌▍▎▏▁▂▃▄▅▆▇", "u>~>~x--#####   ..::==#", strict=True))
 
 EXAMPLES = """examples:
   layerscope demo                            see a report, with no set-up

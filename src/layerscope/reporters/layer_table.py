@@ -35,7 +35,7 @@ _WANTED_NAME_WIDTH = 24
 _OPTIONAL_COLUMNS = ("p90", "bar", "operator", "type", "self", "backend")
 _SORT_KEYS: dict[str, Callable[[LayerSummary], Any]] = {
     "cost": lambda layer: (-layer.self_ns if layer.share is not None else 1, -(layer.macs or 0)),
-    "gain": lambda layer: (-layer.rating.gain_ns if layer.rating else 0, -(layer.share or 0)),
+    "gain": lambda layer: (-layer.most_gain_ns, -layer.self_ns),
     "p90": lambda layer: -(layer.stats.p90_ns or 0) if layer.share is not None else 1,
     "order": lambda layer: layer.layer,
     "name": lambda layer: layer.name,

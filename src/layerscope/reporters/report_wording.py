@@ -143,7 +143,7 @@ def time_against_size(group: GroupSummary) -> tuple[str, list[str]]:
     times = [each.median_ns for each in group.by_size]
     if len(times) < 2 or (is_generation and max(times) < _WORTH_A_LINE * min(times)):
         return "", []
-    parts = []
+    parts: list[str] = []
     for each in group.by_size:
         unit = " tokens" if is_generation and not parts else ""
         span = f"{each.smallest:,}" + (f"–{each.largest:,}" if each.largest > each.smallest else "")

@@ -89,7 +89,7 @@ class NetworkFacts:
         shown = self.percent(time_ns)
         if self.summary.basis is Basis.EXECUTIONS:
             return f"{shown} of the layers' time"
-        if len(self.summary.groups) > 1:
+        if self.summary.has_varying_work:
             return f"{shown} of the time ({duration(time_ns)} in all)"
         return f"{shown} of the time ({duration(self.each_ns(time_ns))} an inference)"
 

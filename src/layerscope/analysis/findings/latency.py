@@ -144,15 +144,17 @@ def _drift(times: _GroupTimes, parts: list[Positions]) -> Finding | None:
     return times.finding("drift", message, lost_ns, layer)
 
 
-def _is_outlier(durations: Ints, usual_ns: NDArray[np.float64], deviation_ns: float) -> NDArray[np.bool_]:
+def _is_outlier(
+    durations: Ints, usual_ns: NDArray[np.float64], noise: NDArray[np.number]
+) -> NDArray[np.bool_]:
+    deviation_ns = float(median(np.abs(noise - median(noise))))
     margin_ns = max(_OUTLIER_DEVIATIONS * deviation_ns, _OUTLIER_NS)
     return (durations > _OUTLIER * usual_ns) & (durations > usual_ns + margin_ns)
 
 
 def _outliers_of_one_size(times: _GroupTimes, steady: Positions, reference: Positions) -> Iterator[Finding]:
     usual_ns = median(times.durations[reference])
-    deviation_ns = float(median(np.abs(times.durations[reference] - usual_ns)))
-    slow = steady[_is_outlier(times.durations[steady], usual_ns, deviation_ns)]
+    slow = steady[_is_outlier(times.durations[steady], usual_ns, times.durations[reference])]
     if len(slow):
         extra_ns = times.durations[slow] - usual_ns
         worst = np.argsort(-extra_ns)[:_SAMPLE]
@@ -166,7 +168,7 @@ def _outliers_by_size(times: _GroupTimes, by_size: Positions) -> Iterator[Findin
     larger = sliding_window_view(by_size[1:], _NEIGHBOURS)
     usual_ns = median(times.durations[larger])
     extra_ns = times.durations[judged] - usual_ns
-    slow = np.flatnonzero(_is_outlier(times.durations[judged], usual_ns, float(median(np.abs(extra_ns)))))
+    slow = np.flatnonzero(_is_outlier(times.durations[judged], usual_ns, extra_ns))
     if len(slow):
         worst = slow[np.argsort(-extra_ns[slow])[:_SAMPLE]]
         usual_costs = [times.costs(larger[index]) for index in worst]

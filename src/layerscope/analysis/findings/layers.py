@@ -21,8 +21,7 @@ _OUTSIDE_SHARE, _OUTSIDE_NS = 0.1, 50_000
 def _is_usual(network: NetworkFacts, median_ns: int | None, share: float) -> bool:
     """Whether a time has about that share of a usual inference too, and not only of a few slow ones."""
     summary = network.summary
-    has_same_work = len(summary.groups) == 1 and not summary.groups[0].by_size
-    if not has_same_work or median_ns is None or not summary.stats.median_ns:
+    if summary.has_varying_work or median_ns is None or not summary.stats.median_ns:
         return True
     return median_ns >= share / 2 * summary.stats.median_ns
 

@@ -1,0 +1,139 @@
+"""Layers against the device's limits, and what `explain` makes of that."""
+
+import json
+from dataclasses import replace
+
+import polars as pl
+import pytest
+
+import layerscope
+from layerscope.analysis.limits import FLOAT32, INT8, MEMORY, DeviceLimits, Rate, store_limits
+from layerscope.analysis.rating import GivenLimits
+from layerscope.cli.main import main
+from layerscope.errors import InputError
+from tests.answers.made_up import Step, made_up
+from tests.support import CAPTURES, EVENT_LOGS
+
+RATES = Rate(FLOAT32, 1, 10e9, "a product"), Rate(INT8, 1, 40e9, "a product"), Rate(MEMORY, 1, 5e9, "a copy")
+BOARD = DeviceLimits("the board", RATES, cache_bytes=1_000_000)
+# Each is a layer, its activation bytes and its weight bytes.
+LAYERS = [
+    (Step("dense", 10, operator="MatMul", macs=90_000_000), 100_000, 4_000_000),
+    (Step("slow dense", 5, operator="MatMul", macs=5_000_000), 100_000, 400_000),
+    (Step("add", 2, operator="Add"), 8_000_000, None),
+    (Step("cached add", 0.02, operator="Add"), 500_000, None),
+    (Step("lookup", 0.01, operator="Gather"), 1000, 90_000_000),
+    (Step("lstm", 3, operator="Lstm"), 1000, 1000),
+]
+
+
+@pytest.fixture(autouse=True)
+def stored_limits(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    monkeypatch.setenv("COLUMNS", "80")
+    store_limits(BOARD)
+
+
+def run_on(machine, backend="CpuAcc", data_type="Float32"):
+    steps, activations, weights = zip(*LAYERS, strict=True)
+    trace = made_up([step._replace(backend=backend) for step in steps], noise=0)
+    sizes = {"activation_bytes": pl.Series(activations), "weight_bytes": pl.Series(weights)}
+    layers = trace.layers.with_columns(**sizes, data_type=pl.lit(data_type))
+    return replace(trace, layers=layers, processes=(trace.metadata._replace(machine=machine),))
+
+
+def ratings(trace, limits=None):
+    return {layer.name: layer.rating for layer in layerscope.summarise(trace, limits=limits).all_layers}
+
+
+def test_each_layer_gets_the_limit_that_bounds_it():
+    found = ratings(run_on("the board"))
+    assert found["dense"][:3] == ("compute", pytest.approx(0.9), 1_000_000)
+    assert found["slow dense"][:3] == ("compute", pytest.approx(0.1), 4_500_000)
+    assert found["add"][:3] == ("memory", pytest.approx(0.8), 400_000)
+    assert found["dense"].source == "measured on 1 thread with a product"
+    assert (found["lookup"], found["lstm"]) == (None, None)
+
+
+def test_a_layer_over_its_limit_has_the_reason():
+    rating = ratings(run_on("the board"))["cached add"]
+    assert (rating.share_of_bound, rating.gain_ns, "cache" in rating.reason) == (5, 0, True)
+
+
+def test_int8_layers_have_the_int8_limit():
+    assert ratings(run_on("the board", data_type="QAsymmS8"))["slow dense"].limit_per_second == 40e9
+
+
+@pytest.mark.parametrize("trace", [run_on("another board"), run_on(""), run_on("the board", "GpuAcc")])
+def test_other_machines_and_devices_are_rated_by_their_best_layer(trace):
+    found = ratings(trace)
+    assert found["slow dense"][:2] == ("best-layer", pytest.approx(1 / 9))
+    assert (found["slow dense"].best_layer, found["dense"].share_of_bound) == (0, 1)
+
+
+def test_another_machines_limits_are_refused():
+    with pytest.raises(InputError, match="another machine"):
+        ratings(run_on("another board"), GivenLimits(BOARD))
+    assert ratings(run_on(""), GivenLimits(BOARD))["dense"].bound == "compute"
+
+
+def test_stated_limits_hold_for_any_backend():
+    rating = ratings(run_on("the board", "GpuAcc"), GivenLimits(macs_per_second=90e9))["dense"]
+    assert (rating.share_of_bound, rating.source) == (pytest.approx(0.1), "stated by you")
+
+
+def test_the_report_ranks_by_what_could_be_won(capsys):
+    from layerscope.reporters.report_text import print_report
+
+    print_report(layerscope.summarise(run_on("the board")))
+    text = capsys.readouterr().out
+    places = [text.index(f"\n  {name} ") for name in ("slow dense", "lstm", "dense", "add", "cached add")]
+    assert places == sorted(places)
+    assert all(fact in text for fact in ("90% compute", "*500%", "* Over 100%: its data fits", "(measured)"))
+
+
+@pytest.mark.parametrize(
+    ("layer", "bound", "advice"),
+    [
+        (None, "Bound by compute: 90%", ["fewer MACs", "int8 4.0 times"]),
+        ("slow", "Far from both limits: 10%", ["4.50 ms less", "9.0 times as fast"]),
+        ("add", "Bound by memory: 80%", ["8.00 MB of its 8.00 MB are activations"]),
+        (3, "That is over 100%: its data fits", ["only 0.1%"]),
+        ("#5", "Not rated", []),
+    ],
+)
+def test_explain_says_what_bounds_a_layer(layer, bound, advice):
+    explanation = layerscope.explain(run_on("the board"), layer)
+    assert bound in dict(explanation.facts)["bound"]
+    said = [" ".join(suggestion) for suggestion in explanation.suggestions]
+    assert [part in text for part, text in zip(advice, said, strict=True)] == [True] * len(advice)
+
+
+def explained(capsys, *words):
+    assert main(["explain", *map(str, words)]) == 0
+    return capsys.readouterr().out
+
+
+def test_explain_shows_shapes_neighbours_and_kernels(capsys):
+    text = explained(capsys, CAPTURES / "23.08-resnet.pipe", EVENT_LOGS / "23.08-resnet.json", "Conv2D:0:2")
+    facts = "[1,32,32,16] [16,3,3,16]", "Float32", "2.36 MMAC", "fed by       Conv2D:0:1:RELU", "CpuAcc"
+    assert [fact for fact in facts if fact not in text] == []
+    found = json.loads(explained(capsys, EVENT_LOGS / "20.08-resnet-neon.json", "--json"))
+    assert (found["layer"]["layer"], found["before"], found["after"]) == (5, [4], [6])
+    assert "NEWinogradLayerTransformInputKernel" in [each["name"] for each in found["layer"]["kernels"]]
+
+
+@pytest.mark.parametrize("path", sorted(EVENT_LOGS.iterdir()), ids=lambda path: path.name)
+def test_explain_fits_one_screen(capsys, path):
+    lines = explained(capsys, path, "--peak-gmacs", "20", "--peak-bandwidth", "8").splitlines()
+    assert len(lines) <= 23
+    assert max(map(len, lines)) <= 80
+
+
+def test_explain_names_what_it_cannot_find(capsys):
+    assert main(["explain", str(CAPTURES / "23.08-resnet.pipe"), "modle.tflite"]) == 2
+    assert "no file named 'modle.tflite', and no layer matches" in capsys.readouterr().err
+    assert main(["explain", str(CAPTURES / "23.08-no-timeline.pipe")]) == 2
+    assert "has no layers" in capsys.readouterr().err
+    assert main(["report", str(CAPTURES / "23.08-resnet.pipe"), "--limits", "here"]) == 2
+    assert "layerscope calibrate" in capsys.readouterr().err
