@@ -1,5 +1,7 @@
 """The kernels that step through packets and decode their records into columns."""
 
+import math
+import mmap
 import struct
 from functools import lru_cache
 from typing import Any
@@ -25,6 +27,7 @@ from layerscope.wire.timeline_directory import TimelineDirectory
 Ints = NDArray[np.int64]
 NONE = -1
 BYTES_PER_RECORD = 32
+_WORTH_MAPPING = 1 << 20
 
 # Places in `counts`. The first five are also the rows of a plan, in the order of RECORD_TYPES.
 LABELS, ENTITIES, CLASSES, LINKS, EVENTS = range(SKIPPED)
@@ -63,18 +66,26 @@ def plan_for(directory: TimelineDirectory) -> Ints:
     return plan
 
 
+def _fresh(shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
+    """NumPy would ask for huge pages. They waste memory here, and virtual machines supply them slowly."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < _WORTH_MAPPING:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
+
+
 class Columns:
     """Room for whatever `size` bytes can hold. Pages that stay untouched cost no memory."""
 
     def __init__(self, plan: Ints, size: int, samples: bool) -> None:
         def room(kind: int, *rows: int) -> Ints:
-            return np.empty((*rows, size // plan[kind, _SIZE] + 1), np.int64)
+            return _fresh((*rows, size // plan[kind, _SIZE] + 1), np.int64)
 
         self.plan, self.size = plan, size
         self.label_guids, self.entities = room(LABELS), room(ENTITIES)
         self.classes, self.links, self.events = room(CLASSES, 2), room(LINKS, 4), room(EVENTS, 3)
-        self.link_types = np.empty(self.links.shape[1], np.uint8)
-        self.text = np.empty(size, np.uint8)  # each label's text and a NUL
+        self.link_types = _fresh(self.links.shape[1:], np.uint8)
+        self.text = _fresh((size,), np.uint8)  # each label's text and a NUL
         self.samples = np.empty((3, size // _SAMPLE_SIZE + 1 if samples else 0), np.int64)
         self.counts = [0] * (LAST_DAMAGED + 1)
 
@@ -142,6 +153,14 @@ def _fields(plan: Any, row: int) -> tuple[int, ...]:
 
 
 @inlined
+def _layout(plan: Any, row: int) -> tuple[int, int, int, tuple[int, ...]]:
+    return plan[row, _ID], plan[row, _SIZE], plan[row, _STRINGS], _fields(plan, row)
+
+
+_USUAL = tuple(_layout(plan_for(TimelineDirectory()).data, kind) for kind in (LINKS, EVENTS, ENTITIES))
+
+
+@inlined
 def _samples(data: Any, at: int, end: int, big: bool, kind: int, samples: Any, counts: Any) -> bool:
     first = at + (_PERIODIC_HEAD if kind == _PERIODIC else _JOB_HEAD)
     if first > end or (end - first) % _SAMPLE_SIZE:
@@ -161,16 +180,40 @@ def _samples(data: Any, at: int, end: int, big: bool, kind: int, samples: Any, c
 
 @kernel
 def decode(
-    data: Any, packet: int, stop: int, big: bool, plan: Any,
-    label_guids: Any, text: Any, entities: Any, classes: Any, link_types: Any, links: Any, events: Any,
-    samples: Any, counts: Any,
-) -> None:  # fmt: skip
+    data: Any,
+    start: int,
+    stop: int,
+    big: bool,
+    plan: Any,
+    label_guids: Any,
+    text: Any,
+    entities: Any,
+    classes: Any,
+    link_types: Any,
+    links: Any,
+    events: Any,
+    samples: Any,
+    counts: Any,
+) -> None:
     """Decodes the packets up to `stop`. A bad record ends its packet, and is counted."""
-    # The common records' layouts are held in locals, so that the next offset never waits for a lookup.
-    link_id, link_size, link = plan[LINKS, _ID], plan[LINKS, _SIZE], _fields(plan, LINKS)
-    event_id, event_size, event = plan[EVENTS, _ID], plan[EVENTS, _SIZE], _fields(plan, EVENTS)
-    entity_id, entity_size, entity = plan[ENTITIES, _ID], plan[ENTITIES, _SIZE], _fields(plan, ENTITIES)
-    strings = plan[LINKS, _STRINGS] + plan[EVENTS, _STRINGS] + plan[ENTITIES, _STRINGS] > 0
+    tables = label_guids, text, entities, classes, link_types, links, events, samples, counts
+    common = _layout(plan, LINKS), _layout(plan, EVENTS), _layout(plan, ENTITIES)
+    # With constants for the usual layouts, the compiler makes a second and faster copy of the loop.
+    if common == _USUAL and not big:
+        _decode_packets(data, start, stop, False, plan, _USUAL, tables)
+    else:
+        _decode_packets(data, start, stop, big, plan, common, tables)
+
+
+@inlined
+def _decode_packets(
+    data: Any, packet: int, stop: int, big: bool, plan: Any, common: Any, tables: Any
+) -> None:
+    label_guids, text, entities, classes, link_types, links, events, samples, counts = tables
+    link_id, link_size, link_strings, link = common[0]
+    event_id, event_size, event_strings, event = common[1]
+    entity_id, entity_size, entity_strings, entity = common[2]
+    strings = link_strings + event_strings + entity_strings > 0
     link_count = event_count = entity_count = 0
     while packet + HEADER_SIZE <= stop:
         header, at, end = _frame(data, packet, big)

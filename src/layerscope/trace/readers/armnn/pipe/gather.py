@@ -19,7 +19,7 @@ from layerscope.trace.readers.armnn.pipe.streams import Chunk, Stream
 from layerscope.trace.readers.armnn.pipe.vocabulary import link_words, vocabulary
 from layerscope.trace.source import Data, Progress
 
-CHUNK_SIZE = 1 << 22
+CHUNK_SIZE = 6 << 20
 
 
 class GrowingColumns:

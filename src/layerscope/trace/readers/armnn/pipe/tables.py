@@ -12,7 +12,7 @@ from layerscope.trace.readers.armnn.pipe.streams import Chunk
 from layerscope.trace.source import Data, PathLike, open_file
 from layerscope.wire.records import Entity, Event, EventClass, Relationship
 
-_SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 20, 1 << 29
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 20, 1 << 26
 _LABELS_AT_ONCE = 1 << 16
 
 
@@ -34,8 +34,8 @@ def read_records(path: PathLike) -> Records:
 
 
 def decode_records(data: Data, source: str) -> Records:
-    # Few chunks, since the system clears a whole huge page for the end of each chunk's every column.
-    chunk_size = min(max(len(data) // WORKERS, _SMALLEST_CHUNK), _LARGEST_CHUNK)
+    # Each chunk has a fixed cost, but with too few of them a worker waits.
+    chunk_size = min(max(len(data) // (4 * WORKERS), _SMALLEST_CHUNK), _LARGEST_CHUNK)
     scanned = retry_if_joined(
         lambda thorough: list(Scan(data, source, chunk_size, _frames, keeps=True, thorough=thorough))
     )
