@@ -44,10 +44,11 @@ class Result(NamedTuple):
 
     @property
     def met(self) -> bool:
-        return (self.at_least or 0) <= self.ratio <= (self.at_most or float("inf"))
+        return (self.at_least or 0) <= self.ratio <= (float("inf") if self.at_most is None else self.at_most)
 
     def __str__(self) -> str:
-        target = f">= {self.at_least:g}" if self.at_least else f"<= {self.at_most:g}" if self.at_most else ""
+        target = "" if self.at_most is None else f"<= {self.at_most:g}"
+        target = f">= {self.at_least:g}" if self.at_least else target
         figures = f"{self.ours:9.4g} {self.peer:9.4g} {self.unit:<4} {self.ratio:7.2f}x {target:<7}"
         return f"{self.measure:<64} {figures} {'' if self.met else 'MISSED'}"
 

@@ -1,12 +1,12 @@
 import shutil
 from collections import Counter
 
-import numpy as np
 import pytest
 
 from benchmarks.suites.gate import major_layers, slowed
 from layerscope.analysis.diff import compare, gate
 from layerscope.errors import InputError
+from layerscope.reporters.diff_wording import details, rows
 from layerscope.trace.combine import combine
 from layerscope.trace.load import load
 from layerscope.trace.model import Fallback, Problem
@@ -124,46 +124,17 @@ def test_networks_are_matched_by_their_layers_not_their_order():
     assert not {layer.verdict for layer in networks[0].layers} & {"added", "removed"}
 
 
-def test_too_few_inferences_cannot_tell():
-    comparison = compare(made_up(chain(1, 2), 1), made_up(chain(5, 9), 1))
-    assert {layer.verdict for layer in comparison.networks[0].layers} == {"unsure"}
-    decision = gate(comparison, 0.05)
-    assert (decision.outcome, decision.exit_status, decision.more_runs) == ("unsure", 0, 3)
-    enough = compare(runs(4, chain(1, 2), inferences=1), runs(4, chain(5, 9), inferences=1))
-    assert gate(enough, 0.05).outcome == "fail"
-
-
-@pytest.mark.parametrize(("factor", "outcome"), [(1.052, "fail"), (1.02, "pass")])
-def test_the_runs_that_an_unsure_gate_asks_for_decide_it(factor, outcome):
-    def decision(count):
-        return gate(compare(runs(count, chain(4, 6)), runs(count, chain(4 * factor, 6 * factor), 100)), 0.05)
-
-    assert decision(1).outcome == "unsure"
-    assert decision(1 + decision(1).more_runs).outcome == outcome
-
-
-def test_a_busy_machine_is_no_regression():
-    stalls = np.zeros((6, 30))
-    stalls[np.arange(30) % 6, np.arange(30)] = 4
-    comparison = compare(made_up(chain(*[2] * 6)), made_up(chain(*(2 + stalls))))
-    assert comparison.networks[0].median.relative > 0.3
-    assert (comparison.networks[0].verdict, gate(comparison, 0.1).outcome) == ("same", "unsure")
-
-
-def test_a_slowdown_of_most_inferences_fails_once_enough_runs_show_it():
-    mostly_slow = chain(np.where(np.arange(30) % 4, 8, 4), 6)
-    assert gate(compare(runs(5, chain(4, 6)), runs(5, mostly_slow)), 0.05).more_runs == 5
-    assert gate(compare(runs(10, chain(4, 6)), runs(10, mostly_slow)), 0.05).outcome == "fail"
-
-
 def test_a_slowdown_outside_layers_fails():
     comparison = compare(made_up(chain(4, 6)), made_up(chain(4, 6), outside_ms=2.01))
     assert comparison.networks[0].outside_layers.change_ns == pytest.approx(2e6, abs=10)
     assert gate(comparison, 0.05).outcome == "fail"
 
 
-def test_a_tiny_layer_that_doubles_is_noise():
-    assert set(verdicts(made_up(chain(10, 0.001)), made_up(chain(10, 0.002))).values()) == {"same"}
+def test_a_tiny_layer_that_doubles_is_negligible():
+    (network,) = compare(made_up(chain(10, 0.001)), made_up(chain(10, 0.002))).networks
+    assert [layer.verdict for layer in network.layers] == ["same", "same"]
+    assert {row.layer: row.verdict for row in rows(network)}["Conv2D:0:1"] == "negligible"
+    assert "Layers, by their medians: 1 same, 1 negligible." in details(network)
 
 
 def test_many_noisy_layers_raise_no_alarm():

@@ -26,7 +26,7 @@ def diff(capsys):
 def test_json_and_the_exit_status_of_a_failed_gate():
     result = layerscope("diff", KWS, OLD, "--json", "--fail-above", "5%")
     report = json.loads(result.stdout)
-    assert (result.returncode, report["schema"], report["gate"]["outcome"]) == (1, 1, "fail")
+    assert (result.returncode, report["schema"], report["gate"]["outcome"]) == (1, 2, "fail")
     layers = {layer["name"]: layer for layer in report["networks"][0]["layers"]}
     assert layers["Reshape:0:10"]["verdict"] == "added"
     low, high = layers["Conv2D:0:2"]["interval_ns"]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from layerscope.analysis.diff.alignment import Outline
-from layerscope.analysis.diff.matching import match
+from layerscope.analysis.diff.matching import Identity, match
 from layerscope.trace.model import Role, Timing
 
 # Alignment is quadratic in the number of structures. Rarer ones are compared only with exact copies.
@@ -68,7 +68,7 @@ def compare_groups(networks: pl.DataFrame, layers: pl.DataFrame, by: Sequence[st
             for family in (families if rank < _MOST_STRUCTURES_ALIGNED and described else ())
             if family.layers and family.groups.isdisjoint(runs["_group"])
         ]
-        if found := match([described], [family.layers for family in candidates]):
+        if found := match([Identity(described)], [Identity(family.layers) for family in candidates]):
             index, alignment = found[0]
             candidates[index].add(runs, timed, {new: old for new, old in alignment.pairs if new is not None})
         else:

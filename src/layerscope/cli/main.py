@@ -54,21 +54,9 @@ def build_parser(names: Iterable[str]) -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
-    names = command_names()
-    _replace_closed_streams()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        codecs.register_error("layerscope", _plain_text)
-        sys.stdout.reconfigure(errors="layerscope")
-    parser = build_parser(argv[:1] if argv and argv[0] in names else names)
-    args = _parse(parser, argv)
-    if "run" not in args:
-        parser.print_help()
-        return BAD_INPUT
+    """Exit status 1 means that a gate failed, so no error may end with it."""
     try:
-        status: int = args.run(args)
-        sys.stdout.flush()
-        return status
+        return _run(sys.argv[1:] if argv is None else argv)
     except BrokenPipeError:
         # Python flushes again at exit, which would fail in the same way.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -81,6 +69,40 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(
             f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
         )
+    except MemoryError:
+        return _fail("there is not enough memory for this input")
+    except SystemExit:
+        raise
+    except BaseException as error:  # a panic in Polars is not an Exception
+        return _fail(_describe_crash(error))
+
+
+def _run(argv: Sequence[str]) -> int:
+    names = command_names()
+    _replace_closed_streams()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        codecs.register_error("layerscope", _plain_text)
+        sys.stdout.reconfigure(errors="layerscope")
+    parser = build_parser(argv[:1] if argv and argv[0] in names else names)
+    args = _parse(parser, argv)
+    if "run" not in args:
+        parser.print_help()
+        return BAD_INPUT
+    status: int = args.run(args)
+    sys.stdout.flush()
+    return status
+
+
+def _describe_crash(error: BaseException) -> str:
+    import traceback
+
+    if os.environ.get("LAYERSCOPE_TRACEBACK"):
+        traceback.print_exception(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"internal error at {place.filename}:{place.lineno}: {error!r}. "
+        "To see more, set LAYERSCOPE_TRACEBACK=1."
+    )
 
 
 def console_main() -> int:

@@ -8,6 +8,7 @@ from layerscope.cli import inputs
 from layerscope.errors import InputError
 
 if TYPE_CHECKING:
+    from layerscope.analysis.diff import Decision
     from layerscope.analysis.summary import Summary
     from layerscope.trace.model import Trace
 
@@ -69,17 +70,26 @@ def summary_of(trace: "Trace", args: argparse.Namespace) -> "Summary":
     return summarise(trace, args.warmup, group=args.group, limits=limits)
 
 
-def show(trace: "Trace", args: argparse.Namespace) -> "Summary":
+def show(trace: "Trace", args: argparse.Namespace, decision: "Decision | None" = None) -> "Summary":
     summary = summary_of(trace, args)
     if args.json:
         import json
 
         from layerscope.reporters.report_json import report_json
 
-        print(json.dumps(report_json(summary)))
+        report = report_json(summary)
+        if decision:
+            from layerscope.reporters.diff_json import decision_json
+
+            report["gate"] = decision_json(decision)
+        print(json.dumps(report))
     else:
         from layerscope.reporters.layer_table import Selection
         from layerscope.reporters.report_text import print_report
 
         print_report(summary, Selection(args.all, args.top, args.sort, args.filter, args.by, args.sizes))
+        if decision:
+            from layerscope.reporters.diff_text import print_decision
+
+            print_decision(decision)
     return summary

@@ -3,8 +3,9 @@
 from typing import Any
 
 from layerscope.analysis.diff import Change, Comparison, Decision, LayerChange, NetworkChange
+from layerscope.analysis.diff.statistics import MEAN, MEDIAN, P90, P99
 
-SCHEMA = 1
+SCHEMA = 2
 
 
 def diff_json(comparison: Comparison, decision: Decision | None = None) -> dict[str, Any]:
@@ -12,12 +13,8 @@ def diff_json(comparison: Comparison, decision: Decision | None = None) -> dict[
         "schema": SCHEMA,
         "before": list(comparison.before),
         "after": list(comparison.after),
-        "gate": decision
-        and {
-            "outcome": decision.outcome.value,
-            "reasons": list(decision.reasons),
-            "more_runs": decision.more_runs,
-        },
+        "by": comparison.by,
+        "gate": decision and decision_json(decision),
         "networks": [_network(network) for network in comparison.networks],
         "new_fallbacks": [
             {"operator": each.operator, "backend": each.backend, "reason": each.reason}
@@ -30,26 +27,48 @@ def diff_json(comparison: Comparison, decision: Decision | None = None) -> dict[
     }
 
 
+def decision_json(decision: Decision) -> dict[str, Any]:
+    return {
+        "outcome": decision.outcome.value,
+        "exit_status": decision.exit_status,
+        "reasons": list(decision.reasons),
+        "more_runs": decision.more_runs,
+    }
+
+
 def _network(network: NetworkChange) -> dict[str, Any]:
     return {
         "name": network.name,
+        "group": network.group,
         "verdict": network.verdict.value,
+        "statistic": network.statistic,
         **_change(network.time),
-        "median": _change(network.median),
-        "outside_layers": _change(network.outside_layers) if network.layers else None,
+        **dict.fromkeys((MEDIAN, MEAN, P90, P99)),
+        **{statistic: _change(change) for statistic, change in network.latency.items()},
+        "unprofiled": network.is_unprofiled,
+        "layer_statistic": network.layer_statistic,
+        "outside_layers": network.outside_layers and _change(network.outside_layers),
         "before": network.before and network.before._asdict(),
         "after": network.after and network.after._asdict(),
         "note": network.note,
         "layers": [_layer(layer) for layer in network.layers],
+        "layer_sets": [_layer_set(each) for each in network.layer_sets],
     }
 
 
-def _layer(layer: LayerChange) -> dict[str, Any]:
+def _layer_set(layer: LayerChange) -> dict[str, Any]:
     return {
         "name": layer.name,
         "verdict": layer.verdict.value,
         **_change(layer.time),
         "explains": layer.explains,
+        "negligible": layer.is_negligible,
+        "note": layer.note,
+    }
+
+
+def _layer(layer: LayerChange) -> dict[str, Any]:
+    return _layer_set(layer) | {
         "operator": layer.operator,
         "role": layer.role,
         "before_name": layer.before_name,
@@ -58,7 +77,6 @@ def _layer(layer: LayerChange) -> dict[str, Any]:
         "before_layer": layer.before_layer,
         "after_layer": layer.after_layer,
         "fell_back": layer.fell_back,
-        "note": layer.note,
     }
 
 

@@ -31,12 +31,13 @@ def diff_markdown(comparison: Comparison, decision: Decision | None = None, ever
         title, reasons = wording.gate_lines(decision)
         blocks += (f"**{title}.**", "\n".join(f"- {_prose(reason)}" for reason in reasons))
     blocks += (f"> **Warning:** {_prose(warning)}" for warning in wording.warnings(comparison))
+    blocks.append(wording.overall(comparison) or "")
     for network in comparison.networks:
-        blocks.append(f"### {_code(network.name)}: {wording.headline(network)}")
-        blocks.append(" ".join(wording.details(network)))
+        blocks.append(f"### {_code(network.title)}: {wording.headline(network)}")
+        blocks.append(_prose(" ".join(wording.details(network))))
         if rows := wording.rows(network, every_layer):
             lines = [
-                "| layer | before | after | change | explains | verdict | note |",
+                f"| {comparison.by or 'layer'} | before | after | change | explains | verdict | note |",
                 "|---|--:|--:|--:|--:|---|---|",
                 *(f"| {' | '.join((_code(row.layer), *row[1:-1], _prose(row.note)))} |" for row in rows),
             ]

@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from layerscope.analysis.diff import Comparison, Decision, Outcome, Verdict
+from layerscope.analysis.diff import Comparison, Decision, NetworkChange, Outcome, Verdict
 from layerscope.reporters import diff_wording as wording
 from layerscope.reporters.terminal import console
 from layerscope.text import COLUMN_GAP, aligned, fitted, printable, room_for_names, shortened
@@ -29,28 +29,36 @@ def print_diff(comparison: Comparison, decision: Decision | None = None, every_l
         say(warning, "yellow")
     for network in comparison.networks:
         say()
-        say(f"{network.name}: {wording.headline(network)}", f"bold {_STYLES.get(network.verdict, '')}")
+        say(f"{network.title}: {wording.headline(network)}", f"bold {_STYLES.get(network.verdict, '')}")
         for sentence in wording.details(network):
             say(sentence)
-        if rows := wording.rows(network, every_layer):
+        if lines := _table(network, comparison.by or "layer", every_layer, out.width):
             say()
-            for line in _table(rows, out.width):
-                out.print(line, soft_wrap=True)
-    if decision:
-        title, reasons = wording.gate_lines(decision)
+            out.print(Text("\n").join(lines), soft_wrap=True)
+    if overall := wording.overall(comparison):
         say()
-        say(f"{title}.", f"bold {_STYLES[decision.outcome]}")
-        for reason in reasons:
-            say(reason)
+        say(overall, "bold")
+    if decision:
+        print_decision(decision)
 
 
-def _table(rows: list[wording.Row], width: int) -> list[Text]:
+def print_decision(decision: Decision) -> None:
+    title, reasons = wording.gate_lines(decision)
+    console().print(Text(f"\n{title}.", f"bold {_STYLES[decision.outcome]}"))
+    console().print(Text("\n".join(map(printable, reasons))))
+
+
+def _table(network: NetworkChange, title: str, every_layer: bool, width: int) -> list[Text]:
     """The names give way to the figures, and each note has a line of its own."""
-    header = wording.Row(*wording.Row._fields[:-1])
+    rows = wording.rows(network, every_layer)
+    if not rows:
+        return []
+    header = wording.Row(title, *wording.Row._fields[1:-1])
     figures = [column for column in range(1, 5) if any(row[column] for row in rows)]
     cells = [[row[column] for column in figures] for row in (header, *rows)]
     verdict_width = max(len(row.verdict) for row in (header, *rows)) + COLUMN_GAP
     name_width = room_for_names(cells, width - verdict_width)
+    rows = wording.rows(network, every_layer, name_width)
     names = [fitted(printable(row.layer), name_width) for row in (header, *rows)]
     table = [[name, *each] for name, each in zip(names, cells, strict=True)]
     texts = aligned(table, right=range(1, 5))

@@ -1,7 +1,7 @@
 """The sentences and table rows of a comparison, which the terminal and Markdown share. All is plain text."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from layerscope.analysis.diff import (
@@ -14,14 +14,16 @@ from layerscope.analysis.diff import (
     Verdict,
 )
 from layerscope.analysis.diff.model import NetworkSide
-from layerscope.text import counted, duration
+from layerscope.analysis.diff.statistics import MEAN
+from layerscope.text import counted, duration, layer_labels, percent, shortened
 from layerscope.trace.load import name_parts
 from layerscope.trace.model import Role
 
 MOST_ROWS, _FEWEST_ROWS, _MOST_REASONS = 20, 5, 10
+_NEGLIGIBLE = "negligible"
 _GATE = {
     Outcome.PASS: "Gate passed",
-    Outcome.UNSURE: "Gate passed, but is unsure",
+    Outcome.UNSURE: "Gate passed, but the pass is not proven",
     Outcome.CANNOT_JUDGE: "Gate cannot judge",
     Outcome.FAIL: "Gate failed",
 }
@@ -42,12 +44,14 @@ def _time(ns: int | None) -> str:
 
 
 def _change(time: Change) -> str:
+    if time.before_ns is None and time.after_ns is None:
+        return ""
     if time.relative is None or not time.before_ns:
-        return "+-"[time.change_ns < 0] + duration(abs(time.change_ns))
+        return ("-" if time.change_ns < 0 else "+") + duration(abs(time.change_ns))
     if time.margin_ns is None:
         return f"{round(100 * time.relative):+}%"
     margin = time.margin_ns / time.before_ns
-    digits = int(margin < 0.0995 and abs(time.relative) < 0.995)
+    digits = 1 if margin < 0.0995 and abs(time.relative) < 0.995 else 0
     return f"{time.relative:+.{digits}%} ±{margin:.{digits}%}"
 
 
@@ -55,10 +59,14 @@ def sources(names: Sequence[str]) -> str:
     return names[0] if len(names) == 1 else f"{names[0]} and {counted(len(names) - 1, 'more run')}"
 
 
+def _from_to(time: Change) -> str:
+    return f"{_time(time.before_ns)} to {_time(time.after_ns)} ({_change(time)})"
+
+
 def headline(network: NetworkChange) -> str:
     time = network.time
     if time.before_ns is not None and time.after_ns is not None:
-        return f"{network.verdict}, {duration(time.before_ns)} to {duration(time.after_ns)} ({_change(time)})"
+        return f"{network.verdict}, {network.statistic} {_from_to(time)}"
     if network.before and network.after:
         return "cannot be compared"
     took = time.before_ns if network.before else time.after_ns
@@ -66,74 +74,151 @@ def headline(network: NetworkChange) -> str:
     return f"only in {side}, " + ("with no whole inference" if took is None else f"at {duration(took)}")
 
 
+def overall(comparison: Comparison) -> str | None:
+    """One line on all the networks, if there are several."""
+    if len(comparison.networks) < 2:
+        return None
+    return f"In all: {_tally(network.verdict for network in comparison.networks)}."
+
+
+def _tally(words: Iterable[str]) -> str:
+    counts = Counter(words)
+    return ", ".join(f"{counts[word]:,} {word}" for word in (*Verdict, _NEGLIGIBLE) if counts[word])
+
+
+def verdict_word(layer: LayerChange) -> str:
+    return _NEGLIGIBLE if layer.is_negligible else layer.verdict
+
+
 def details(network: NetworkChange) -> Iterator[str]:
-    def evidence(side: NetworkSide) -> str:
-        return f"{counted(side.inferences, 'inference')} in {counted(side.runs, 'run')}"
+    before, after = network.before, network.after
+    if before and after and before.inferences and after.inferences:
+        others = [
+            f"{name} {_from_to(time)}" for name, time in network.latency.items() if name != network.statistic
+        ]
+        if others:
+            yield f"Also: {'; '.join(others)}."
+        yield f"{_evidence(before)} against {_evidence(after)}."
+        yield from _differences(network, before, after)
+    for title, side in (("BEFORE", before), ("AFTER", after)):
+        if side and side.failed:
+            failed = f"{counted(side.failed, 'inference')} failed in {title} ({percent(side.failed_share)})"
+            yield f"{failed}. Failed inferences are not in these times."
+        if side and side.cpu_wait_share:
+            yield f"{title} waited for a CPU for {percent(side.cpu_wait_share)} of the time."
+    yield from network.notes
+    if network.outside_layers:
+        kind = "means" if network.layer_statistic == MEAN else "medians"
+        yield f"Layers, by their {kind}: {_tally(map(verdict_word, network.layers))}."
 
-    if network.note:
-        yield network.note
-    if network.layers and network.before and network.after:
-        median = network.median
+
+def _evidence(side: NetworkSide) -> str:
+    return f"{counted(side.inferences, 'inference')} in {counted(side.runs, 'run')}"
+
+
+def _differences(network: NetworkChange, before: NetworkSide, after: NetworkSide) -> Iterator[str]:
+    for subject, old, new in (
+        ("input shapes", before.input_shapes, after.input_shapes),
+        ("data types of the inputs", before.input_types, after.input_types),
+        ("main data types of the layers", before.data_type, after.data_type),
+    ):
+        if old and new and old != new:
+            yield f"The {subject} differ: {shortened(old, 80)} in BEFORE, and {shortened(new, 80)} in AFTER."
+    if network.is_unprofiled:
+        yield "The latency was measured with the profiler off, and the layers with it on."
+    elif before.profiler_cost_ns or after.profiler_cost_ns:
         yield (
-            f"{evidence(network.before)} against {evidence(network.after)}. Times are of an undisturbed "
-            f"inference; the median went from {_time(median.before_ns)} to {_time(median.after_ns)}."
+            f"The latency leaves out the profiler's own cost, which is about "
+            f"{duration(before.profiler_cost_ns)} in BEFORE and {duration(after.profiler_cost_ns)} in AFTER."
         )
-        counts = Counter(layer.verdict for layer in network.layers)
-        yield "Layers: " + ", ".join(f"{counts[each]:,} {each}" for each in Verdict if counts[each]) + "."
 
 
-def rows(network: NetworkChange, every_layer: bool = False) -> list[Row]:
-    """The layers that changed, largest change first, then one row for each group of the others."""
-    if not network.layers:
+def layer_notes(layer: LayerChange) -> str:
+    notes = [layer.note] if layer.note else []
+    if layer.changed_backend:
+        notes.append(f"{layer.before_backend} to {layer.after_backend}")
+    elif layer.fell_back:
+        notes.append(f"on {layer.after_backend}")
+    if layer.before_name != layer.name and not name_parts(layer.before_name or "").is_placeholder:
+        notes.append(f"was {layer.before_name}")
+    return "; ".join(notes)
+
+
+def rows(network: NetworkChange, every_layer: bool = False, name_width: int | None = None) -> list[Row]:
+    """The layers that changed, largest change first, then one row for each kind of the others.
+
+    Where the comparison has sets of layers, those take the place of the layers.
+    """
+    if network.outside_layers is None:
         return []
-    uses = Counter(layer.name for layer in network.layers)
-
-    def row(layer: LayerChange, position: int) -> Row:
-        name = layer.name if uses[layer.name] == 1 else f"{layer.name} #{position}"
-        notes = [layer.note] if layer.note else []
-        if layer.changed_backend:
-            notes.append(f"{layer.before_backend} to {layer.after_backend}")
-        elif layer.fell_back:
-            notes.append(f"on {layer.after_backend}")
-        if layer.before_name != layer.name and not name_parts(layer.before_name or "").is_placeholder:
-            notes.append(f"was {layer.before_name}")
-        return _row(network, name, layer.time, layer.verdict, "; ".join(notes))
-
-    numbered = list(enumerate(network.layers, 1))
-    rest: dict[tuple[str, Verdict], list[Change]] = {}
-    shown = numbered if every_layer else _most_telling(numbered)
-    for position in sorted({position for position, _ in numbered} - {position for position, _ in shown}):
-        layer = network.layers[position - 1]
-        group = "constant" if layer.role == Role.CONSTANT else "more layer"
-        rest.setdefault((group, layer.verdict), []).append(layer.time)
-    table = [row(layer, position) for position, layer in shown]
-    for (group, verdict), times in rest.items():
-        before = None if verdict == Verdict.ADDED else sum(time.before_ns or 0 for time in times)
-        after = None if verdict == Verdict.REMOVED else sum(time.after_ns or 0 for time in times)
-        table.append(_row(network, f"({counted(len(times), group)})", Change(before, after), verdict))
-    if min(network.outside_layers.before_ns or 0, network.outside_layers.after_ns or 0) >= 0:
-        table.append(_row(network, "(outside layers)", network.outside_layers, ""))
+    layers = network.layer_sets or network.layers
+    labels = _labels(layers, name_width)
+    shown = range(len(layers)) if every_layer else _most_telling(layers)
+    table = [_row(labels[position], layers[position]) for position in shown]
+    rest = defaultdict(list)
+    for position in sorted(set(range(len(layers))) - set(shown)):
+        layer = layers[position]
+        noun = (
+            "constant" if layer.role == Role.CONSTANT else "more set" if network.layer_sets else "more layer"
+        )
+        rest[noun, layer.verdict].append(layer)
+    for (noun, verdict), alike in rest.items():
+        before = None if verdict == Verdict.ADDED else sum(each.time.before_ns or 0 for each in alike)
+        after = None if verdict == Verdict.REMOVED else sum(each.time.after_ns or 0 for each in alike)
+        total = LayerChange("", verdict, Change(before, after), _explained(alike))
+        table.append(_row(f"({counted(len(alike), noun)})", total))
+    in_layers = _explained(layers)
+    explains = _share(None if in_layers is None else 1 - in_layers)
+    outside = network.outside_layers
+    if outside.before_ns or outside.after_ns:
+        times = _time(outside.before_ns), _time(outside.after_ns), _change(outside)
+        table.append(Row("(outside layers)", *times, explains, ""))
     return table
 
 
-def _most_telling(numbered: list[tuple[int, LayerChange]]) -> list[tuple[int, LayerChange]]:
-    def changed(layer: LayerChange) -> bool:
+def _labels(layers: Sequence[LayerChange], width: int | None) -> list[str]:
+    """A layer has the label that the report of AFTER gives it, or of BEFORE if it was removed."""
+    if all(layer.before_layer is None and layer.after_layer is None for layer in layers):
+        return list(layer_labels(dict(enumerate(layer.name for layer in layers)), width).values())
+    old = {each.before_layer: each.before_name or "" for each in layers if each.before_layer is not None}
+    new = {each.after_layer: each.name for each in layers if each.after_layer is not None}
+    old_labels, new_labels = layer_labels(old, width), layer_labels(new, width)
+    labels = []
+    for layer in layers:
+        if layer.after_layer is not None and new[layer.after_layer] == layer.name:
+            labels.append(new_labels[layer.after_layer])
+        elif layer.before_layer is not None and old[layer.before_layer] == layer.name:
+            labels.append(old_labels[layer.before_layer])
+        else:  # a layer that only a later run has
+            labels.append(layer.name)
+    return labels
+
+
+def _most_telling(layers: Sequence[LayerChange]) -> list[int]:
+    def has_changed(layer: LayerChange) -> bool:
         return layer.verdict != Verdict.SAME or layer.changed_backend
 
-    working = [
-        (position, layer)
-        for position, layer in numbered
+    ranks = {
+        position: (not layer.fell_back, not has_changed(layer), -abs(layer.time.change_ns))
+        for position, layer in enumerate(layers)
         if layer.role != Role.CONSTANT or layer.verdict in (Verdict.SLOWER, Verdict.FASTER)
-    ]
-    working.sort(key=lambda each: (not each[1].fell_back, not changed(each[1]), -abs(each[1].time.change_ns)))
-    count = sum(changed(layer) for _, layer in working)
-    return working[: min(max(count, _FEWEST_ROWS), MOST_ROWS)]
+    }
+    count = sum(has_changed(layers[position]) for position in ranks)
+    return sorted(ranks, key=ranks.__getitem__)[: min(max(count, _FEWEST_ROWS), MOST_ROWS)]
 
 
-def _row(network: NetworkChange, name: str, time: Change, verdict: str, note: str = "") -> Row:
-    is_real = network.verdict in (Verdict.SLOWER, Verdict.FASTER)
-    explains = f"{round(100 * time.change_ns / network.time.change_ns)}%" if is_real else ""
-    return Row(name, _time(time.before_ns), _time(time.after_ns), _change(time), explains, verdict, note)
+def _explained(layers: Sequence[LayerChange]) -> float | None:
+    shares = [layer.explains for layer in layers if layer.explains is not None]
+    return sum(shares) if shares else None
+
+
+def _share(share: float | None) -> str:
+    return "" if share is None else f"{round(100 * share)}%"
+
+
+def _row(label: str, layer: LayerChange) -> Row:
+    times = _time(layer.time.before_ns), _time(layer.time.after_ns), _change(layer.time)
+    return Row(label, *times, _share(layer.explains), verdict_word(layer), layer_notes(layer))
 
 
 def warnings(comparison: Comparison) -> Iterator[str]:
@@ -141,9 +226,12 @@ def warnings(comparison: Comparison) -> Iterator[str]:
         yield f"{source}: {problem.message}"
     for fallback in comparison.new_fallbacks:
         yield f"New fallback: {fallback.backend} refuses {fallback.operator}: {fallback.reason}"
-    alone = {network.verdict for network in comparison.networks if not (network.before and network.after)}
+    alone = {each.verdict for each in comparison.networks if not (each.group or (each.before and each.after))}
     if len(alone) == 2:
-        yield "Some networks have too few layers in common to be paired. --however-unlike pairs them anyway."
+        yield (
+            "Some networks are not paired, as their names differ or they have too few layers in common. "
+            "--however-unlike pairs them anyway."
+        )
     if not comparison.networks:
         yield "Neither side has a network, so there is nothing to compare."
 

@@ -115,7 +115,7 @@ def _layers_html(layers: Sequence[LayerSummary]) -> str:
 
 def _comparison_html(comparison: Comparison) -> str:
     networks = [
-        _text(f"{network.name}: {wording.headline(network)}", "h4")
+        _text(f"{network.title}: {wording.headline(network)}", "h4")
         + "".join(_text(sentence, "p") for sentence in wording.details(network))
         + _table(wording.Row._fields, wording.rows(network), range(1, 5))
         for network in comparison.networks

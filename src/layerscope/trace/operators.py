@@ -50,7 +50,8 @@ _FAMILIES = {
     "Activation": "Clip Elu FastGelu Gelu HardSigmoid HardSwish LeakyRelu QLinearLeakyRelu QLinearSigmoid "
     "Clamp Logistic QuickGelu Relu Relu6 Sigmoid Softplus Tanh",
     "ArgMinMax": "ArgMax ArgMin",
-    "BatchMatMul": "FusedMatMul MatMul MatMulInteger MatMulIntegerToFloat QLinearMatMul",
+    "BatchMatMul": "DynamicQuantizeMatMul FusedMatMul MatMul MatMulInteger MatMulIntegerToFloat MatMulNBits "
+    "QLinearMatMul",
     "Comparison": "Equal Greater GreaterOrEqual Less LessOrEqual NotEqual",
     "Concatenation": "Concat QLinearConcat",
     "Conv2D": "Conv ConvInteger FusedConv NhwcFusedConv QLinearConv",
@@ -65,7 +66,7 @@ _FAMILIES = {
     "Pooling2D": "AveragePool AveragePool2D GlobalAveragePool GlobalMaxPool MaxPool MaxPool2D NhwcMaxPool "
     "QLinearAveragePool QLinearGlobalAveragePool",
     "Prelu": "PRelu",
-    "Quantize": "QuantizeLinear",
+    "Quantize": "DynamicQuantizeLinear QuantizeLinear",
     "Reduce": "Mean ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum",
     "Reshape": "ExpandDims Flatten Squeeze Unsqueeze",
     "Resize": "Upsample",

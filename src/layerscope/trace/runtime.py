@@ -77,6 +77,8 @@ class Runtime:
     advice: Mapping[Topic, Advice] = field(default_factory=dict)
     # The ending of many layer names that tells nothing about the layer.
     name_suffix: str = ""
+    # If the gap between two layers is the profiler's work: all that it adds to a layer, in such gaps.
+    profiler_cost_per_gap: float = 0
     parse_name: Callable[[str], NameParts | None] = lambda name: None
     # By model format: gets a run, one of its networks and a model. It may raise ModelMismatchError.
     model_joins: Mapping[str, Callable[[Trace, int, Trace], Placement]] = field(default_factory=dict)

@@ -1,7 +1,9 @@
 """Compares runs from before and after a change."""
 
+from layerscope.analysis.diff.budget import check_budget
 from layerscope.analysis.diff.comparison import compare
-from layerscope.analysis.diff.decision import Decision, Outcome, gate
+from layerscope.analysis.diff.decision import Decision, Outcome
+from layerscope.analysis.diff.judging import gate
 from layerscope.analysis.diff.model import Change, Comparison, LayerChange, NetworkChange, Verdict
 
 __all__ = [
@@ -12,6 +14,7 @@ __all__ = [
     "NetworkChange",
     "Outcome",
     "Verdict",
+    "check_budget",
     "compare",
     "gate",
 ]

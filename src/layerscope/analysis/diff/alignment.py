@@ -34,6 +34,7 @@ class Outline(NamedTuple):
     role: str = Role.COMPUTE
     shapes: str | None = None
     time_ns: float = 0
+    model_index: int | None = None
 
 
 class Alignment(NamedTuple):
@@ -42,18 +43,21 @@ class Alignment(NamedTuple):
     pairs: list[tuple[int | None, int | None]]
     fused_into: dict[int, int]  # a layer that has gone, and the layer of `after` that now does its work
     likeness: float  # from 0 to 1
-    identical: bool = False
 
 
 def align(before: Sequence[Outline], after: Sequence[Outline]) -> Alignment:
     """Pairs layers by name, then by operator and position. Each side is in the order in which it runs."""
     if [layer[:2] for layer in before] == [layer[:2] for layer in after]:
-        return Alignment([(index, index) for index in range(len(before))], {}, 1.0, identical=True)
+        return Alignment([(index, index) for index in range(len(before))], {}, 1.0)
     if any(BROAD_OPERATOR.fullmatch(layer.operator or "") for layer in (*before, *after)):
         before, after = _broadened(before), _broadened(after)
     renumbered = _is_renumbered(before, after)
     names = _identities(before, renumbered), _identities(after, renumbered)
     named = {index: names[1][name] for name, index in names[0].items() if name in names[1]}
+    by_index = _by_model_index(before, after)
+    if by_index:
+        taken = set(by_index.values())
+        named = {old: new for old, new in named.items() if new not in taken} | by_index
     partner = dict(named)
     for constants in (True, False):
         # Constants run in no particular order, so they say nothing of where the other layers stand.
@@ -66,6 +70,27 @@ def align(before: Sequence[Outline], after: Sequence[Outline]) -> Alignment:
         partner |= _moved(before, after, partner)
     pairs = _in_order(partner, len(before), len(after))
     return Alignment(pairs, _fusions(before, after, partner), _likeness(before, after, partner, named))
+
+
+def _by_model_index(before: Sequence[Outline], after: Sequence[Outline]) -> dict[int, int]:
+    """Pairs the layers that run the same operator of one model file, whatever their runtimes call them."""
+    old, new = _of_each_operator(before), _of_each_operator(after)
+    pairs = {}
+    for index in old.keys() & new.keys():
+        families = old[index].keys() & new[index].keys()
+        if not families and not (old[index].keys() <= _INCIDENTAL or new[index].keys() <= _INCIDENTAL):
+            return {}  # the models differ
+        pairs.update({old[index][family]: new[index][family] for family in families})
+    return pairs
+
+
+def _of_each_operator(layers: Sequence[Outline]) -> dict[int, dict[str | None, int]]:
+    """An operator of the model can become several layers, such as a convolution and its activation."""
+    found: dict[int, dict[str | None, int]] = defaultdict(dict)
+    for position, layer in enumerate(layers):
+        if layer.model_index is not None and layer.role == Role.COMPUTE:
+            found[layer.model_index].setdefault(_family(layer), position)
+    return found
 
 
 def _family(layer: Outline) -> str | None:
@@ -97,10 +122,15 @@ def _identities(layers: Sequence[Outline], renumbered: bool = False) -> dict[str
     """Returns the position of each layer that its name identifies."""
     names = [name_parts(layer.name) for layer in layers]
     uses = Counter(name.base for name in names)
+    # Both `x` and `x_quant` can be in one network.
+    texts = [
+        name.base if uses[name.base] == 1 else each.name for name, each in zip(names, layers, strict=True)
+    ]
+    uses = Counter(texts)
     return {
-        name.base: index
-        for index, name in enumerate(names)
-        if uses[name.base] == 1 and not name.is_placeholder and not (renumbered and name.numbered)
+        text: index
+        for index, (text, name) in enumerate(zip(texts, names, strict=True))
+        if uses[text] == 1 and not name.is_placeholder and not (renumbered and name.numbered)
     }
 
 

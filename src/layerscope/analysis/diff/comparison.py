@@ -1,48 +1,178 @@
 """From the inputs of both sides to their Comparison."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from layerscope.analysis.diff.matching import gather, match
-from layerscope.analysis.diff.model import Comparison, Verdict
-from layerscope.analysis.diff.runs import Input, Run, read_runs
-from layerscope.analysis.diff.verdicts import compared, unmatched
+from layerscope.analysis.blocks import LAYER_GROUPINGS
+from layerscope.analysis.diff.alignment import Alignment
+from layerscope.analysis.diff.latency import (
+    at_one_size,
+    compare_latency,
+    compare_undisturbed,
+    main_result,
+    unprofiled,
+)
+from layerscope.analysis.diff.layers import with_layers
+from layerscope.analysis.diff.matching import Matches, match
+from layerscope.analysis.diff.model import Comparison, NetworkChange, Verdict
+from layerscope.analysis.diff.repeats import Repeated, RepeatedGroup, gather
+from layerscope.analysis.diff.runs import Inputs, Run, read_runs
+from layerscope.analysis.diff.statistics import MIN_INFERENCES
+from layerscope.errors import InputError
+from layerscope.text import counted
 from layerscope.trace.model import Fallback
 from layerscope.trace.operators import operator_family
 
 
 def compare(
-    before: Input | Iterable[Input],
-    after: Input | Iterable[Input],
+    before: Inputs,
+    after: Inputs,
     *,
     warmup: int | None = None,
     however_unlike: bool = False,
+    by: str | None = None,
 ) -> Comparison:
     """Says what got slower or faster. Each side is a Trace, a file or a folder, or several: one for each run.
 
-    `warmup` is the number of inferences to leave out of each run; by default one, if it has more.
-    `however_unlike` pairs networks even if they have few layers in common.
+    `warmup` is the number of inferences to leave out of each run. By default it is as in a report.
+    `however_unlike` pairs networks even if their names differ or they have few layers in common.
+    `by` also sums the layers by "operator" or by "block".
     """
+    if by not in (None, *LAYER_GROUPINGS):
+        raise InputError(f"layers can be summed by {' or by '.join(LAYER_GROUPINGS)}, but not by {by!r}")
     old_runs, new_runs = read_runs(before, warmup), read_runs(after, warmup)
-    old, new = (gather(run.networks for run in runs) for runs in (old_runs, new_runs))
-    found = match([each.layers for each in old], [each.layers for each in new], however_unlike)
-    networks = [
-        compared(network, new[found[index][0]], found[index][1])
-        if index in found
-        else unmatched(network, Verdict.REMOVED)
-        for index, network in enumerate(old)
-    ]
+    old, new = gather(old_runs), gather(new_runs)
+    found = _match(old, new, however_unlike)
+    networks: list[NetworkChange] = []
+    for index, network in enumerate(old):
+        if index in found:
+            networks += _compared(network, new[found[index][0]], found[index][1], by)
+        else:
+            networks.append(_alone(network.of_group(None), None, Verdict.REMOVED))
     paired = {index for index, _ in found.values()}
-    networks += (
-        unmatched(network, Verdict.ADDED) for index, network in enumerate(new) if index not in paired
-    )
+    for index, network in enumerate(new):
+        if index not in paired:
+            networks += (_alone(network.of_group(name), name, Verdict.ADDED) for name in network.shown_groups)
     return Comparison(
         before=tuple(run.source for run in old_runs),
         after=tuple(run.source for run in new_runs),
         networks=tuple(networks),
         new_fallbacks=_new_fallbacks(old_runs, new_runs),
         problems=tuple((run.source, problem) for run in (*old_runs, *new_runs) for problem in run.problems),
+        by=by,
     )
+
+
+def _match(before: list[Repeated], after: list[Repeated], however_unlike: bool) -> Matches:
+    old, new = [each.identity for each in before], [each.identity for each in after]
+    if len(old) == len(new) == 1 and old[0].name != new[0].name:
+        # The only network may have been renamed, as with the name of a model's file.
+        old = [old[0]._replace(name=None)]
+    return match(old, new, however_unlike)
+
+
+def _alone(group: RepeatedGroup, name: str | None, verdict: Verdict) -> NetworkChange:
+    """Describes a network, or a group of its inferences, that only one side has."""
+    title = group.network.title
+    if verdict == Verdict.ADDED:
+        latency = compare_latency([], group.runs)
+        statistic = next(iter(latency))
+        return NetworkChange(
+            title, name, verdict, statistic, latency, None, group.side, after_runs=group.runs
+        )
+    latency = compare_latency(group.runs, [])
+    return NetworkChange(title, name, verdict, next(iter(latency)), latency, group.side, None)
+
+
+def _compared(
+    before: Repeated, after: Repeated, alignment: Alignment, by: str | None
+) -> Iterator[NetworkChange]:
+    """Compares group by group. If no group is on both sides, it compares all the inferences."""
+    old, new = before.groups, after.groups
+    if set(old).isdisjoint(new) or len(old) == len(new) == 1:
+        notes = []
+        if old and new and len(old) + len(new) > 2:
+            notes.append(
+                f"All inferences are compared together, as BEFORE has {', '.join(old)} "
+                f"and AFTER has {', '.join(new)}."
+            )
+        yield _compared_group(before.of_group(None), after.of_group(None), None, alignment, by, notes)
+        return
+    for name in dict.fromkeys((*old, *new)):
+        if name not in new:
+            yield _alone(before.of_group(name), name, Verdict.REMOVED)
+        elif name not in old:
+            yield _alone(after.of_group(name), name, Verdict.ADDED)
+        else:
+            yield _compared_group(before.of_group(name), after.of_group(name), name, alignment, by, [])
+
+
+def _compared_group(
+    before: RepeatedGroup,
+    after: RepeatedGroup,
+    name: str | None,
+    alignment: Alignment,
+    by: str | None,
+    notes: list[str],
+) -> NetworkChange:
+    measured_after = after.runs
+    has_both = bool(before.runs and after.runs)
+    notes += _notes(before, after)
+    is_unprofiled = has_both and all(run.unprofiled_ns is not None for run in (*before.runs, *after.runs))
+    if has_both and not is_unprofiled and (adjusted := at_one_size(before.runs, after.runs)):
+        runs, size = adjusted
+        before, after = (
+            replace(before, runs=runs[: len(before.runs)]),
+            replace(after, runs=runs[len(before.runs) :]),
+        )
+        notes.append(f"The inputs vary, so each time is scaled to an input of size {size:,}.")
+    old, new = (
+        replace(side, runs=list(map(unprofiled, side.runs))) if is_unprofiled else side
+        for side in (before, after)
+    )
+
+    latency = compare_latency(old.runs, new.runs)
+    statistic, verdict = main_result(latency)
+    if 0 < (fewest := min(old.side.inferences, new.side.inferences)) < MIN_INFERENCES:
+        notes.append(f"A side has only {counted(fewest, 'inference')}, and a verdict needs {MIN_INFERENCES}.")
+    network = NetworkChange(
+        name=after.network.title,
+        group=name,
+        verdict=verdict,
+        statistic=statistic,
+        latency=latency,
+        before=old.side,
+        after=new.side,
+        notes=tuple(notes),
+        undisturbed=compare_undisturbed(old.runs, new.runs) if has_both else None,
+        is_unprofiled=is_unprofiled,
+        input_growth=_input_growth(before, after),
+        after_runs=measured_after,
+    )
+    return with_layers(network, before, after, alignment, by) if has_both else network
+
+
+def _input_growth(before: RepeatedGroup, after: RepeatedGroup) -> float:
+    old, new = ([run.input_size or 0 for run in side.runs] for side in (before, after))
+    return min(new) / max(old) if old and new and all(old) and all(new) else 1
+
+
+def _notes(before: RepeatedGroup, after: RepeatedGroup) -> Iterator[str]:
+    """Says in what else the sides differ."""
+    old_name, new_name = before.network.first.name, after.network.first.name
+    if old_name and new_name and old_name != new_name:
+        yield f"In BEFORE it is named {old_name}."
+    for title, side in (("BEFORE", before), ("AFTER", after)):
+        if not side.runs:
+            yield f"{title} has no whole inference of this network."
+        if side.runs_left_out:
+            runs = counted(side.runs_left_out, "run")
+            yield f"{title} has {runs} in which the program waited for a CPU. Those times are left out."
+        if any(run.latency_ns is None for run in side.runs):
+            yield f"{title} has only averages, so the tail cannot be compared."
+        if any(run.is_sum_of_layers for run in side.runs):
+            yield f"{title} has no latency, so its time is the sum of its layers."
 
 
 def _new_fallbacks(before: Sequence[Run], after: Sequence[Run]) -> tuple[Fallback, ...]:

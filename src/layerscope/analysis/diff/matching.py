@@ -1,104 +1,103 @@
-"""Finds the same network in several runs, and on both sides."""
+"""Decides which network of one run or side is which network of another."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-
-import numpy as np
+from bisect import bisect
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 from layerscope.analysis.diff.alignment import Alignment, Outline, align
-from layerscope.analysis.diff.model import NetworkSide
-from layerscope.analysis.diff.runs import Measured, Placement
-from layerscope.analysis.diff.statistics import Level
 
 # Different MLPerf Tiny models reach 0.6 through their convolutions alone.
 _SAME_NETWORK = 0.66
+# To align every network with every other would take quadratic time.
+_CANDIDATES = 8
+
+Matches = dict[int, tuple[int, Alignment]]
 
 
-@dataclass
-class Repeated:
-    """One network in all the runs of a side. `rows[run]` says where that run's layers stand in `layers`."""
+class Identity(NamedTuple):
+    """What tells a network from others."""
 
-    name: str
-    network: int
-    layers: list[Outline] = field(default_factory=list)
-    sources: list[list[Placement]] = field(default_factory=list)  # of each layer, in each run that has it
-    runs: list[Measured] = field(default_factory=list)
-    rows: list[list[int]] = field(default_factory=list)
-
-    @property
-    def evidence(self) -> NetworkSide:
-        inferences = sum(run.inferences for run in self.runs)
-        return NetworkSide(
-            self.network, len(self.runs), inferences, any(run.has_all_layers for run in self.runs)
-        )
-
-    def add(self, run: Measured, alignment: Alignment) -> None:
-        if not run.inferences and self.layers:
-            return
-        if run.inferences and not self.runs and self.layers:
-            # What was known came from a run with no times.
-            self.layers, self.sources, alignment = [], [], align([], run.layers)
-        rows = [0] * len(run.layers)
-        for known, index in alignment.pairs:
-            if index is None:
-                continue
-            if known is None:
-                known = len(self.layers)
-                self.layers.append(run.layers[index])
-                self.sources.append([])
-            self.sources[known].append(run.sources[index])
-            rows[index] = known
-        if run.inferences:
-            self.runs.append(run)
-            self.rows.append(rows)
-
-    def totals(self, additive: bool) -> tuple[list[Level], list[Level]]:
-        """An undisturbed inference and the median one, in each run."""
-        quiet = [(additive and run.sum_of_layers) or run.quiet for run in self.runs]
-        return quiet, [run.median for run in self.runs]
-
-    def levels(self, layers: Sequence[int]) -> list[Level]:
-        """The times of these layers in each run, with NaN where a run lacks one."""
-        levels = []
-        for run, rows in zip(self.runs, self.rows, strict=True):
-            spread_out = np.full((2, len(self.layers)), np.nan)
-            spread_out[:, rows] = run.layer_times
-            levels.append(Level(*spread_out[:, list(layers)]))
-        return levels
+    layers: Sequence[Outline]
+    name: str | None = None
+    settings: Hashable = None
 
 
-def gather(runs: Iterable[Sequence[Measured]]) -> list[Repeated]:
-    networks: list[Repeated] = []
-    for run in runs:
-        found = match([network.layers for network in networks], [measured.layers for measured in run])
-        for known, (index, alignment) in found.items():
-            networks[known].add(run[index], alignment)
-        for index in sorted(set(range(len(run))) - {index for index, _ in found.values()}):
-            networks.append(Repeated(run[index].name, run[index].network))
-            networks[-1].add(run[index], align([], run[index].layers))
-    return networks
+def _names(network: Identity) -> Hashable:
+    return tuple((layer.name, layer.operator) for layer in network.layers)
 
 
-def match(
-    before: Sequence[Sequence[Outline]],
-    after: Sequence[Sequence[Outline]],
-    however_unlike: bool = False,
-) -> dict[int, tuple[int, Alignment]]:
-    """Pairs the most alike networks first, and equally alike ones in the order of their loading."""
-    found: dict[int, tuple[int, Alignment]] = {}
-    free = list(range(len(after)))
-    candidates = []
-    for old, layers in enumerate(before):
-        for new in free:
-            alignment = align(layers, after[new])
-            if alignment.identical:
-                found[old] = new, alignment
-                free.remove(new)
-                break
-            if however_unlike or alignment.likeness >= _SAME_NETWORK:
-                candidates.append((old, new, alignment))
-    for old, new, alignment in sorted(candidates, key=lambda candidate: -candidate[2].likeness):
+def _operators(network: Identity) -> Hashable:
+    return tuple((layer.operator, layer.role) for layer in network.layers)
+
+
+def _shapes(network: Identity) -> Hashable:
+    return tuple(layer.shapes for layer in network.layers)
+
+
+_KEYS: list[Callable[[Identity], Hashable]] = [
+    lambda network: (network.name, network.settings, _names(network), _shapes(network)),
+    lambda network: (network.name, network.settings, _names(network)),
+    lambda network: (network.name, _names(network)),
+    lambda network: (network.name, network.settings, _operators(network), _shapes(network)),
+]
+
+
+def match(before: Sequence[Identity], after: Sequence[Identity], however_unlike: bool = False) -> Matches:
+    """Pairs the most alike networks first, and equally alike ones in the order of their loading.
+
+    Two networks with different names are not paired, unless `however_unlike` is set.
+    """
+    found: Matches = {}
+    free = set(range(len(after)))
+
+    def pair(old: int, new: int, alignment: Alignment) -> None:
         if old not in found and new in free:
             found[old] = new, alignment
             free.remove(new)
+
+    for key in _KEYS:
+        waiting: dict[Hashable, deque[int]] = defaultdict(deque)
+        for new in sorted(free):
+            waiting[key(after[new])].append(new)
+        for old, network in enumerate(before):
+            if old not in found and (alike := waiting.get(key(network))):
+                alignment = align(network.layers, after[alike[0]].layers)
+                if network.name or alignment.likeness >= _SAME_NETWORK:
+                    pair(old, alike.popleft(), alignment)
+
+    ranked = []
+    left = [old for old in range(len(before)) if old not in found]
+    for old, new in _candidates(before, after, left, sorted(free)):
+        names = {before[old].name, after[new].name}
+        has_same_name = len(names) == 1 and None not in names
+        if however_unlike or has_same_name or None in names:
+            alignment = align(before[old].layers, after[new].layers)
+            if however_unlike or has_same_name or alignment.likeness >= _SAME_NETWORK:
+                rank = has_same_name, before[old].settings == after[new].settings, alignment.likeness
+                ranked.append((rank, old, new, alignment))
+    for _, old, new, alignment in sorted(ranked, key=lambda candidate: candidate[0], reverse=True):
+        pair(old, new, alignment)
     return found
+
+
+def _candidates(
+    before: Sequence[Identity], after: Sequence[Identity], left: list[int], free: list[int]
+) -> list[tuple[int, int]]:
+    """Returns, for each network, those that share the most rare names with it and those near its place."""
+
+    def marks(network: Identity) -> set[Hashable]:
+        return {(network.name,), _operators(network), *(layer.name for layer in network.layers)}
+
+    holders = defaultdict(list)
+    for new in free:
+        for mark in marks(after[new]):
+            holders[mark].append(new)
+    pairs = []
+    for old in left:
+        rare = (holders[mark] for mark in marks(before[old]) if len(holders[mark]) <= _CANDIDATES)
+        votes = Counter(sorted(new for some in rare for new in some))
+        first = max(min(bisect(free, old) - _CANDIDATES // 2, len(free) - _CANDIDATES), 0)
+        chosen = {*free[first : first + _CANDIDATES], *dict(votes.most_common(_CANDIDATES))}
+        pairs += [(old, new) for new in sorted(chosen)]
+    return pairs

@@ -1,11 +1,18 @@
 """The result of a comparison."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from layerscope.analysis.diff.runs import GroupRun
+from layerscope.analysis.diff.statistics import MEDIAN, Difference
 from layerscope.display import ShownInNotebooks
-from layerscope.trace.model import Fallback, Problem
+from layerscope.trace.model import Fallback, Problem, Role
+
+# An interval that could hide a change of this many times the real size does not show that there is none.
+_HIDES = 5
+REAL_CHANGE_OF_LAYER = 0.05
 
 
 class Verdict(StrEnum):
@@ -49,6 +56,30 @@ class Change(NamedTuple):
             else None
         )
 
+    @property
+    def is_clear(self) -> bool:
+        """Whether the change is so far beyond the noise that at least half of it is certain."""
+        return self.margin_ns is not None and abs(self.change_ns) >= 2 * self.margin_ns
+
+    def verdict(self, real_ns: float, absorbed_ns: int = 0) -> Verdict:
+        """A change is real from `real_ns`. A layer may grow by `absorbed_ns`, which was fused into it."""
+        if self.margin_ns is None:
+            return Verdict.UNSURE
+        size_ns = max(self.change_ns - absorbed_ns, -self.change_ns, 0)
+        if size_ns >= real_ns and size_ns > self.margin_ns:
+            return Verdict.SLOWER if self.change_ns > 0 else Verdict.FASTER
+        if size_ns >= real_ns or size_ns + self.margin_ns >= _HIDES * real_ns:
+            return Verdict.UNSURE
+        return Verdict.SAME
+
+
+def changes(found: Difference, has_enough: bool) -> list[Change]:
+    columns = found.before.tolist(), found.after.tolist(), found.margin().tolist()
+    return [
+        Change(round(before), round(after), round(margin) if has_enough else None)
+        for before, after, margin in zip(*columns, strict=True)
+    ]
+
 
 @dataclass(frozen=True)
 class LayerChange:
@@ -57,16 +88,21 @@ class LayerChange:
     name: str
     verdict: Verdict
     time: Change
-    explains: float | None  # its share of the change in the inference, where that change is real
-    operator: str | None
-    role: str
-    before_name: str | None
-    before_backend: str | None
-    after_backend: str | None
-    before_layer: int | None
-    after_layer: int | None
+    explains: float | None = None  # its share of the change in the inference, where that change is real
+    operator: str | None = None
+    role: str = Role.COMPUTE
+    before_name: str | None = None
+    before_backend: str | None = None
+    after_backend: str | None = None
+    before_layer: int | None = None
+    after_layer: int | None = None
     fell_back: bool = False
     note: str | None = None
+
+    @property
+    def is_negligible(self) -> bool:
+        """Whether it did change, but is too small a part of the inference for that to matter."""
+        return self.verdict == Verdict.SAME and abs(self.time.relative or 0) >= REAL_CHANGE_OF_LAYER
 
     @property
     def changed_backend(self) -> bool:
@@ -80,26 +116,51 @@ class NetworkSide(NamedTuple):
     runs: int
     inferences: int  # whole, and after the warm-up
     has_all_layers: bool  # false where the input was cut short
+    failed: int = 0  # inferences of any group that raised an error
+    failed_share: float = 0
+    cpu_wait_share: float = 0  # of the time of these runs, if they were disturbed
+    profiler_cost_ns: int = 0  # for each inference. It was taken out of the latencies
+    input_shapes: str | None = None
+    input_types: str | None = None
+    data_type: str | None = None  # of the layers that take the most time
 
 
 @dataclass(frozen=True)
 class NetworkChange:
+    """One group of a network's inferences. Most networks have only one, and then `group` is None."""
+
     name: str
+    group: str | None
     verdict: Verdict
-    time: Change  # of an undisturbed inference
-    median: Change
+    statistic: str  # the one in `latency` that the verdict is about
+    latency: Mapping[str, Change]
     before: NetworkSide | None
     after: NetworkSide | None
+    notes: tuple[str, ...] = ()
+    layer_statistic: str = MEDIAN
     layers: tuple[LayerChange, ...] = ()  # in the order in which they run
-    note: str | None = None
+    layer_sets: tuple[LayerChange, ...] = ()  # by operator or by block, if that was asked for
+    outside_layers: Change | None = None
+    undisturbed: Change | None = None  # the time with no other load, from each layer's fastest executions
+    is_unprofiled: bool = False  # the latencies were measured with the profiler off
+    input_growth: float = 1  # how many times as large the input is in AFTER
+    after_runs: Sequence[GroupRun] = field(default=(), repr=False, compare=False)
 
     @property
-    def outside_layers(self) -> Change:
-        """What the layers leave unexplained."""
-        return Change(
-            (self.time.before_ns or 0) - sum(layer.time.before_ns or 0 for layer in self.layers),
-            (self.time.after_ns or 0) - sum(layer.time.after_ns or 0 for layer in self.layers),
-        )
+    def title(self) -> str:
+        return f"{self.name}, {self.group}" if self.group else self.name
+
+    @property
+    def time(self) -> Change:
+        return self.latency[self.statistic]
+
+    @property
+    def note(self) -> str | None:
+        return " ".join(self.notes) or None
+
+    @property
+    def median(self) -> Change:
+        return self.latency.get(MEDIAN, Change(None, None))
 
 
 @dataclass(frozen=True)
@@ -109,3 +170,4 @@ class Comparison(ShownInNotebooks):
     networks: tuple[NetworkChange, ...]
     new_fallbacks: tuple[Fallback, ...]  # warnings that only the later logs have
     problems: tuple[tuple[str, Problem], ...]  # each with its source
+    by: str | None = None  # what the layers' sets are

@@ -1,8 +1,10 @@
-"""Reduces each run to a few numbers for each layer, so that only one input is in memory at a time."""
+"""Reduces each run to its latencies and a few numbers for each layer, so that few inputs are in memory."""
 
 import os
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from itertools import chain
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +12,20 @@ from numpy.typing import NDArray
 
 from layerscope.analysis.coverage import has_all_layers
 from layerscope.analysis.diff.alignment import Outline
-from layerscope.analysis.diff.statistics import MEDIAN, Level, level
+from layerscope.analysis.diff.profiler_cost import NO_COST, ProfilerCost, profiler_costs
+from layerscope.analysis.diff.statistics import MEAN, MEDIAN, Estimate, estimate, undisturbed, with_run_spread
+from layerscope.analysis.groups import GroupKind, InferenceGroup, Ints
 from layerscope.analysis.samples import NetworkSamples, network_samples
+from layerscope.analysis.statistics import median
 from layerscope.errors import InputError
+from layerscope.text import shapes_text
 from layerscope.trace.folders import load_runs
 from layerscope.trace.model import Fallback, Problem, Role, Timing, Trace
 from layerscope.trace.source import PathLike
 
 Input = Trace | PathLike
+Inputs = Input | Iterable[Input]
+_Row = dict[str, Any]
 
 
 class Placement(NamedTuple):
@@ -28,30 +36,61 @@ class Placement(NamedTuple):
     timing: str | None
 
 
-class Measured(NamedTuple):
-    """One network in one run. The times mean nothing if it has no inferences."""
+class GroupRun(NamedTuple):
+    """One group of a network's inferences in one run, after the warm-up."""
 
-    name: str
+    inferences: int
+    latency_ns: Ints | None  # None where the input has only averages
+    mean: Estimate
+    undisturbed_ns: float
+    # By statistic, a time for each layer and last for the time outside layers. Empty if they are not known.
+    layer_times: dict[str, Estimate]
+    group: InferenceGroup | None = None
+    sizes: Ints | None = None
+    unprofiled_ns: Ints | None = None
+    profiler_cost_ns: float = 0
+    cpu_wait_share: float = 0  # 0 unless the run was disturbed
+    is_sum_of_layers: bool = False
+
+    @property
+    def input_shapes(self) -> str | None:
+        if self.group and self.group.input_shapes:
+            return shapes_text(self.group.input_shapes)
+        return None
+
+    @property
+    def input_size(self) -> int | None:
+        """The number of values in the inputs, if all the inferences had the same shapes."""
+        shapes = self.group.input_shapes if self.group else None
+        return (
+            sum(prod(1 if size is None else size for size in shape) for shape in shapes) if shapes else None
+        )
+
+
+class NetworkRun(NamedTuple):
+    """One network in one run. `name` is None if the program gave it none."""
+
+    name: str | None
+    settings: tuple[str, int | None]  # the runtime and its threads
     network: int
     layers: list[Outline]
-    sources: list[Placement]
+    placements: list[Placement]
     has_all_layers: bool
-    inferences: int
-    layer_times: Level
-    quiet: Level
-    median: Level
-    # Stiller than `quiet`: a busy machine disturbs every long inference, but seldom in the same layer.
-    sum_of_layers: Level | None
+    failed: int
+    started: int  # all its inferences, whole or not
+    data_type: str | None
+    groups: dict[str, GroupRun]
+    all_groups: GroupRun | None
 
 
 class Run(NamedTuple):
     source: str
-    networks: list[Measured]
+    networks: list[NetworkRun]
     fallbacks: list[Fallback]
     problems: list[Problem]
 
 
-def read_runs(side: Input | Iterable[Input], warmup: int | None) -> list[Run]:
+def read_runs(side: Inputs, warmup: int | None) -> list[Run]:
     """Each process is a run."""
     inputs = [side] if isinstance(side, Trace | str | os.PathLike) else list(side)
     traces = [each for each in inputs if isinstance(each, Trace)]
@@ -68,60 +107,140 @@ def _runs(trace: Trace, warmup: int | None) -> list[Run]:
         runs[fallback.process].fallbacks.append(fallback)
     for problem in trace.problems:
         runs[problem.process].problems.append(problem)
-    layers, networks = trace.layers.to_dicts(), trace.networks.to_dicts()
-    for samples in network_samples(trace, warmup):
-        process = networks[samples.network]["process"]
-        run = runs[process]
-        name = networks[samples.network]["name"] or f"network {len(run.networks)}"
-        rows = [layers[layer] for layer in samples.layers.tolist()]
-        run.networks.append(_measured(name, samples, rows, has_all_layers(trace, samples.network)))
+    for process, network in _networks(trace, warmup):
+        runs[process].networks.append(network)
     return runs
 
 
-def _measured(name: str, samples: NetworkSamples, rows: list[dict[str, Any]], is_complete: bool) -> Measured:
-    durations, costs = samples.duration_ns[samples.warmup :], samples.cost_ns[:, samples.warmup :]
-    inferences, presence = len(durations), samples.presence
-    if not inferences:
-        durations, costs = np.zeros(1, np.int64), np.zeros((len(rows), 1), np.int64)
-    if any(row["timing"] == Timing.KERNELS for row in rows):
-        # The wait for the GPU is the kernels' time over again.
-        working = [row["role"] != Role.WAIT for row in rows]
-        rows, costs = [row for row in rows if row["role"] != Role.WAIT], costs[working]
-        presence = presence[working]
-    times, outside = _layer_times(costs, presence), durations - costs.sum(axis=0)
-    sum_of_layers = None
-    if all(row["timing"] == Timing.WALL for row in rows) and outside.min() >= 0:
-        values, variances = np.hstack([times, level(outside[None])])
-        # Layers slow down together, so their errors add up in full.
-        sum_of_layers = Level(values.sum(keepdims=True), np.sqrt(variances).sum(keepdims=True) ** 2)
-    return Measured(
-        name=name,
-        network=samples.network,
-        layers=[
-            Outline(row["name"] or "", row["operator"], row["role"], _shapes(row), time_ns)
-            for row, time_ns in zip(rows, times.value.tolist(), strict=True)
-        ],
-        sources=[Placement(row["layer"], row["backend"], row["timing"]) for row in rows],
-        has_all_layers=is_complete,
-        inferences=inferences,
-        layer_times=times,
-        quiet=level(durations[None]),
-        median=level(durations[None], MEDIAN),
-        sum_of_layers=sum_of_layers,
+def _networks(trace: Trace, warmup: int | None) -> Iterator[tuple[int, NetworkRun]]:
+    layers = trace.layers.to_dicts()
+    failed = Counter(trace.inferences["network"].filter(trace.inferences["failed"]))
+    started = dict(trace.inferences["network"].value_counts().iter_rows())
+    unprofiled = trace.unprofiled.partition_by("network", as_dict=True)
+    totals = {row["network"]: row for row in trace.network_totals.to_dicts()}
+    layer_totals = dict(trace.layer_totals.select("layer", "cost_ns").iter_rows())
+    all_samples = network_samples(trace, warmup)
+    costs = profiler_costs(trace, all_samples)
+    for samples, (network, process, name) in zip(
+        all_samples, trace.networks.select("network", "process", "name").iter_rows(), strict=True
+    ):
+        rows = [layers[layer] for layer in samples.layers.tolist()]
+        # The wait for a GPU is its kernels' time over again.
+        has_kernels = any(row["timing"] == Timing.KERNELS for row in rows)
+        counted = np.array([not (has_kernels and row["role"] == Role.WAIT) for row in rows], bool)
+        rows = [row for row, is_counted in zip(rows, counted, strict=True) if is_counted]
+
+        cost = costs.get(network, NO_COST)
+        if network in totals:
+            all_groups = _of_averages(totals[network], [layer_totals.get(row["layer"], 0) for row in rows])
+        else:
+            all_groups = _of_samples(samples, counted, cost)
+        if all_groups and (network,) in unprofiled:
+            all_groups = all_groups._replace(unprofiled_ns=unprofiled[network,]["duration_ns"].to_numpy())
+        groups = {samples.groups[0].name if samples.groups else "all": all_groups}
+        if len(samples.groups) > 1:
+            groups = {
+                each.name: _of_samples(samples.of_group(each), counted, cost) for each in samples.groups
+            }
+
+        has_times = all_groups and all_groups.layer_times
+        times = all_groups.layer_times[MEAN].value.tolist() if all_groups and has_times else [0] * len(rows)
+        yield (
+            process,
+            NetworkRun(
+                name=name or None,
+                settings=(trace.processes[process].runtime, trace.processes[process].threads),
+                network=network,
+                layers=[_outline(row, time_ns) for row, time_ns in zip(rows, times, strict=False)],
+                placements=[Placement(row["layer"], row["backend"], row["timing"]) for row in rows],
+                has_all_layers=has_all_layers(trace, network),
+                failed=failed[network],
+                started=started.get(network, 0),
+                data_type=main_data_type(zip((row["data_type"] for row in rows), times, strict=False)),
+                groups={group: run for group, run in groups.items() if run},
+                all_groups=all_groups,
+            ),
+        )
+
+
+def main_data_type(layers: Iterable[tuple[str | None, float]]) -> str | None:
+    """Takes the data type and the time of each layer, and returns the type that has the most time."""
+    times: dict[str, float] = {}
+    for data_type, time_ns in layers:
+        if data_type:
+            times[data_type] = times.get(data_type, 0) + time_ns
+    return max(times, key=times.__getitem__, default=None)
+
+
+def _outline(row: _Row, time_ns: float) -> Outline:
+    shapes = str((row["input_shapes"], row["output_shapes"])) if row["output_shapes"] else None
+    return Outline(row["name"] or "", row["operator"], row["role"], shapes, time_ns, row["model_index"])
+
+
+def _of_averages(totals: _Row, layer_totals: list[int]) -> GroupRun | None:
+    count = totals["inferences"]
+    if not count or totals["total_ns"] is None:
+        return None
+    mean = np.array([totals["total_ns"] / count])
+    fastest_ns = totals["min_ns"] or mean[0]
+    times = np.array([*layer_totals, max(totals["total_ns"] - sum(layer_totals), 0)]) / count
+    return GroupRun(
+        inferences=count,
+        latency_ns=None,
+        mean=with_run_spread(mean, (totals["stdev_ns"] or 0) ** 2 / count, fastest_ns),
+        undisturbed_ns=fastest_ns,
+        layer_times={MEAN: with_run_spread(times, 0, times * fastest_ns / max(mean[0], 1))},
+        is_sum_of_layers=bool(totals["is_sum_of_layers"]),
     )
 
 
-def _layer_times(costs: NDArray[np.int64], presence: NDArray[np.int64]) -> Level:
-    """A layer that only some inferences run costs its time in those, times their share."""
-    times, inferences = level(costs), costs.shape[1]
+def _of_samples(samples: NetworkSamples, counted: NDArray[np.bool_], cost: ProfilerCost) -> GroupRun | None:
+    latencies = samples.duration_ns[samples.warmup :]
+    if not len(latencies):
+        return None
+    group = samples.groups[0] if len(samples.groups) == 1 else None
+    sizes = group.sizes[samples.warmup :] if group and group.sizes is not None else None
+    executions = samples.executions.sum() / len(latencies)
+    costs = samples.cost_ns[:, samples.warmup :]
+    costs = costs if counted.all() else costs[counted]
+    outside = np.maximum(latencies - costs.sum(axis=0) - round(cost.between_ns * executions), 0)
+    if group and group.kind == GroupKind.VARYING:
+        # Most of the spread would be the sizes of the inputs, and not noise.
+        to_mean = latencies.mean() / np.maximum(latencies, 1)
+        costs, outside = costs * to_mean, outside * to_mean
+    layer_times: dict[str, Estimate] = {}
+    undisturbed_ns = float(undisturbed(latencies[None])[0])
+    if executions:
+        layer_times, sum_ns = _layer_times(costs, outside, samples.presence[counted])
+        # A busy machine disturbs every long inference, but seldom in the same layer.
+        undisturbed_ns = min(sum_ns + cost.between_ns * executions, float(median(latencies)))
+    return GroupRun(
+        inferences=len(latencies),
+        latency_ns=latencies,
+        mean=estimate(latencies[None], MEAN, undisturbed_ns),
+        undisturbed_ns=undisturbed_ns,
+        layer_times=layer_times,
+        group=group,
+        sizes=sizes,
+        profiler_cost_ns=(cost.between_ns + cost.inside_ns) * executions,
+    )
+
+
+def _layer_times(
+    costs: NDArray[Any], outside: NDArray[Any], presence: Ints
+) -> tuple[dict[str, Estimate], float]:
+    """Also returns the sum of the undisturbed times."""
+    inferences = len(outside)
+    times = np.vstack([costs, outside])
+    fastest = undisturbed(times)
+    # Load seldom moves the median of a layer, so that gets no allowance for it.
+    medians = estimate(times, MEDIAN, np.inf)
+    # A layer that only some inferences run costs its time in those, times their share.
     for row in np.flatnonzero((presence > 0) & (presence < inferences)):
-        ran = costs[row][costs[row] > 0]
+        ran = times[row][times[row] > 0]
         if share := len(ran) / inferences:
-            (value,), (variance,) = level(ran[None])
-            times.value[row] = value * share
-            times.variance[row] = variance * share**2 + value**2 * share * (1 - share) / inferences
-    return times
-
-
-def _shapes(row: dict[str, Any]) -> str | None:
-    return str((row["input_shapes"], row["output_shapes"])) if row["output_shapes"] else None
+            fastest[row] = undisturbed(ran[None])[0] * share
+            (value,), (variance,) = estimate(ran[None], MEDIAN, np.inf)
+            medians.value[row] = value * share
+            medians.variance[row] = variance * share**2 + value**2 * share * (1 - share) / inferences
+    return {MEDIAN: medians, MEAN: estimate(times, MEAN, fastest)}, float(fastest.sum())

@@ -1,7 +1,6 @@
 """How long something takes, and how sure we can be that two such times differ.
 
-Other work on the machine only ever adds time, so a low quantile holds still between runs where the median
-and the mean do not. Arrays have one row for each thing that is timed, and one column for each inference.
+Arrays have one row for each thing that is timed, and one column for each inference.
 """
 
 from collections.abc import Sequence
@@ -13,21 +12,23 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-QUIET = 0.1
-MEDIAN = 0.5
+MEDIAN, MEAN, P90, P99 = "median", "mean", "p90", "p99"
+_ERROR_RATE = 0.05
 # No order of three times against three others is rare enough to be evidence.
 MIN_INFERENCES = 4
-# What identical runs are taken to differ by until several show it, and how many runs that is worth.
-RUN_SPREAD = 0.02
-_RUN_SPREAD_WEIGHT = 2
+# Until several runs show their spread, identical runs are taken to differ by this share of their time,
+_RUN_SPREAD = 0.02
+# and by this share of the part above the undisturbed time, since other load on the machine may have added it.
+_LOAD_SPREAD = 0.6
+_UNDISTURBED_QUANTILE = 0.1
 # A layer of a few microseconds moves by about this much with the state of the caches.
-_CLOCK_NOISE_NS = 500.0
+_CACHE_NOISE_NS = 500.0
 _Z_95 = 1.96
 _NORMAL_ENOUGH = 500
 
 
-class Level(NamedTuple):
-    """A time in one run, with the variance that the run's own inferences show for it."""
+class Estimate(NamedTuple):
+    """A statistic of one run, and the variance that is expected of it between identical runs."""
 
     value: Floats
     variance: Floats
@@ -39,30 +40,56 @@ class Difference(NamedTuple):
     standard_error: Floats
     degrees_of_freedom: Floats
 
-    def margin(self, error_rate: float) -> Floats:
-        """Half the width of the interval that misses the true change at this rate."""
+    def margin(self) -> Floats:
+        """Returns half the width of the 95% interval, widened to hold for all the rows together.
+
+        The widening is Bonferroni's for a normal distribution, since the rows share most of their noise.
+        """
         degrees = np.clip(self.degrees_of_freedom, 1, _NORMAL_ENOUGH).astype(int).tolist()
-        return np.asarray(self.standard_error * [student_t(error_rate, each) for each in degrees], np.float64)
+        widening = student_t(_ERROR_RATE / max(len(degrees), 1), _NORMAL_ENOUGH) / _Z_95
+        factors = [student_t(_ERROR_RATE, each) * widening for each in degrees]
+        return np.asarray(self.standard_error * factors, np.float64)
 
 
-def level(times: NDArray[np.number], quantile: float = QUIET) -> Level:
-    """The quantile of each row. Its error is read off the neighbouring quantiles."""
-    ordered = np.sort(times, axis=1)
-    reach = _Z_95 * np.sqrt(quantile * (1 - quantile) / _independent_samples(times, ordered))
+def quantile_of(statistic: str) -> float:
+    """Reads `median`, `max`, or a percentile such as `p99`."""
+    named = {MEDIAN: 0.5, "max": 1.0}
+    return named[statistic] if statistic in named else float(statistic[1:]) / 100
+
+
+def undisturbed(times: NDArray[np.number]) -> Floats:
+    """Other load only adds time, so a low percentile is near the time that an idle machine would take."""
+    return _quantile(np.sort(times), _UNDISTURBED_QUANTILE)
+
+
+def estimate(times: NDArray[np.number], statistic: str, undisturbed_ns: Floats | float) -> Estimate:
+    """Returns the statistic of each row. The error of a percentile comes from the percentiles beside it."""
+    ordered = np.sort(times)
+    samples = _independent_samples(times, ordered)
+    if statistic == MEAN:
+        return with_run_spread(times.mean(axis=1), times.var(axis=1) / samples, undisturbed_ns)
+    quantile = quantile_of(statistic)
+    reach = np.maximum(_Z_95 * np.sqrt(quantile * (1 - quantile) / samples), 1e-9)
     low, high = np.maximum(quantile - reach, 0), np.minimum(quantile + reach, 1)
     error = (_quantile(ordered, high) - _quantile(ordered, low)) / (high - low) * reach / _Z_95
-    return Level(_quantile(ordered, np.full(len(times), quantile)), error**2)
+    return with_run_spread(_quantile(ordered, quantile), error**2, undisturbed_ns)
 
 
-def _quantile(ordered: NDArray[np.number], quantiles: Floats) -> Floats:
-    position = quantiles * (ordered.shape[1] - 1)
+def with_run_spread(value: Floats, variance: Floats | float, undisturbed_ns: Floats | float) -> Estimate:
+    """Adds to the variance within a run what identical runs are assumed to differ by."""
+    from_load = _LOAD_SPREAD * np.maximum(value - undisturbed_ns, 0)
+    return Estimate(value, variance + (_RUN_SPREAD * value) ** 2 + from_load**2 + _CACHE_NOISE_NS**2)
+
+
+def _quantile(ordered: NDArray[np.number], quantiles: Floats | float) -> Floats:
+    position = np.broadcast_to(quantiles, len(ordered)) * (ordered.shape[1] - 1)
     rows, below = np.arange(len(ordered)), position.astype(int)
     lower, upper = ordered[rows, below], ordered[rows, np.ceil(position).astype(int)]
     return np.asarray(lower + (position - below) * (upper - lower), np.float64)
 
 
 def _independent_samples(times: NDArray[np.number], ordered: NDArray[np.number]) -> Floats:
-    """Slow inferences come in spells. Independent ones would cross their median at every other step."""
+    """Slow inferences come in a row. Independent ones would cross their median at every other step."""
     count = times.shape[1]
     above = times > ordered[:, (count - 1) // 2, None]
     crossings = np.count_nonzero(above[:, 1:] != above[:, :-1], axis=1)
@@ -70,49 +97,48 @@ def _independent_samples(times: NDArray[np.number], ordered: NDArray[np.number])
     return np.asarray(np.maximum(count * crossing_rate / (1 - crossing_rate), 1), np.float64)
 
 
-class _Side(NamedTuple):
+class Combined(NamedTuple):
+    """A statistic over several runs."""
+
     value: Floats
     runs: Floats
-    within_variance: Floats
-    relative_squares: Floats
-    degrees_of_freedom: Floats
+    kept_runs: Floats
+    expected_variance: Floats  # of one run
+    relative_squares: Floats  # the sum of the runs' squared deviations, as shares of `value`
 
 
-def _side(levels: Sequence[Level]) -> _Side:
-    """Yuen's trimmed mean of the runs, so that one disturbed run in five does not count. NaN is absent."""
-    values, variances = np.array([run.value for run in levels]), np.array([run.variance for run in levels])
+def combined(runs: Sequence[Estimate], statistic: str) -> Combined:
+    """Takes NaN for a run that lacks a row.
+
+    A percentile is Yuen's trimmed mean of the runs, which leaves out the highest and the lowest fifth.
+    The mean counts every run, so that no slow inference is lost.
+    """
+    values, variances = np.array([run.value for run in runs]), np.array([run.variance for run in runs])
     order = np.argsort(values, axis=0)
     values, variances = np.take_along_axis(values, order, 0), np.take_along_axis(variances, order, 0)
     count = np.count_nonzero(~np.isnan(values), axis=0)
-    trimmed, rank, rows = count // 5, np.arange(len(levels))[:, None], np.arange(values.shape[1])
+    trimmed = np.zeros_like(count) if statistic == MEAN else count // 5
+    rank, rows = np.arange(len(runs))[:, None], np.arange(values.shape[1])
     is_kept, kept = (rank >= trimmed) & (rank < count - trimmed), count - 2 * trimmed
     value = values.sum(axis=0, where=is_kept) / kept
     winsorised = np.clip(values, values[trimmed, rows], values[count - trimmed - 1, rows])
     squares = np.nanvar(winsorised, axis=0) * count / np.maximum(value, 1) ** 2
-    return _Side(value, kept * 1.0, variances.sum(axis=0, where=is_kept) / kept, squares, kept - 1.0)
+    return Combined(value, count * 1.0, kept * 1.0, variances.sum(axis=0, where=is_kept) / kept, squares)
 
 
-def typical(levels: Sequence[Level]) -> Floats:
-    """The time that stands for all the runs."""
-    return _side(levels).value
-
-
-def difference(before: Sequence[Level], after: Sequence[Level]) -> Difference:
-    """Compares two sets of runs. The more runs there are, the more their spread replaces the assumed one."""
-    sides = _side(before), _side(after)
-    seen = sides[0].degrees_of_freedom + sides[1].degrees_of_freedom
-    weight = seen + _RUN_SPREAD_WEIGHT
-    spread_seen = (sides[0].relative_squares + sides[1].relative_squares) / np.maximum(seen, 1)
-    assumed, measured = np.zeros_like(seen), np.zeros_like(seen)
-    for side in sides:
-        one_run = (RUN_SPREAD * side.value) ** 2 + side.within_variance + _CLOCK_NOISE_NS**2
-        # The spread between a side's runs includes the noise within them. A lone run has only its own.
-        assumed += one_run * _RUN_SPREAD_WEIGHT / weight / side.runs
-        assumed += np.where(side.runs == 1, side.within_variance * seen / weight, 0)
-        measured += spread_seen * side.value**2 / side.runs
-    variance = assumed + measured
-    degrees = np.maximum(seen, 1) * (variance / np.maximum(measured, variance / _NORMAL_ENOUGH)) ** 2
-    return Difference(sides[0].value, sides[1].value, np.sqrt(variance), degrees)
+def difference(before: Combined, after: Combined) -> Difference:
+    """The more runs there are, the more their measured spread replaces the expected one."""
+    degrees_seen = np.maximum(before.kept_runs + after.kept_runs - 2, 1)
+    spread_seen = (before.relative_squares + after.relative_squares) / degrees_seen
+    weight = 1 / (before.runs + after.runs - 1)
+    expected, measured = np.zeros_like(weight), np.zeros_like(weight)
+    for side in (before, after):
+        # The runs of the other side do not show whether a single run was disturbed.
+        expected += side.expected_variance * np.where(side.runs == 1, 1, weight / side.runs)
+        measured += spread_seen * side.value**2 / side.kept_runs
+    variance = expected + measured
+    degrees = degrees_seen * (variance / np.maximum(measured, variance / _NORMAL_ENOUGH)) ** 2
+    return Difference(before.value, after.value, np.sqrt(variance), degrees)
 
 
 @cache

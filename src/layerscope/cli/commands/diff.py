@@ -1,19 +1,25 @@
 """Did my change make it worse? Compares two runs, or two sets of runs, layer by layer.
 
-BEFORE and AFTER are each a capture, a log, or a folder with one such file for each run.
-Several runs on a side give narrower intervals than one.
+BEFORE and AFTER are each a profile, or a folder with the files of several runs. Give a gate five runs on
+each side. It judges the median, the mean and the tail of each network's inferences.
 
-exit status: 0 passed or unsure, 1 the gate failed, 2 bad input or the gate cannot judge
+exit status:
+  0  the measured change is under the limit
+  1  the gate failed
+  2  the change is over the limit but not proven, nothing can be judged, or an error happened
 
 examples:
   layerscope diff before.pipe after.pipe
   layerscope diff main/ branch/ --fail-above 5% --fail-on-fallback --markdown
   layerscope diff --before old-*.pipe --after new-*.pipe --json
+  layerscope diff main/ branch/ --budget p99=30ms --strict
+  layerscope diff float.json int8.json --by operator
 """
 
 import argparse
 import sys
 
+from layerscope.cli import gating
 from layerscope.cli.inputs import add_warmup
 from layerscope.errors import InputError
 
@@ -42,16 +48,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--fail-above",
         type=_percentage,
         metavar="PERCENT",
-        help="exit 1 if an inference got this much slower",
+        help="exit 1 if the median, the mean or the tail got this much slower",
     )
     parser.add_argument("--fail-on-fallback", action="store_true", help="exit 1 if a layer newly falls back")
+    gating.add_arguments(parser)
+    parser.add_argument("--by", choices=("operator", "block"), help="sum the layers by operator or by block")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print JSON, with every layer")
     form.add_argument("--markdown", action="store_true", help="print Markdown for a pull request")
     parser.add_argument("--all", action="store_true", help="list every layer, in the order in which they run")
     add_warmup(parser)
     parser.add_argument(
-        "--however-unlike", action="store_true", help="pair networks even if they have few layers in common"
+        "--however-unlike",
+        action="store_true",
+        help="pair networks even if their names or their layers differ",
     )
 
 
@@ -63,11 +73,18 @@ def run(args: argparse.Namespace) -> int:
             "diff takes BEFORE and AFTER; for several files, use --before FILE... --after FILE..."
         )
 
-    from layerscope.analysis.diff import Outcome, compare, gate
+    is_gated = args.fail_above is not None or args.fail_on_fallback or args.budget
+    if args.strict and not is_gated:
+        raise InputError("--strict needs a gate: add --fail-above, --budget or --fail-on-fallback")
 
-    comparison = compare(before, after, warmup=args.warmup, however_unlike=args.however_unlike)
-    gated = args.fail_above is not None or args.fail_on_fallback
-    decision = gate(comparison, args.fail_above, args.fail_on_fallback) if gated else None
+    from layerscope.analysis.diff import compare, gate
+
+    comparison = compare(before, after, warmup=args.warmup, however_unlike=args.however_unlike, by=args.by)
+    decision = None
+    if is_gated:
+        decision = gate(
+            comparison, args.fail_above, args.fail_on_fallback, budget=args.budget, strict=args.strict
+        )
     if args.json:
         import json
 
@@ -82,6 +99,4 @@ def run(args: argparse.Namespace) -> int:
         from layerscope.reporters.diff_text import print_diff
 
         print_diff(comparison, decision, args.all)
-    if decision and decision.outcome == Outcome.CANNOT_JUDGE:
-        raise InputError(f"the gate cannot judge: {decision.reasons[0]}")
-    return decision.exit_status if decision else 0
+    return gating.exit_status(decision)

@@ -6,21 +6,31 @@ examples:
   layerscope report run.pipe
   layerscope report run.pipe --all --sort order    every layer, as it runs
   layerscope report run.pipe --filter conv
+  layerscope report run.pipe --budget p99=20ms     exit 1 if it takes longer
   layerscope report run.pipe run.json              a capture and a log of one run, joined
   ExecuteNetwork -e ... | layerscope report -
 """
 
 import argparse
 
-from layerscope.cli import inputs, reporting
+from layerscope.cli import gating, inputs, reporting
+from layerscope.errors import InputError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="a capture or a log; - is standard input")
     reporting.add_arguments(parser)
     inputs.add_read_options(parser)
+    gating.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    reporting.show(inputs.load(args.files, args), args)
-    return 0
+    if args.strict and not args.budget:
+        raise InputError("--strict needs a gate: add --budget")
+    trace, decision = inputs.load(args.files, args), None
+    if args.budget:
+        from layerscope.analysis.diff import check_budget
+
+        decision = check_budget(trace, args.budget, warmup=args.warmup, group=args.group, strict=args.strict)
+    reporting.show(trace, args, decision)
+    return gating.exit_status(decision)

@@ -5,11 +5,18 @@ import re
 from layerscope.trace.model import Trace
 from layerscope.trace.model_facts import Placement
 from layerscope.trace.readers.onnxruntime.backends import BACKENDS
-from layerscope.trace.runtime import Reader, Runtime, Topic
+from layerscope.trace.runtime import NameParts, Reader, Runtime, Topic
 from layerscope.trace.source import OpenFile
 from layerscope.trace.text import BETWEEN_TOKENS, garbage_collector_paused
 
 _EVENT = re.compile(BETWEEN_TOKENS.join([b'"cat"', b":", b'"(?:Session|Node)"']))
+# The quantizer and the optimiser add these to the name of a node that they replace.
+_ADDED_TO_NAME = re.compile(r"(?:_quant|/MatMul[A-Za-z]*Fusion/?){1,3}$")
+
+
+def _parse_name(name: str) -> NameParts | None:
+    base = _ADDED_TO_NAME.sub("", name)
+    return NameParts(base) if base and base != name else None
 
 
 def _read(file: OpenFile) -> Trace:
@@ -29,6 +36,8 @@ RUNTIME = Runtime(
     "onnxruntime",
     readers=[Reader("onnxruntime", "an ONNX Runtime profile", lambda data: bool(_EVENT.search(data)), _read)],
     backends=BACKENDS,
+    parse_name=_parse_name,
+    profiler_cost_per_gap=1.5,  # measured against runs with the profiler off
     advice={
         Topic.FALLBACK_WITHOUT_REASON: "ONNX Runtime's verbose log shows the placement. Use an operator that "
         "the provider supports.",

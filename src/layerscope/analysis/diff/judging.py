@@ -1,0 +1,203 @@
+"""The gate: turns a comparison into a decision. It passes only what was measured to be under the limit."""
+
+import math
+from collections.abc import Iterator
+
+from layerscope.analysis.diff.budget import Budgets, judge_budgets, parse_budgets
+from layerscope.analysis.diff.decision import Decision, Outcome, decided, worst_of
+from layerscope.analysis.diff.latency import REAL_CHANGE
+from layerscope.analysis.diff.model import Change, Comparison, NetworkChange, NetworkSide
+from layerscope.analysis.diff.statistics import MEAN, MIN_INFERENCES, P99
+from layerscope.text import counted, percent
+
+_MOST_RUNS_TO_ASK_FOR = 50
+_RUNS_THAT_SHOW_THE_SPREAD = 5
+# Beyond its waits for a CPU, a busy machine slows a program through shared caches. It explains this much.
+_SLOWDOWN_BY_LOAD = 1.5
+# A mean of this many times the undisturbed time is noisy, and such noise can make a change of this size.
+_NOISY, _CHANGE_BY_LOAD = 1.25, 2.0
+# A larger input is a known cause, so a change of this size needs no repeats.
+_PLAIN_CHANGE = 0.5
+_QUIET_ADVICE = "Record it again on a quiet machine."
+
+
+def gate(
+    comparison: Comparison,
+    fail_above: float | None = None,
+    fail_on_fallback: bool = False,
+    *,
+    budget: Budgets = (),
+    strict: bool = False,
+) -> Decision:
+    """Judges every network, and returns the worst outcome.
+
+    `fail_above` is a fraction: 0.05 for 5%. `budget` is a text such as "p99=30ms", or several.
+    With `strict`, a pass that is not proven cannot be judged.
+    """
+    decisions = list(_of_networks(comparison, fail_above))
+    if fail_on_fallback:
+        decisions.append(_of_fallbacks(comparison))
+    groups = [(network.title, network.after_runs) for network in comparison.networks if network.after_runs]
+    return worst_of([*decisions, *judge_budgets(groups, parse_budgets(budget))], strict)
+
+
+def _of_networks(comparison: Comparison, limit: float | None) -> Iterator[Decision]:
+    # A network that is new, or that was loaded and never ran, cannot have got slower.
+    ran_before = [network for network in comparison.networks if network.before and network.before.inferences]
+    if not ran_before:
+        yield decided(Outcome.CANNOT_JUDGE, "BEFORE has no whole inference to judge by.")
+    has_any_after = any(network.after for network in comparison.networks)
+    for network in ran_before:
+        if network.after is None and has_any_after:
+            yield decided(Outcome.CANNOT_JUDGE, f"Nothing in AFTER matches {network.title}.")
+        elif network.after is None or not network.after.inferences:
+            yield decided(Outcome.CANNOT_JUDGE, f"AFTER has no whole inference of {network.title} to judge.")
+        elif limit is not None and network.before:
+            yield _of_latency(network, network.before, network.after, limit)
+            yield from _of_conditions(network, network.before, network.after, limit)
+
+
+def _of_latency(network: NetworkChange, before: NetworkSide, after: NetworkSide, limit: float) -> Decision:
+    """Judges each statistic, and gives the reason of the first that has the worst outcome."""
+    decisions = []
+    for statistic, change in network.latency.items():
+        # Identical runs differ so much in their p99 that it counts only if it is large or certain.
+        is_minor = (change.relative or 0) < REAL_CHANGE[P99] and _lowest(change) <= limit
+        if statistic != P99 or not is_minor:
+            decisions.append(_of_statistic(network, statistic, before, after, limit))
+    worst = worst_of(decisions)
+    deciding = [decision for decision in decisions if decision.outcome == worst.outcome]
+    if worst.outcome == Outcome.PASS:
+        changes = ", ".join(f"{name} {each.relative or 0:+.1%}" for name, each in network.latency.items())
+        return decided(Outcome.PASS, f"{network.title} is within {_allowed(limit)}: {changes}.")
+    return (
+        max(deciding, key=lambda decision: decision.more_runs or 0) if worst.exit_status == 0 else deciding[0]
+    )
+
+
+def _of_statistic(
+    network: NetworkChange, statistic: str, before: NetworkSide, after: NetworkSide, limit: float
+) -> Decision:
+    change = network.latency[statistic]
+    if change.relative is None:
+        return decided(Outcome.CANNOT_JUDGE, f"{network.title} took no measurable time in BEFORE.")
+    is_over = change.relative >= limit and change.change_ns > 0
+    measured = f"The {statistic} of {network.title} changed by {change.relative:+.1%}"
+    if interval := change.relative_interval:
+        measured += f" ({interval[0]:+.1%} to {interval[1]:+.1%})"
+    measured += f", which is {'over' if is_over else 'within'} {_allowed(limit)}"
+    not_proven = Outcome.CANNOT_JUDGE if is_over else Outcome.UNSURE
+
+    if (
+        is_over
+        and after.cpu_wait_share
+        and _without_waits(network, before, after) < _SLOWDOWN_BY_LOAD * (1 + limit)
+    ):
+        cause = f"AFTER waited for a CPU for {percent(after.cpu_wait_share)} of the time"
+        return decided(Outcome.CANNOT_JUDGE, f"{measured}, but {cause}. {_QUIET_ADVICE}")
+    if is_over and change.relative >= _PLAIN_CHANGE and network.input_growth >= 1 + _PLAIN_CHANGE:
+        cause = f"Its input grew from {before.input_shapes} to {after.input_shapes}."
+        return decided(Outcome.FAIL, f"{measured}. {cause}")
+    if interval is None:
+        fewest = min(before, after, key=lambda side: side.inferences)
+        more_runs = math.ceil(MIN_INFERENCES * fewest.runs / fewest.inferences) - fewest.runs
+        cause = f"the evidence is thin: a side has only {counted(fewest.inferences, 'inference')}"
+        advice = f"Record at least {MIN_INFERENCES} after the warm-up, or {counted(more_runs, 'more run')}."
+        return decided(not_proven, f"{measured}, but {cause}. {advice}", more_runs)
+    if is_over and change.relative < _CHANGE_BY_LOAD and _has_only_noise(network, limit):
+        cause = (
+            "the runs are too noisy: BEFORE varies widely too, and the fastest times did not change as much"
+        )
+        return decided(Outcome.CANNOT_JUDGE, f"{measured}, but {cause}. {_QUIET_ADVICE}")
+    if is_over and (change.is_clear or interval[0] > limit):
+        return decided(Outcome.FAIL, f"{measured}.")
+    if not is_over and interval[1] < limit:
+        return decided(Outcome.PASS, f"{measured}.")
+
+    runs = min(before.runs, after.runs)
+    room = max(change.relative / 2, change.relative - limit) if is_over else limit - change.relative
+    more_runs = _more_runs(runs, (interval[1] - change.relative) / max(room, 1e-6))
+    cause = "the runs are too noisy to prove it"
+    if runs == 1:
+        cause = "the evidence is thin: one run does not show how much runs differ"
+    advice = f"About {counted(more_runs, 'more run')} of each side would settle it."
+    if more_runs > _MOST_RUNS_TO_ASK_FOR:
+        advice = f"That would take over {_MOST_RUNS_TO_ASK_FOR} more runs of each side, or a quieter machine."
+    return decided(not_proven, f"{measured}, but {cause}. {advice}", more_runs)
+
+
+def _is_noisy(network: NetworkChange) -> bool:
+    """Whether BEFORE's inferences took much longer than they can, as they do on a busy machine."""
+    mean_ns = network.latency[MEAN].before_ns or 0
+    return network.undisturbed is not None and mean_ns > _NOISY * (network.undisturbed.before_ns or 0)
+
+
+def _has_only_noise(network: NetworkChange, limit: float) -> bool:
+    fastest = network.undisturbed
+    return _is_noisy(network) and not (fastest and (fastest.relative or 0) >= limit and fastest.is_clear)
+
+
+def _more_runs(runs: int, narrowing: float) -> int:
+    """An interval narrows with the square root of the runs, and faster while its spread is mostly assumed."""
+    if runs == 1:
+        return max(math.ceil(narrowing), _RUNS_THAT_SHOW_THE_SPREAD) - 1
+    return max(math.ceil(runs * narrowing**2) - runs, 1)
+
+
+def _of_conditions(
+    network: NetworkChange, before: NetworkSide, after: NetworkSide, limit: float
+) -> Iterator[Decision]:
+    """Finds what can hide a regression from the latencies."""
+    if after.failed_share - before.failed_share > limit:
+        shares = f"{percent(after.failed_share)} in AFTER, and {percent(before.failed_share)} in BEFORE"
+        advice = "A failed inference has no latency, so fix the failures first."
+        yield decided(Outcome.CANNOT_JUDGE, f"More inferences of {network.name} failed: {shares}. {advice}")
+    if before.cpu_wait_share and (change := _without_waits(network, before, after) - 1) > limit:
+        cause = f"BEFORE waited for a CPU for {percent(before.cpu_wait_share)} of the time"
+        result = f"Without the waits, the mean of {network.title} changed by {change:+.1%}"
+        yield decided(
+            Outcome.CANNOT_JUDGE, f"{cause}. {result}, which is over {_allowed(limit)}. {_QUIET_ADVICE}"
+        )
+    if network.undisturbed and _is_noisy(network) and (change := network.undisturbed.relative or 0) > limit:
+        result = (
+            f"The fastest times of {network.title} changed by {change:+.1%}, which is over {_allowed(limit)}"
+        )
+        yield decided(Outcome.CANNOT_JUDGE, f"{result}, but BEFORE is too noisy to judge by. {_QUIET_ADVICE}")
+    if network.input_growth < 1:
+        shapes = f"from {before.input_shapes} to {after.input_shapes}"
+        yield decided(Outcome.UNSURE, f"The input of {network.title} shrank {shapes}, so it did less work.")
+
+
+def _without_waits(network: NetworkChange, before: NetworkSide, after: NetworkSide) -> float:
+    """Returns how many times as long the mean inference would be if neither side had waited for a CPU."""
+    ratio = 1 + (network.latency[MEAN].relative or 0)
+    return ratio * (1 - after.cpu_wait_share) / max(1 - before.cpu_wait_share, 1e-3)
+
+
+def _lowest(change: Change) -> float:
+    return change.relative_interval[0] if change.relative_interval else -1
+
+
+def _allowed(limit: float) -> str:
+    return f"the limit of {100 * limit:g}%"
+
+
+def _of_fallbacks(comparison: Comparison) -> Decision:
+    reasons = [
+        f"{layer.name} fell back from {layer.before_backend} to {layer.after_backend}."
+        if layer.before_backend
+        else f"{layer.name} is new, and runs on {layer.after_backend}."
+        for network in comparison.networks
+        for layer in network.layers
+        if layer.fell_back
+    ]
+    reasons += (
+        f"{fallback.backend} now refuses a {fallback.operator} layer: {fallback.reason}"
+        for fallback in comparison.new_fallbacks
+    )
+    if reasons:
+        return Decision(Outcome.FAIL, tuple(reasons))
+    for network in comparison.networks:
+        if network.after and network.after.inferences and not network.after.has_all_layers:
+            return decided(Outcome.CANNOT_JUDGE, f"AFTER lacks some layers of {network.name}.")
+    return decided(Outcome.PASS, "No new fallback.")

@@ -1,0 +1,130 @@
+"""Says whether a network's inferences got slower, in their middle or in their tail."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from layerscope.analysis.diff.model import Change, Verdict, changes
+from layerscope.analysis.diff.runs import GroupRun
+from layerscope.analysis.diff.statistics import (
+    MEAN,
+    MEDIAN,
+    MIN_INFERENCES,
+    P90,
+    P99,
+    Combined,
+    Estimate,
+    combined,
+    difference,
+    estimate,
+    undisturbed,
+    with_run_spread,
+)
+from layerscope.analysis.groups import GroupKind
+from layerscope.analysis.statistics import median
+
+# The smallest change that is real. The further out in the tail, the more identical runs differ.
+REAL_CHANGE = {MEDIAN: 0.02, MEAN: 0.02, P90: 0.05, P99: 0.25}
+# A change in the tail that is not certain is still the main result from this size.
+_STRIKING_CHANGE = 0.25
+_INFERENCES_FOR_P99 = 100
+
+
+def unprofiled(run: GroupRun) -> GroupRun:
+    """Returns the run with the latencies that were measured with the profiler off, if it has those."""
+    if run.unprofiled_ns is None:
+        return run
+    latencies = run.unprofiled_ns
+    fastest_ns = float(undisturbed(latencies[None])[0])
+    return run._replace(
+        inferences=len(latencies), latency_ns=latencies, undisturbed_ns=fastest_ns, profiler_cost_ns=0
+    )
+
+
+def statistics_of(runs: Sequence[GroupRun]) -> list[str]:
+    """Returns the statistics that all these runs can give, the middle first."""
+    if any(run.latency_ns is None for run in runs):
+        return [MEAN]
+    if runs and all(run.inferences >= _INFERENCES_FOR_P99 for run in runs):
+        return [MEDIAN, MEAN, P90, P99]
+    return [MEDIAN, MEAN, P90]
+
+
+def over_runs(runs: Sequence[GroupRun], statistic: str) -> Combined:
+    """Leaves out the profiler's own cost."""
+    estimates = []
+    for run in runs:
+        value, variance = run.mean
+        if run.latency_ns is not None:
+            value, variance = estimate(run.latency_ns[None], statistic, run.undisturbed_ns)
+        estimates.append(Estimate(np.maximum(value - run.profiler_cost_ns, 0), variance))
+    return combined(estimates, statistic)
+
+
+def compare_latency(before: Sequence[GroupRun], after: Sequence[GroupRun]) -> dict[str, Change]:
+    """A side may have no runs."""
+    fewest = min(sum(run.inferences for run in runs) for runs in (before, after))
+    found = {}
+    for statistic in statistics_of([*before, *after]):
+        old, new = (over_runs(runs, statistic) if runs else None for runs in (before, after))
+        if old and new:
+            found[statistic] = changes(difference(old, new), fewest >= MIN_INFERENCES)[0]
+        else:
+            found[statistic] = Change(*(round(side.value[0]) if side else None for side in (old, new)))
+    return found
+
+
+def compare_undisturbed(before: Sequence[GroupRun], after: Sequence[GroupRun]) -> Change:
+    """No user waits for this time, but it holds still on a busy machine, where the latencies do not."""
+    sides = []
+    for runs in (before, after):
+        times = [np.array([max(run.undisturbed_ns - run.profiler_cost_ns, 0)]) for run in runs]
+        sides.append(combined([with_run_spread(time, 0, time) for time in times], MEDIAN))
+    return changes(difference(*sides), has_enough=True)[0]
+
+
+def main_result(latency: dict[str, Change]) -> tuple[str, Verdict]:
+    """Returns the statistic that the verdict is about. A slower tail is never hidden behind the middle."""
+    verdicts = {
+        statistic: change.verdict(REAL_CHANGE[statistic] * (change.before_ns or 0))
+        for statistic, change in latency.items()
+    }
+    middle, *others = latency
+    if verdicts[middle] != Verdict.SLOWER and (latency[middle].relative or 0) < _STRIKING_CHANGE:
+        for statistic in reversed(others):
+            if verdicts[statistic] == Verdict.SLOWER and latency[statistic].is_clear:
+                return statistic, Verdict.SLOWER
+        for statistic in reversed(others):
+            if (latency[statistic].relative or 0) >= _STRIKING_CHANGE:
+                return statistic, Verdict.UNSURE
+    return middle, verdicts[middle]
+
+
+def at_one_size(before: Sequence[GroupRun], after: Sequence[GroupRun]) -> tuple[list[GroupRun], int] | None:
+    """Where sizes vary freely, returns both sides' runs as if every input had BEFORE's usual size.
+
+    Otherwise a side that happened to get shorter inputs would look faster. Also returns that size.
+    """
+    runs = [*before, *after]
+    if not all(run.group and run.group.kind == GroupKind.VARYING and run.sizes is not None for run in runs):
+        return None
+    sizes = np.concatenate([run.sizes for run in before if run.sizes is not None])
+    latencies = np.concatenate([run.latency_ns for run in before if run.latency_ns is not None])
+    later_sizes = np.concatenate([run.sizes for run in after if run.sizes is not None])
+    if len(set(sizes.tolist())) < MIN_INFERENCES or not sizes.min() <= median(later_sizes) <= sizes.max():
+        return None
+    curve = np.polynomial.Polynomial.fit(sizes, latencies, 2, w=1 / np.maximum(latencies, 1))
+    usual_size = round(float(median(sizes)))
+    adjusted = []
+    for run in runs:
+        assert run.sizes is not None and run.latency_ns is not None
+        expected = np.maximum(curve(run.sizes), max(latencies.min() / 2, 1))
+        scaled = (run.latency_ns * curve(usual_size) / expected).astype(np.int64)
+        factor = scaled.mean() / max(run.latency_ns.mean(), 1)
+        layer_times = {
+            statistic: Estimate(times.value * factor, times.variance * factor**2)
+            for statistic, times in run.layer_times.items()
+        }
+        fastest_ns = float(undisturbed(scaled[None])[0])
+        adjusted.append(run._replace(latency_ns=scaled, undisturbed_ns=fastest_ns, layer_times=layer_times))
+    return adjusted, usual_size

@@ -1,0 +1,135 @@
+"""Gathers each network from all the runs of one side."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from layerscope.analysis.diff.alignment import Alignment, Outline, align
+from layerscope.analysis.diff.matching import Identity, match
+from layerscope.analysis.diff.model import NetworkSide
+from layerscope.analysis.diff.runs import GroupRun, NetworkRun, Placement, Run
+from layerscope.analysis.diff.statistics import Estimate
+
+
+@dataclass
+class Repeated:
+    """One network in all the runs of a side. `positions[run]` says where its layers stand in `layers`."""
+
+    title: str
+    first: NetworkRun
+    layers: list[Outline] = field(default_factory=list)
+    placements: list[list[Placement]] = field(default_factory=list)  # of each layer, in each run that has it
+    runs: list[NetworkRun] = field(default_factory=list)  # those with a whole inference
+    positions: list[list[int]] = field(default_factory=list)
+    failed: int = 0
+    started: int = 0
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.layers, self.first.name, self.first.settings)
+
+    @property
+    def groups(self) -> list[str]:
+        return list(dict.fromkeys(group for run in self.runs for group in run.groups))
+
+    @property
+    def shown_groups(self) -> Sequence[str | None]:
+        """A network's only group needs no name."""
+        return self.groups if len(self.groups) > 1 else [None]
+
+    def add(self, run: NetworkRun, alignment: Alignment) -> None:
+        self.failed += run.failed
+        self.started += run.started
+        if not run.all_groups and self.layers:
+            return
+        if run.all_groups and not self.runs and self.layers:
+            # What was known came from a run with no times.
+            self.layers, self.placements, alignment = [], [], align([], run.layers)
+        positions = [0] * len(run.layers)
+        for known, index in alignment.pairs:
+            if index is None:
+                continue
+            if known is None:
+                known = len(self.layers)
+                self.layers.append(run.layers[index])
+                self.placements.append([])
+            self.placements[known].append(run.placements[index])
+            positions[index] = known
+        if run.all_groups:
+            self.runs.append(run)
+            self.positions.append(positions)
+
+    def of_group(self, name: str | None) -> "RepeatedGroup":
+        """None stands for all the groups together. Disturbed runs are left out if most runs were quiet."""
+        found = [run.all_groups if name is None else run.groups.get(name) for run in self.runs]
+        runs = {index: run for index, run in enumerate(found) if run}
+        quiet = {index: run for index, run in runs.items() if not run.cpu_wait_share}
+        kept = quiet if 2 * len(quiet) > len(runs) else runs
+        positions = [self.positions[index] for index in kept]
+        return RepeatedGroup(self, list(kept.values()), positions, len(runs) - len(kept))
+
+
+@dataclass
+class RepeatedGroup:
+    """One group of a network's inferences in all the runs of a side."""
+
+    network: Repeated
+    runs: list[GroupRun]
+    positions: list[list[int]]
+    runs_left_out: int
+
+    @property
+    def side(self) -> NetworkSide:
+        network, runs = self.network, self.runs
+        side = NetworkSide(
+            network=network.first.network,
+            runs=len(runs),
+            inferences=sum(run.inferences for run in runs),
+            has_all_layers=any(run.has_all_layers for run in network.runs),
+            failed=network.failed,
+            failed_share=network.failed / max(network.started, 1),
+        )
+        if not runs:
+            return side
+        types = runs[0].group.input_types if runs[0].group else None
+        return side._replace(
+            cpu_wait_share=sum(run.cpu_wait_share for run in runs) / len(runs),
+            profiler_cost_ns=round(sum(run.profiler_cost_ns for run in runs) / len(runs)),
+            input_shapes=runs[0].input_shapes,
+            input_types=" ".join(map(str, types)) if types else None,
+            data_type=network.runs[0].data_type,
+        )
+
+    def layer_times(self, statistic: str) -> list[Estimate]:
+        """Returns each run's time for every layer and for the time outside layers. NaN means absent."""
+        times = []
+        for run, positions in zip(self.runs, self.positions, strict=True):
+            spread_out = np.full((2, len(self.network.layers) + 1), np.nan)
+            if run.layer_times:
+                spread_out[:, [*positions, -1]] = run.layer_times[statistic]
+            times.append(spread_out)
+        # A layer that no run of this group has took no time in it.
+        is_unknown = np.isnan(times).all(axis=(0, 1))
+        return [Estimate(*np.where(is_unknown, 0, each)) for each in times]
+
+
+def gather(runs: Iterable[Run]) -> list[Repeated]:
+    """Runs with other settings, as in a sweep, are not repeats of each other."""
+    networks: list[Repeated] = []
+    for run in runs:
+        known = [
+            each for each in networks if run.networks and each.first.settings == run.networks[0].settings
+        ]
+        identities = [Identity(each.layers, each.name, each.settings) for each in run.networks]
+        found = dict.fromkeys(range(len(identities)), None) | {
+            index: (known[old], alignment)
+            for old, (index, alignment) in match([each.identity for each in known], identities).items()
+        }
+        for index, network in enumerate(run.networks):
+            repeated, alignment = found[index] or (None, align([], network.layers))
+            if repeated is None:
+                repeated = Repeated(network.name or f"network {index}", network)
+                networks.append(repeated)
+            repeated.add(network, alignment)
+    return networks
