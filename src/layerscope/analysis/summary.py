@@ -183,7 +183,7 @@ def summarise(
         layers[network] = rated(layers.get(network, []), trace.processes[process], run_limits[process])
     networks = _networks(trace, samples, bases, layers)
     findings = find(trace, networks)
-    return Summary(trace, networks, layers.get(None, []), _counters(trace.counters), findings, run_limits)
+    return Summary(trace, networks, layers.get(None, []), _counters(trace), findings, run_limits)
 
 
 def _only_group(networks: list[NetworkSamples], name: str) -> list[NetworkSamples]:
@@ -276,22 +276,23 @@ def _critical_path(
     return critical_path([layer.layer for layer in layers], times, connections)
 
 
-def _counters(samples: pl.DataFrame) -> list[CounterSummary]:
-    if samples.is_empty():
+def _counters(trace: Trace) -> list[CounterSummary]:
+    if trace.counters.is_empty():
         return []
     value = pl.col("value")
-    summaries = (
-        samples.lazy()
+    listed = (
+        trace.counters.lazy()
         .group_by("track")
         .agg(
-            pl.col("process", "uid", "name", "units", "delta").first(),
-            samples=pl.len(),
+            samples=pl.len().cast(pl.Int64),
             total=value.sum(),
-            mean=value.mean(),
             min=value.min(),
             max=value.max(),
             raw_total=pl.col("raw").cast(pl.Int64).sum(),
         )
     )
-    ordered = summaries.sort("process", "uid", "track").drop("track")
+    totals = pl.concat([listed, trace.counter_totals.lazy()]).group_by("track")
+    summaries = totals.agg(pl.sum("samples", "total", "raw_total"), pl.min("min"), pl.max("max"))
+    named = summaries.join(trace.counter_tracks.lazy(), on="track").sort("process", "uid", "track")
+    ordered = named.with_columns(mean=pl.col("total") / pl.col("samples")).select(CounterSummary._fields)
     return [CounterSummary(*row) for row in ordered.collect().rows()]

@@ -66,18 +66,18 @@ def add_read_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load(paths: Sequence[str], args: argparse.Namespace | None = None) -> "Trace":
+def load(
+    paths: Sequence[str], args: argparse.Namespace | None = None, keep_all_samples: bool = True
+) -> "Trace":
     """Loads the files as one trace, and shows the progress of large ones on a terminal.
 
     `args` is for a command that has `add_read_options`.
     """
     from layerscope.trace.load import load as load_trace
 
-    load = (
-        partial(load_trace, cycles_per_second=args.cycles, input_shapes=dict(args.shape))
-        if args
-        else load_trace
-    )
+    load = partial(load_trace, keep_all_samples=keep_all_samples)
+    if args:
+        load = partial(load, cycles_per_second=args.cycles, input_shapes=dict(args.shape))
     size = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
     if size < _BYTES_WORTH_PROGRESS or not sys.stderr.isatty():
         return load(*paths)

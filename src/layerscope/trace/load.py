@@ -54,15 +54,17 @@ def load(
     cycles_per_second: float | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     models_must_fit: bool = True,
+    keep_all_samples: bool = True,
 ) -> Trace:
     """Reads profiles of any runtime, and model files. "-" is standard input.
 
     Each file adds its own processes, but files of the same run, such as a capture and its model, become one.
     `progress` is called with the number of bytes that each step has read. `cycles_per_second` is for a
-    profile whose times are CPU cycles, and `input_shapes` for a model that leaves them open.
+    profile whose times are CPU cycles, and `input_shapes` for a model that leaves them open. Without
+    `keep_all_samples`, a long capture of counters alone takes little memory, and fills `counter_totals`.
     """
     paths = [os.fspath(each) for each in (path, *more)]
-    options = ReadOptions(cycles_per_second, input_shapes or {})
+    options = ReadOptions(cycles_per_second, input_shapes or {}, keep_all_samples=keep_all_samples)
     traces, model_files, empty = [], [], []
     for each in paths:
         try:

@@ -118,6 +118,15 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "job": pl.UInt64,  # the object id of a per-job sample
         "track": ID,
     },
+    # Samples that were added up, and are not in `counters`.
+    "counter_totals": {
+        "track": ID,
+        "samples": pl.Int64,
+        "total": pl.Float64,
+        "min": pl.Float64,
+        "max": pl.Float64,
+        "raw_total": pl.Int64,
+    },
 }
 # The column that numbers a table's own rows.
 _ROW_NUMBERS = {name: name[:-1] for name in SCHEMAS} | {"counter_tracks": "track"}
@@ -225,6 +234,7 @@ class Trace(ShownInNotebooks):
     phases: pl.DataFrame = field(default_factory=lambda: table("phases"))
     counter_tracks: pl.DataFrame = field(default_factory=lambda: table("counter_tracks"))
     counters: pl.DataFrame = field(default_factory=lambda: table("counters"))
+    counter_totals: pl.DataFrame = field(default_factory=lambda: table("counter_totals"))
     fallbacks: tuple[Fallback, ...] = ()
     problems: tuple[Problem, ...] = ()
 

@@ -37,6 +37,7 @@ class ReadOptions(NamedTuple):
     ticks_per_second: float | None = None  # of a profile whose times are CPU cycles
     input_shapes: Mapping[str, Sequence[int]] = {}  # of a model that leaves them open
     infer_shapes: bool = True  # false for a model beside a profile, which has the true ones
+    keep_all_samples: bool = True  # false lets a long capture of counters alone give `counter_totals`
 
 
 class OpenFile(NamedTuple):

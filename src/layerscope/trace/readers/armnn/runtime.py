@@ -39,7 +39,7 @@ _ADVICE = {
 def _read_capture(file: OpenFile) -> Trace:
     from layerscope.trace.readers.armnn.pipe.reader import read_pipe
 
-    return read_pipe(file.data, file.name, file.progress)
+    return read_pipe(file.data, file.name, file.progress, file.options.keep_all_samples)
 
 
 def _read_event_log(file: OpenFile) -> Trace:

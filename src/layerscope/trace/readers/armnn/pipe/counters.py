@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from layerscope.trace.model import ID, table
-from layerscope.trace.readers.armnn.pipe.gather import GatheredStream
+from layerscope.trace.readers.armnn.pipe.gather import COUNT, HIGHEST, LOWEST, SUM, GatheredStream
 from layerscope.wire.counter_directory import ARMNN_CATEGORY, CounterClass, CounterDirectory
 
 _MEANING = {
@@ -20,7 +20,7 @@ Meaning = tuple[str, str | None, bool, float, bool]
 
 
 def counter_tables(gathered: GatheredStream) -> dict[str, Any]:
-    """Returns the Trace's `counter_tracks` and `counters`."""
+    """Returns the Trace's three tables of counters."""
     times, uids, raw = gathered.samples.take()
     if not len(times):
         return {"counters": table("counters")}
@@ -30,7 +30,9 @@ def counter_tables(gathered: GatheredStream) -> dict[str, Any]:
         no_jobs = pl.Series("job", dtype=pl.UInt64).clear(len(raw))
         frame = frame.with_columns(no_jobs.scatter(rows, jobs.view(np.uint64)))
 
-    sampled = frame["uid"].unique().sort()
+    sampled, totals = frame["uid"].unique().sort(), gathered.sample_totals
+    if totals is not None:
+        sampled = sampled.append(pl.Series(np.flatnonzero(totals[:, COUNT]), dtype=pl.UInt16)).unique().sort()
     meanings = _meanings(sampled.to_numpy(), gathered.stream.counter_directories)
     known = pl.DataFrame(list(meanings.values()), schema=_MEANING, orient="row")
     place_of = np.zeros(1 << 16, np.uint32)
@@ -51,11 +53,29 @@ def counter_tables(gathered: GatheredStream) -> dict[str, Any]:
         amount = pl.when("is_total").then(change).otherwise(amount)
     process = pl.lit(0, ID)
     return {
+        "counter_totals": table("counter_totals")
+        if totals is None
+        else _totals(totals[sampled.to_numpy()], known),
         "counter_tracks": table("counter_tracks", known.with_columns(sampled, process=process)),
         "counters": table(
             "counters", frame.with_columns(process=process, value=amount * pl.col("multiplier"))
         ),
     }
+
+
+def _totals(of_tracks: np.ndarray, known: pl.DataFrame) -> pl.DataFrame:
+    def scaled(column: int) -> pl.Series:
+        return pl.Series(of_tracks[:, column]) * known["multiplier"]
+
+    totals = pl.select(
+        track=pl.int_range(known.height),
+        samples=pl.Series(of_tracks[:, COUNT]),
+        total=scaled(SUM),
+        min=pl.min_horizontal(scaled(LOWEST), scaled(HIGHEST)),  # a multiplier can be negative
+        max=pl.max_horizontal(scaled(LOWEST), scaled(HIGHEST)),
+        raw_total=pl.Series(of_tracks[:, SUM]),
+    )
+    return table("counter_totals", totals.filter(pl.col("samples") > 0))
 
 
 def _meanings(uids: np.ndarray, directories: list[CounterDirectory]) -> dict[int, Meaning]:

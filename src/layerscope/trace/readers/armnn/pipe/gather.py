@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from layerscope.trace.jit import kernel
 from layerscope.trace.readers.armnn.pipe import decode as d
 from layerscope.trace.readers.armnn.pipe import link
 from layerscope.trace.readers.armnn.pipe.labels import label_texts
@@ -20,6 +21,9 @@ from layerscope.trace.readers.armnn.pipe.vocabulary import link_words, vocabular
 from layerscope.trace.source import Data, Progress
 
 CHUNK_SIZE = 6 << 20
+SAMPLES_ALWAYS_KEPT = 100_000
+# Columns of `sample_totals`.
+COUNT, SUM, LOWEST, HIGHEST = range(4)
 
 
 class GrowingColumns:
@@ -66,8 +70,9 @@ class _ChunkSummary(NamedTuple):
 class GatheredStream:
     """One stream. A span's parent and workload are places in `mentioned`."""
 
-    def __init__(self, stream: Stream) -> None:
-        self.stream = stream
+    def __init__(self, stream: Stream, keep_all_samples: bool) -> None:
+        self.stream, self._keep_all_samples = stream, keep_all_samples
+        self.sample_totals: d.Ints | None = None  # for each uid, of the samples that are not kept
         self.spans = GrowingColumns(np.int32, np.int32, np.int64, np.int64)
         self.mentioned = GrowingColumns(np.int64)
         self.threads = GrowingColumns(np.int64, np.int64)  # a thread id, and its spans in a row
@@ -85,7 +90,12 @@ class GatheredStream:
         self.threads.extend(summary.threads, growth)
         self.links.extend(summary.links, growth)
         self.events.extend(summary.events, growth)
-        if summary.samples.size:
+        if self._adds_samples_up():
+            if self.sample_totals is None:
+                self.sample_totals = np.zeros((1 << 16, 4), np.int64)
+            packed = summary.samples[d.UID_AND_VALUE]
+            _add_up.sized(len(packed))(packed, self.sample_totals)
+        elif summary.samples.size:
             of_jobs = np.flatnonzero(summary.samples[d.JOB] != d.NONE)
             self.sample_jobs.extend([of_jobs + self.samples.length, summary.samples[d.JOB, of_jobs]], growth)
             packed = summary.samples[d.UID_AND_VALUE]
@@ -95,8 +105,26 @@ class GatheredStream:
         for guid, name in summary.class_names.items():
             self.class_names.setdefault(guid, name)
 
+    def _adds_samples_up(self) -> bool:
+        """Beside a timeline, findings need each sample. Running totals need the sample before them."""
+        if self._keep_all_samples or self.stream.has_records or self.samples.length < SAMPLES_ALWAYS_KEPT:
+            return False
+        return not any(directory.running_totals for directory in self.stream.counter_directories)
 
-def gather(data: Data, source: str, progress: Progress | None, thorough: bool) -> Iterator[GatheredStream]:
+
+@kernel
+def _add_up(samples: Any, totals: Any) -> None:
+    for index in range(len(samples)):
+        uid, raw = samples[index] >> 32, samples[index] & 0xFFFFFFFF
+        totals[uid, LOWEST] = min(totals[uid, LOWEST], raw) if totals[uid, COUNT] else raw
+        totals[uid, HIGHEST] = max(totals[uid, HIGHEST], raw)
+        totals[uid, SUM] += raw
+        totals[uid, COUNT] += 1
+
+
+def gather(
+    data: Data, source: str, progress: Progress | None, thorough: bool, keep_all_samples: bool
+) -> Iterator[GatheredStream]:
     """Yields each stream of the capture. `progress` is told how many bytes each step has read."""
     words: dict[Stream, d.Ints] = {}
 
@@ -115,7 +143,7 @@ def gather(data: Data, source: str, progress: Progress | None, thorough: bool) -
         if gathered is None or gathered.stream is not chunk.stream:
             if gathered:
                 yield gathered
-            gathered, start = GatheredStream(chunk.stream), chunk.start
+            gathered, start = GatheredStream(chunk.stream, keep_all_samples), chunk.start
         gathered.add(part, (len(data) - start) / max(chunk.end - start, 1))
         if progress:
             progress(chunk.end - chunk.start)

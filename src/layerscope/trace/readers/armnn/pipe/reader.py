@@ -27,11 +27,16 @@ NO_TIMELINE = Problem(
 )
 
 
-def read_pipe(data: Data, source: str, progress: Progress | None = None) -> Trace:
+def read_pipe(
+    data: Data, source: str, progress: Progress | None = None, keep_all_samples: bool = True
+) -> Trace:
     """Each stream in the data becomes a process."""
     return retry_if_joined(
         lambda thorough: combine(
-            [_read_stream(each, source) for each in gather(data, source, progress, thorough)]
+            [
+                _read_stream(each, source)
+                for each in gather(data, source, progress, thorough, keep_all_samples)
+            ]
         )
     )
 

@@ -39,4 +39,5 @@ def repair_times(event_times: Ints, event_guids: Ints, sample_times: Ints) -> li
 def _unwrapped(times: Ints) -> Ints:
     steps = (np.diff(times, prepend=times[:1]) + _LONGEST_STEP_BACK_NS) % _PERIOD_NS - _LONGEST_STEP_BACK_NS
     # The extra period keeps a step back at the very start from giving a negative time.
-    return times[:1] + _PERIOD_NS + np.cumsum(steps)
+    unwrapped: Ints = times[:1] + _PERIOD_NS + np.cumsum(steps)
+    return unwrapped

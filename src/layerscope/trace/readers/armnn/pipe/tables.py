@@ -63,6 +63,6 @@ def _frames(_: Chunk, columns: d.Columns) -> list[pl.DataFrame]:
         frame(d.LABELS, ("guid",), columns.label_guids).hstack([texts.alias("text")]),
         frame(d.ENTITIES, Entity._fields, columns.entities),
         frame(d.CLASSES, EventClass._fields, *columns.classes),
-        frame(d.LINKS, Relationship._fields, columns.link_types, *columns.links),  # type: ignore[arg-type]
+        frame(d.LINKS, Relationship._fields, columns.link_types, *columns.links),
         frame(d.EVENTS, Event._fields, *columns.events),
     ]
