@@ -12,7 +12,7 @@ from layerscope.analysis.rating import GivenLimits
 from layerscope.cli.main import main
 from layerscope.errors import InputError
 from tests.answers.made_up import Step, made_up
-from tests.support import CAPTURES, EVENT_LOGS
+from tests.support import CAPTURES, EVENT_LOGS, ROOT
 
 RATES = Rate(FLOAT32, 1, 10e9, "a product"), Rate(INT8, 1, 40e9, "a product"), Rate(MEMORY, 1, 5e9, "a copy")
 BOARD = DeviceLimits("the board", RATES, cache_bytes=1_000_000)
@@ -137,3 +137,12 @@ def test_explain_names_what_it_cannot_find(capsys):
     assert "has no layers" in capsys.readouterr().err
     assert main(["report", str(CAPTURES / "23.08-resnet.pipe"), "--limits", "here"]) == 2
     assert "layerscope calibrate" in capsys.readouterr().err
+
+
+def test_a_depthwise_convolution_is_not_compared_with_full_ones():
+    summary = layerscope.summarise(ROOT / "tests/data/profiles/torch-a.json")
+    best = {
+        layer.layer: layer.rating.best_layer for layer in summary.all_layers if layer.rating and layer.macs
+    }
+    assert best == {0: 9, 4: 9, 9: 9, 2: 7, 7: 7}
+    assert "inefficient-layer" not in [finding.kind for finding in summary.findings]

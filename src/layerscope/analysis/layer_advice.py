@@ -29,7 +29,7 @@ def describe_bound(summary: Summary, network: NetworkSummary, layer: LayerSummar
     if rating is None:
         return _why_not_rated(summary, network, layer)
     if rating.best_layer == layer.layer:
-        return f"It is the best {layer.operator} of this run. The device's limits are not known for it."
+        return "It is the best layer of its kind in this run. The device's limits are not known for it."
     unit = "B/s" if rating.bound is Bound.MEMORY or not layer.macs else "MAC/s"
     reached = (
         f"{rating.share_of_bound:.0%}" if rating.share_of_bound >= 0.01 else percent(rating.share_of_bound)

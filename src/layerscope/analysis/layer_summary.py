@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from layerscope.analysis.samples import NetworkSamples
 from layerscope.analysis.statistics import Stats, stats_by_layer, stats_of_rows, stats_of_total
 from layerscope.text import layer_labels
 from layerscope.trace.model import ProblemKind, Role, Timing, Trace
-from layerscope.trace.operators import passes_over_its_data
+from layerscope.trace.operators import operator_family, passes_over_its_data
 
 _NEAR_ITS_BOUND = 0.5
 
@@ -112,6 +113,21 @@ class LayerSummary(NamedTuple):
         if self.rating:
             return self.rating.gain_ns
         return 0 if self.share is None else self.typical_self_ns or 0
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """The same for layers whose speeds can be compared."""
+        return self.operator, self.backend, self.data_type, bool(self.macs), self._is_grouped_convolution()
+
+    def _is_grouped_convolution(self) -> bool:
+        """Some runtimes have one operator for all convolutions. In a full one, each output uses each channel."""
+        if not (self.macs and self.input_shapes and self.output_shapes):
+            return False
+        image, outputs = self.input_shapes[0] or [], prod(self.output_shapes[0] or [])
+        if operator_family(self.operator) != "Conv2D" or len(image) < 3 or min(*image, outputs) < 1:
+            return False
+        # The channels are the second axis or the last.
+        return all(self.macs // outputs % channels for channels in (image[1], image[-1]))
 
     def _per_second(self, amount: int | None) -> float | None:
         """A layer's sizes leave out the work of the layers inside it, so their time is left out too."""

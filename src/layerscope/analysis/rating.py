@@ -73,7 +73,7 @@ def rated(layers: Sequence[LayerSummary], process: Process, limits: RunLimits) -
         if rating := _against_limits(layer, limits):
             ratings[layer.layer] = rating
         elif layer.operator:
-            alike[layer.operator, layer.backend, layer.data_type, bool(layer.macs)].append(layer)
+            alike[layer.kind].append(layer)
     for kind in alike.values():
         if len(kind) > 1:
             best = max(kind, key=lambda layer: layer.speed)
@@ -131,7 +131,7 @@ def _why_faster(layer: LayerSummary, bound: Bound, rate: Rate, limits: RunLimits
 
 def _against_best(layer: LayerSummary, best: LayerSummary) -> Rating:
     share = layer.speed / best.speed
-    source = f"reached by {best.label}, the best {best.operator} of this run"
+    source = f"reached by {best.label}, the best layer of its kind in this run"
     return Rating(Bound.BEST_LAYER, share, _gain_ns(layer, share), best.speed, source, best.layer)
 
 

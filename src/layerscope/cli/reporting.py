@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from layerscope.analysis.summary import Summary
     from layerscope.trace.model import Trace
 
-SORTS = ("cost", "gain", "p90", "order", "name", "backend", "operator")
+SORTS = ("cost", "gain", "size", "p90", "order", "name", "backend", "operator")
 THIS_MACHINE = "here"
 
 

@@ -34,7 +34,8 @@ _WANTED_NAME_WIDTH = 24
 # Columns that give way to the names in a narrow terminal, in this order.
 _OPTIONAL_COLUMNS = ("p90", "bar", "operator", "type", "self", "backend")
 _SORT_KEYS: dict[str, Callable[[LayerSummary], Any]] = {
-    "cost": lambda layer: (-layer.self_ns if layer.share is not None else 1, -(layer.macs or 0)),
+    "cost": lambda layer: -layer.self_ns if layer.share is not None else 1,
+    "size": lambda layer: (-(layer.macs or 0), -(layer.weight_bytes or 0), -(layer.activation_bytes or 0)),
     "gain": lambda layer: (-layer.most_gain_ns, -layer.self_ns),
     "p90": lambda layer: -(layer.stats.p90_ns or 0) if layer.share is not None else 1,
     "order": lambda layer: layer.layer,
@@ -49,7 +50,7 @@ class Selection(NamedTuple):
 
     show_all: bool = False
     top: int | None = None  # None is as many as fit the screen
-    sort: str | None = None  # None is by gain where the device's limits are known, and else by cost
+    sort: str | None = None  # None is by gain if the device's limits are known, or else by cost or size
     match: str = ""
     by: str | None = None  # "operator" or "block", for a line for each of those in place of the layers
     sizes: bool = False
@@ -71,12 +72,13 @@ class LayerTable(NamedTuple):
         chosen = [layer for layer in layers if layer.matches(selection.match)]
         if not chosen:
             return [Text(f"{_INDENT}No layer matches {printable(selection.match)}.")]
-        chosen.sort(key=_SORT_KEYS[selection.sort or ("gain" if _have_limits(layers) else "cost")])
+        has_times = any(layer.stats.count for layer in layers)
+        usual_order = "gain" if _have_limits(layers) else "cost" if has_times else "size"
+        chosen.sort(key=_SORT_KEYS[selection.sort or usual_order])
         constants = []
         if selection.folds:
             constants = [layer for layer in chosen if layer.role == Role.CONSTANT]
             chosen = [layer for layer in chosen if layer.role != Role.CONSTANT]
-        has_times = any(layer.stats.count for layer in layers)
         shows_sizes = selection.sizes or not has_times
         footnotes = {} if shows_sizes else _footnotes(chosen[: self._limit(len(chosen), 0)])
         below = [line for reason, mark in footnotes.items() for line in self._footnote(mark, reason)]

@@ -68,7 +68,7 @@ def inefficient(network: NetworkFacts) -> Iterator[Finding]:
     alike = defaultdict(list)
     for layer in network.working:
         if layer.rating and layer.macs and layer.operator:
-            alike[layer.operator, layer.backend, layer.data_type].append(layer)
+            alike[layer.kind].append(layer)
     slow = []
     for layers in alike.values():
         if len(layers) < _FEWEST_TO_COMPARE:

@@ -21,6 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="a profile or a model; - is standard input")
     parser.add_argument("--layer", help="the layer, if a file has the same name")
     reporting.add_summary_arguments(parser)
+    inputs.add_read_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -33,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     is_file = files[-1] == "-" or (os.path.exists(files[-1]) and not os.path.isdir(files[-1]))
     if layer is None and len(files) > 1 and not is_file:
         *files, layer = files
-    summary = reporting.summary_of(inputs.load(files), args)
+    summary = reporting.summary_of(inputs.load(files, args), args)
     explainer = Explainer(summary)
     try:
         explanation = explainer.explain(explainer.find(layer))

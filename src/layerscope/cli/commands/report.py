@@ -1,13 +1,15 @@
 """Show where the time goes, layer by layer.
 
-It reads captures of the pipe, Arm NN's event logs and ONNX Runtime's profiles.
+It reads captures, the profiles of each supported runtime, and model files.
 
 examples:
   layerscope report run.pipe
-  layerscope report run.pipe --all --sort order    every layer, as it runs
+  layerscope report run.pipe --all --sort order      every layer, as it runs
   layerscope report run.pipe --filter conv
+  layerscope report run.pipe model.tflite --sizes    with each layer's shape, MACs and bytes
+  layerscope report profile.json --by block          repeated layers summed
+  layerscope report run.pipe run.json                a capture and a log of one run, joined
   layerscope report run.pipe --budget p99=20ms     exit 1 if it takes longer
-  layerscope report run.pipe run.json              a capture and a log of one run, joined
   ExecuteNetwork -e ... | layerscope report -
 """
 
