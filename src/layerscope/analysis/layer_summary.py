@@ -120,7 +120,7 @@ class LayerSummary(NamedTuple):
         return self.operator, self.backend, self.data_type, bool(self.macs), self._is_grouped_convolution()
 
     def _is_grouped_convolution(self) -> bool:
-        """Some runtimes have one operator for all convolutions. In a full one, each output uses each channel."""
+        """Some runtimes name all convolutions alike. In a full one, each output uses each channel."""
         if not (self.macs and self.input_shapes and self.output_shapes):
             return False
         image, outputs = self.input_shapes[0] or [], prod(self.output_shapes[0] or [])

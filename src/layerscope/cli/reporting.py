@@ -9,6 +9,7 @@ from layerscope.errors import InputError
 
 if TYPE_CHECKING:
     from layerscope.analysis.diff import Decision
+    from layerscope.analysis.rating import GivenLimits
     from layerscope.analysis.summary import Summary
     from layerscope.trace.model import Trace
 
@@ -32,6 +33,10 @@ def add_summary_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_warmup(parser)
     parser.add_argument("--group", metavar="NAME", help="count only one group of inferences, such as decode")
     parser.add_argument("--json", action="store_true", help="print every number as JSON")
+    add_limit_arguments(parser)
+
+
+def add_limit_arguments(parser: argparse.ArgumentParser) -> None:
     about = "By default, those that layerscope calibrate stored for the machine that the profile names."
     add = parser.add_argument_group("the device's limits", about).add_argument
     add(
@@ -53,10 +58,9 @@ def _billions(text: str) -> float:
     return value
 
 
-def summary_of(trace: "Trace", args: argparse.Namespace) -> "Summary":
+def given_limits(args: argparse.Namespace) -> "GivenLimits":
     from layerscope.analysis.limits import read_limits, stored_limits
     from layerscope.analysis.rating import GivenLimits
-    from layerscope.analysis.summary import summarise
 
     measured = None
     if args.limits == THIS_MACHINE:
@@ -66,8 +70,13 @@ def summary_of(trace: "Trace", args: argparse.Namespace) -> "Summary":
             raise InputError("this machine's limits have not been measured. Run layerscope calibrate first.")
     elif args.limits:
         measured = read_limits(args.limits)
-    limits = GivenLimits(measured, args.peak_gmacs, args.peak_bandwidth)
-    return summarise(trace, args.warmup, group=args.group, limits=limits)
+    return GivenLimits(measured, args.peak_gmacs, args.peak_bandwidth)
+
+
+def summary_of(trace: "Trace", args: argparse.Namespace) -> "Summary":
+    from layerscope.analysis.summary import summarise
+
+    return summarise(trace, args.warmup, group=args.group, limits=given_limits(args))
 
 
 def show(trace: "Trace", args: argparse.Namespace, decision: "Decision | None" = None) -> "Summary":

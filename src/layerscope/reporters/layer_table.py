@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from rich.text import Text
 
 from layerscope.analysis.layer_summary import Bound, LayerSummary, Total
+from layerscope.reporters import report_wording as wording
 from layerscope.text import (
     aligned,
     byte_size,
@@ -195,11 +196,11 @@ def _time_columns(layers: Sequence[LayerSummary], footnotes: Mapping[str, str]) 
     columns["GMAC/s"] = [_billions(layer.macs_per_second) for layer in layers]
     if _have_limits(layers):
         columns["GB/s"] = [_billions(layer.bytes_per_second) for layer in layers]
-        columns["of limit"] = [_share_of_bound(layer, footnotes) for layer in layers]
+        columns["of limit"] = [_marked_share_of_bound(layer, footnotes) for layer in layers]
         columns["gain"] = [duration(layer.rating.gain_ns) if layer.rating else "" for layer in layers]
     else:
         columns["of best"] = [f"{each.rating.share_of_bound:.0%}" if each.rating else "" for each in layers]
-    columns["share"] = [_share(layer) for layer in layers]
+    columns["share"] = [wording.share_of(layer) for layer in layers]
     return columns
 
 
@@ -239,12 +240,10 @@ def _billions(rate: float | None) -> str:
     return significant(rate, 1e9) if rate else ""
 
 
-def _share_of_bound(layer: LayerSummary, footnotes: Mapping[str, str]) -> str:
-    if not (rating := layer.rating):
-        return ""
-    share = f"{rating.share_of_bound:.0%}" if rating.share_of_bound >= 0.01 else "<1%"
-    bound = {Bound.COMPUTE: "compute", Bound.MEMORY: " memory", Bound.BEST_LAYER: "of best"}[rating.bound]
-    return f"{footnotes.get(rating.reason or '', '')}{share} {bound}"
+def _marked_share_of_bound(layer: LayerSummary, footnotes: Mapping[str, str]) -> str:
+    mark = footnotes.get(layer.rating.reason or "", "") if layer.rating else ""
+    # The space lines the figures up, since the other words are a letter longer.
+    return mark + wording.share_of_bound(layer).replace("memory", " memory")
 
 
 def _mean_self(layer: LayerSummary) -> float | None:
@@ -254,11 +253,3 @@ def _mean_self(layer: LayerSummary) -> float | None:
 
 def _time(layer: LayerSummary, ns: float | None) -> str:
     return "-" if ns is None or layer.timing == Timing.QUEUE else duration(ns)
-
-
-def _share(layer: LayerSummary) -> str:
-    if layer.role == Role.WAIT:
-        return "waiting"
-    if layer.timing == Timing.QUEUE:
-        return "untimed"
-    return percent(layer.share) if layer.share is not None and layer.stats.count else "-"

@@ -155,14 +155,8 @@ class _Report:
         yield from self._more(len(networks) - _BRIEF_NETWORKS, "network")
 
     def _process_facts(self) -> Iterator[Text]:
-        processes = self._trace.processes
         yield from self._listed("Set-up: ", wording.set_up(self._trace))
-        # Counters that moved come first, since many only count to one.
-        counters = sorted(self._summary.counters, key=lambda each: each.total <= 1)
-        described = []
-        for counter in self._summary.counters if self._selection.show_all else counters:
-            origin = f" (pid {processes[counter.process].pid})" if len(processes) > 1 else ""
-            described.append(wording.describe_counter(counter) + origin)
+        described = wording.counters(self._summary)
         if described and not self._summary.networks:
             yield Text("Counters", "bold")
             shown = self._first(described, _COUNTER_LINES)
@@ -170,8 +164,4 @@ class _Report:
             yield from self._more(len(described) - len(shown), "counter")
         else:
             yield from self._listed("Counters: ", described)
-        skipped = {
-            "unknown packet": sum(process.skipped_packets for process in processes),
-            "unknown record": sum(process.skipped_records for process in processes),
-        }
-        yield from self._listed("Skipped: ", [counted(n, noun) for noun, n in skipped.items() if n])
+        yield from self._listed("Skipped: ", wording.skipped(self._trace))

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from layerscope.analysis.group_summary import Generation, GroupSummary
 from layerscope.analysis.groups import GroupKind
-from layerscope.analysis.layer_summary import Basis, Bound, Total, known_sum
+from layerscope.analysis.layer_summary import Basis, Bound, LayerSummary, Total, known_sum
 from layerscope.analysis.limits import MEMORY
 from layerscope.analysis.rating import STATED, RunLimits, describe_source
 from layerscope.analysis.statistics import Stats
-from layerscope.analysis.summary import CounterSummary, NetworkSummary
+from layerscope.analysis.summary import CounterSummary, NetworkSummary, Summary
 from layerscope.text import byte_size, counted, duration, percent, quantity, shortened, significant
-from layerscope.trace.model import Problem, Process, Role, Trace
+from layerscope.trace.model import Problem, Process, Role, Timing, Trace
 
 # A step of generation whose time grows less than this with the context gets no line about that.
 _WORTH_A_LINE = 1.1
@@ -151,6 +151,21 @@ def time_against_size(group: GroupSummary) -> tuple[str, list[str]]:
     return group.group.kind.value if is_generation else "by size", parts
 
 
+def share_of(layer: LayerSummary) -> str:
+    if layer.role == Role.WAIT:
+        return "waiting"
+    if layer.timing == Timing.QUEUE:
+        return "untimed"
+    return percent(layer.share) if layer.share is not None and layer.stats.count else "-"
+
+
+def share_of_bound(layer: LayerSummary) -> str:
+    if not (rating := layer.rating):
+        return ""
+    share = f"{rating.share_of_bound:.0%}" if rating.share_of_bound >= 0.01 else "<1%"
+    return f"{share} {'of best' if rating.bound is Bound.BEST_LAYER else rating.bound}"
+
+
 def shares(totals: Sequence[Total], nameless: str) -> list[str]:
     return [f"{shortened(total.name or nameless, 30)} {percent(total.share)}" for total in totals]
 
@@ -190,7 +205,24 @@ def set_up(trace: Trace) -> list[str]:
     return [f"{name} {duration(ns or 0)}" for name, depth, ns in phases if not depth]
 
 
-def describe_counter(counter: CounterSummary) -> str:
+def skipped(trace: Trace) -> list[str]:
+    counts = {
+        "unknown packet": sum(process.skipped_packets for process in trace.processes),
+        "unknown record": sum(process.skipped_records for process in trace.processes),
+    }
+    return [counted(count, noun) for noun, count in counts.items() if count]
+
+
+def counters(summary: Summary) -> list[str]:
+    """Counters that moved come first, since many only count to one."""
+    processes, described = summary.trace.processes, []
+    for counter in sorted(summary.counters, key=lambda each: each.total <= 1):
+        origin = f" (pid {processes[counter.process].pid})" if len(processes) > 1 else ""
+        described.append(_describe_counter(counter) + origin)
+    return described
+
+
+def _describe_counter(counter: CounterSummary) -> str:
     value = counter.total if counter.delta else counter.mean
     name = shortened(counter.name) if counter.delta else f"{shortened(counter.name)} mean"
     if counter.units in ("ns", "bytes"):

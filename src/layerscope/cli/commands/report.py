@@ -9,7 +9,7 @@ examples:
   layerscope report run.pipe model.tflite --sizes    with each layer's shape, MACs and bytes
   layerscope report profile.json --by block          repeated layers summed
   layerscope report run.pipe run.json                a capture and a log of one run, joined
-  layerscope report run.pipe --budget p99=20ms     exit 1 if it takes longer
+  layerscope report run.pipe --budget p99=20ms       exit 1 if it takes longer
   ExecuteNetwork -e ... | layerscope report -
 """
 
