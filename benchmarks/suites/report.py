@@ -16,6 +16,7 @@ from benchmarks.harness import (
     in_turn,
     stretched,
 )
+from benchmarks.shapes import shaped
 
 MODELS = ("20.08-vww", "23.08-resnet", "20.08-resnet")
 
@@ -32,13 +33,27 @@ def run(scratch: Path, quick: bool) -> Iterator[Result]:
 
     for model in MODELS:
         for megabytes in (100,) if quick else (100, 1000):
-            path, name = stretched(scratch, model, megabytes), f"{model}, {megabytes} MB"
-            read = first_call("from layerscope import read_records", "read_records(sys.argv[1])", path)
-            records, report, arm = in_turn(read, command(LAYERSCOPE, "report", path), arm_decoder(path))
-            yield Result(
-                f"read_records, {name}, beside Arm's decoder", records.seconds, arm.seconds, at_least=7
-            )
-            if megabytes == 1000:
-                yield Result(f"report, {name}, beside Arm's decoder", report.seconds, arm.seconds, at_least=4)
-                measure = f"report, {name}, peak memory beside the file"
-                yield Result(measure, report.megabytes, megabytes, "MB", at_most=0.4)
+            yield from _beside_arm(stretched(scratch, model, megabytes), f"{model}, {megabytes} MB")
+    if not quick:
+        (cost,) = in_turn(command(LAYERSCOPE, "report", shaped(scratch, "counters-only", 1000)), repeats=1)
+        yield Result(
+            "report, counters only, peak memory beside the file", cost.megabytes, 1000, "MB", at_most=0.5
+        )
+
+
+def _beside_arm(path: Path, name: str) -> Iterator[Result]:
+    # Arm's clock leaves out the loading of its libraries, and so does ours.
+    libraries = "import llvmlite.binding; from layerscope import read_records"
+    report_job = command(LAYERSCOPE, "report", path)
+    report_job()  # the first one after an installation compiles the kernels
+    records, report, arm = in_turn(
+        first_call(libraries, "read_records(sys.argv[1])", path), report_job, arm_decoder(path)
+    )
+    yield Result(
+        f"first read_records, {name}, beside Arm's decoder", records.seconds, arm.seconds, at_least=7
+    )
+    if (megabytes := path.stat().st_size / 1e6) > 500:
+        yield Result(f"report, {name}, beside Arm's decoder", report.seconds, arm.seconds, at_least=4)
+        yield Result(
+            f"report, {name}, peak memory beside the file", report.megabytes, megabytes, "MB", at_most=0.4
+        )

@@ -33,7 +33,8 @@ FUNCTIONS = {
     "batch()": "ls.batch([path], out + '/set')",
     "replay": "ls.replay(path, [ls.TimelineDecoder(type('Quiet', (ls.TimelineListener,), {})())])",
 }
-# These go through every record or packet in plain Python, so they get a hundredth of the size.
+# These go through every record or packet in plain Python, so they get a tenth of the size.
+# The suite `decoding` takes them to 1 GB.
 _STREAMING = ("dump", "top", "replay")
 
 
@@ -58,7 +59,7 @@ def _chosen(variable: str, everything: list[str]) -> list[str]:
 def run(scratch: Path, quick: bool) -> Iterator[Result]:
     for shape in _chosen("SHAPES", list(SHAPES)):
         for job in _chosen("JOBS", [*COMMANDS, *FUNCTIONS]):
-            size = (10 if quick else 100) / (100 if job in _STREAMING else 1)
+            size = (10 if quick else 100) / (10 if job in _STREAMING else 1)
             paths = [shaped(scratch, shape, megabytes) for megabytes in (0.1, size, 10 * size)]
             tiny, small, large = (_cost(job, path, scratch / "output") for path in paths)
             name = f"{job}, {shape}, {10 * size:g} MB beside {size:g}"

@@ -29,6 +29,14 @@ _COMMANDS = (
     Header.DEACTIVATE_TIMELINE,
 )
 _COMMAND_ORDERS = {order.pack("I", header): order for order in ByteOrder for header in _COMMANDS}
+_FREQUENT = {
+    order: {
+        order.pack("I", header): header.value
+        for header in (Header.TIMELINE_MESSAGES, Header.PERIODIC_COUNTER_CAPTURE)
+    }
+    for order in ByteOrder
+}
+_MAGIC = next(iter(MAGIC_ORDERS))
 _FILLER = bytes(HEADER_SIZE)
 # Enough of the next packet to tell what it is: its header, and the magic number if it is metadata.
 _LOOKAHEAD = HEADER_SIZE + 4
@@ -100,7 +108,7 @@ class SalvagingReader:
         try:
             frame = frame_at(data, at, self._order)
             is_whole = frame is not None and frame.end <= len(data)
-            if from_host and is_whole:
+            if frame and is_whole and (from_host or _is_ordinary(data, frame)):
                 return frame
             if not (is_whole or final):
                 return None
@@ -115,6 +123,17 @@ class SalvagingReader:
             # Searching the same damaged bytes again for every small piece would take quadratic time.
             self._retry_at = self._base + len(data) + (len(data) - at) // 4
         return None
+
+
+def _is_ordinary(data: Bytes, frame: Frame) -> bool:
+    """A shortcut for nearly all packets: records or samples before more of them, with no stream inside."""
+    frequent = _FREQUENT[frame.order]
+    if frame.header not in frequent.values() or bytes(data[frame.end : frame.end + 4]) not in frequent:
+        return False
+    start, stop = frame.body_start, frame.end + _LOOKAHEAD
+    return (
+        stop <= len(data) and data.find(_MAGIC, start, stop) < 0 and data.find(_MAGIC[::-1], start, stop) < 0
+    )
 
 
 def _is_plain(data: Bytes, frame: Frame) -> bool:
