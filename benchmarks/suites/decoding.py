@@ -22,11 +22,11 @@ def _refresh_times(capture: Path) -> list[float]:
 
 
 def _streaming_jobs(capture: Path) -> dict[str, Job]:
-    decoder = "from layerscope import TimelineDecoder, TimelineListener, replay\nclass Quiet(TimelineListener): pass"
+    decoder = "import layerscope as ls; ls.replay\nclass Quiet(ls.TimelineListener): pass"
     return {
         "dump": command(LAYERSCOPE, "dump", capture),
         "top --once": command(LAYERSCOPE, "top", "--once", capture),
-        "replay": first_call(decoder, "replay(sys.argv[1], [TimelineDecoder(Quiet())])", capture),
+        "replay": first_call(decoder, "ls.replay(sys.argv[1], [ls.TimelineDecoder(Quiet())])", capture),
     }
 
 

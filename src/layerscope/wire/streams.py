@@ -83,6 +83,9 @@ class StreamTracker:
         """Returns what can be decoded now. What is not taken from the result comes with the next call."""
         if isinstance(item, Packet):
             self._follow(item)
+        if type(item) is Packet and not self._waiting and (self._codec or not _has_records(item)):
+            self._ready.append(StreamItem(item, self._stream, self._codec if _has_records(item) else None))
+            return self._drain()
         self._waiting.append(item)
         self._waited += HEADER_SIZE + len(item.body if isinstance(item, Packet) else b"")
         if self._codec or not _has_records(self._waiting[0]) or self._waited > WAIT_LIMIT:

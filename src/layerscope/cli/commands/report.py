@@ -29,7 +29,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.strict and not args.budget:
         raise InputError("--strict needs a gate: add --budget")
-    trace, decision = inputs.load(args.files, args), None
+    # A second file can have counters that the findings need.
+    trace, decision = inputs.load(args.files, args, keep_all_samples=len(args.files) > 1), None
     if args.budget:
         from layerscope.analysis.diff import check_budget
 
