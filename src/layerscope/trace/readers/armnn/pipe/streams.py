@@ -9,7 +9,7 @@ import numpy as np
 from layerscope.errors import DecodeError
 from layerscope.trace.model import Problem, ProblemKind
 from layerscope.trace.readers.armnn.pipe.decode import PASS, PASS_AND_COUNT, STOP, skip_packets
-from layerscope.trace.source import Data
+from layerscope.trace.source import Data, release
 from layerscope.wire.binary import ByteOrder
 from layerscope.wire.counter_directory import CounterDirectory
 from layerscope.wire.counters import CAPTURE_HEADS
@@ -88,6 +88,7 @@ def chunks(data: Data, order: ByteOrder, size: int, thorough: bool = False) -> I
             yield chunk
         else:
             held.append(chunk)
+            release(data, chunk.start, chunk.end)  # a capture with no timeline is held to its end
     yield from held
 
 
