@@ -9,7 +9,7 @@ import pytest
 from layerscope.wire.packets import Header
 from tests.support import CAPTURES, ROOT, examples, socket_name
 
-EXAMPLES = examples("decoding", "wire")
+EXAMPLES = examples("protocol")
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -21,12 +21,12 @@ def test_an_example_runs(name, tmp_path, monkeypatch, caplog):
 
 
 def test_the_names_that_stand_for_arms_exist():
-    names = re.findall(r"`((?:wire|target|host)\.[\w.]+)`", (ROOT / "docs/armnn-names.md").read_text())
+    names = re.findall(r"`((?:wire|target|host)\.[\w.]+)`", (ROOT / "docs/protocol.md").read_text())
     assert len(names) > 30
     for name in names:
         pkgutil.resolve_name(f"layerscope.{name}")
 
 
 def test_the_reference_lists_every_header():
-    page = (ROOT / "docs/wire.md").read_text()
+    page = (ROOT / "docs/protocol.md").read_text()
     assert [header for header in Header if f"| `{header:08X}` | `{header.name}` |" not in page] == []
