@@ -4,9 +4,11 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import onnxruntime
 import polars as pl
 import pytest
+from onnx import helper
 
 from layerscope import InputError, load
 from layerscope.cli.main import main
@@ -181,6 +183,21 @@ def test_an_onnx_model_alone(tmp_path):
     assert by_name(one, "operator")["depthwise"] == "DepthwiseConv"
     with pytest.raises(InputError, match=r"no input named y\. Its inputs are x"):
         load(path, input_shapes={"y": [1]})
+
+
+def test_shapes_that_the_model_computes_are_followed(tmp_path):
+    nodes = [
+        helper.make_node("Shape", ["ids"], ["shape"]),
+        helper.make_node("Gather", ["shape", "one"], ["length"]),
+        helper.make_node("Slice", ["positions", "zero", "length"], ["used"]),
+        helper.make_node("MatMul", ["used", "weights"], ["y"], "product"),
+    ]
+    constants = {"zero": [0], "one": [1], "positions": np.ones((512, 8)), "weights": np.ones((8, 4))}
+    inputs = [helper.make_tensor_value_info("ids", onnx.TensorProto.INT64, [1, "length"])]
+    stored = [onnx.numpy_helper.from_array(np.array(value), name) for name, value in constants.items()]
+    onnx.save(helper.make_model(helper.make_graph(nodes, "", inputs, [], stored)), tmp_path / "m.onnx")
+    trace = load(tmp_path / "m.onnx", input_shapes={"ids": [1, 30]})
+    assert (by_name(trace, "macs")["product"], trace.problems) == (30 * 8 * 4, ())
 
 
 def test_the_weights_of_an_onnx_model_are_not_passed_on(tmp_path):

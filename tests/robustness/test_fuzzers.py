@@ -16,6 +16,10 @@ COUNTS = {
     "kernels": 25,
     "live": 15,
     "event-log": 200,
+    "models": 60,
+    "etdump": 30,
+    "benchmark-model": 60,
+    "torch-profiler": 40,
     "commands": 2000,
 }
 

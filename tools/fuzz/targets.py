@@ -21,6 +21,7 @@ from layerscope.wire.messages import decode_message
 from layerscope.wire.packets import HEADER_NAMES, Header, Packet, PacketReader
 from layerscope.wire.timeline import TimelineCodec
 from layerscope.wire.timeline_directory import TimelineDirectory
+from tools.fuzz import profiles
 from tools.fuzz.checks import decoded_one_by_one, kernels, report
 from tools.fuzz.logs import TESTS, log
 from tools.fuzz.timelines import timeline
@@ -123,5 +124,9 @@ TARGETS = {
     "kernels": Target(_kernels, _timelines, compiled=True),
     "live": Target(_live, _timelines),
     "event-log": Target(_event_log, _logs),
+    "models": Target(profiles.check_model, profiles.seeds),
+    "etdump": Target(profiles.check_etdump, profiles.seeds),
+    "benchmark-model": Target(profiles.check_benchmark, profiles.seeds),
+    "torch-profiler": Target(profiles.check_torch, profiles.seeds),
     "commands": Target(_commands, lambda: [b"LIST\nSET 10000 1, 2\nWAIT +500\n# no\nENABLE\r\nDISABLE\n"]),
 }

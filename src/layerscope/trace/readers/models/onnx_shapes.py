@@ -34,6 +34,12 @@ def infer_tensors(file: OpenFile) -> tuple[dict[str, Tensor], list[str]]:
     for name, tensor in _declared(inferred.graph):
         # Two branches can use one name for different tensors.
         tensors[name] = tensor if tensors.get(name, tensor) == tensor else Tensor()
+    if not all(
+        tensors.get(name, Tensor()).is_known for node in inferred.graph.node for name in node.output if name
+    ):
+        from layerscope.trace.readers.models.onnx_values import complete_shapes
+
+        tensors |= {name: _tensor(declared) for name, declared in complete_shapes(inferred).items()}
     return tensors, assumed
 
 
@@ -67,12 +73,16 @@ def _fix_inputs(graph: Any, shapes: Mapping[str, Sequence[int]], source: str) ->
     return list(dict.fromkeys(assumed))
 
 
+def _tensor(value_type: Any) -> Tensor:
+    declared = value_type.tensor_type
+    shape = [each.dim_value if each.HasField("dim_value") else -1 for each in declared.shape.dim]
+    has_shape = declared.HasField("shape") and len(shape) <= RANK_LIMIT
+    return Tensor(shape if has_shape else UNKNOWN_SHAPE, data_type_of(declared.elem_type))
+
+
 def _declared(graph: Any) -> Iterator[tuple[str, Tensor]]:
     for value in (*graph.input, *graph.value_info, *graph.output):
-        declared = value.type.tensor_type
-        shape = [each.dim_value if each.HasField("dim_value") else -1 for each in declared.shape.dim]
-        has_shape = declared.HasField("shape") and len(shape) <= RANK_LIMIT
-        yield value.name, Tensor(shape if has_shape else UNKNOWN_SHAPE, data_type_of(declared.elem_type))
+        yield value.name, _tensor(value.type)
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("g"):
