@@ -5,6 +5,8 @@ import socket
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from layerscope.wire.address import socket_address
 from layerscope.wire.packets import PacketReader
 from tests.support import CAPTURES, ROOT, require
@@ -42,6 +44,24 @@ def replay(name, packets):
 def pyarmnn():
     require(os.path.isdir("/usr/lib/python3/dist-packages/pyarmnn"), "no PyArmNN: run tools/peers/setup.sh")
     return ["/usr/bin/python3", ROOT / "tools/peers/live.py"]
+
+
+def dense_model(path, outputs=4):
+    """Writes a .tflite model that Arm NN can run: one dense layer of 8 inputs."""
+    import flatbuffers
+    from ai_edge_litert import schema_py_generated as schema
+
+    dense = schema.BuiltinOperator.FULLY_CONNECTED
+    shapes = {"x": [1, 8], "w": [outputs, 8], "y": [1, outputs]}
+    tensors = [schema.TensorT(shape, buffer=int(name == "w"), name=name) for name, shape in shapes.items()]
+    options = schema.BuiltinOptions.FullyConnectedOptions, schema.FullyConnectedOptionsT()
+    graph = schema.SubGraphT(tensors, [0], [2], [schema.OperatorT(0, [0, 1], [2], *options)])
+    buffers = [schema.BufferT(), schema.BufferT(data=np.ones(8 * outputs, np.float32).view(np.uint8))]
+    model = schema.ModelT(3, [schema.OperatorCodeT(dense, builtinCode=dense)], [graph], buffers=buffers)
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    path.write_bytes(builder.Output())
+    return path
 
 
 def children_of(pid):

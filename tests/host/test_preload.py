@@ -37,9 +37,8 @@ def test_a_program_with_profiling_off_gives_every_inference_with_named_layers(ne
     assert result.returncode == 0, result.stderr
     assert result.stderr.count("layerscope: ") == 1
     trace = load(network.folder / "run.pipe")
-    assert trace.inferences.height == len(own_times(result.stdout)) == 40
-    # On 32 bits, the clock of Arm NN 20.08 overflows every 4 s.
-    assert name == "armv7" or (not trace.problems and len(whole_times(trace)) == 40)
+    assert not trace.problems
+    assert len(whole_times(trace)) == len(own_times(result.stdout)) == 40
     assert trace.layers["name"].to_list().count("wide") == 20
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from layerscope.trace.load import load
+from tests.host.helpers import dense_model
 from tests.support import LAYERSCOPE, is_running, peer, python_38, require, wait_for
 
 SSHD = "/usr/sbin/sshd"
@@ -50,6 +51,15 @@ def test_python_38_carries_a_real_run_whole_and_leaves_nothing(network, ssh):
     assert not trace.problems
     assert trace.inferences["whole"].sum() == len(result.stdout.splitlines()) == 500
     assert not list(network.board.iterdir())
+
+
+def test_a_boards_counters_and_model_are_kept_here(network, ssh):
+    dense_model(network.board / "model.tflite")
+    result = network.record(*ssh, "--remote-python", python_38(), "--", peer("armnn-20.08"), "model.tflite")
+    assert result.returncode == 0, result.stderr
+    trace = load(network.folder / "run.pipe")
+    assert trace.layers["macs"].sum() == 32
+    assert trace.counters.filter(name="Resident memory")["value"].min() > 1e6
 
 
 def test_arguments_input_output_and_status_cross_unchanged(network, ssh):

@@ -77,10 +77,17 @@ def collector_for(args: argparse.Namespace, **options: Any) -> Collector:
     return Collector(args.output, _plan(args), overwrite=args.force, remote=remote_from(args), **options)
 
 
-def conclude(recording: Recording) -> int:
+def conclude(recording: Recording, overwrite: bool) -> int:
     """Says what was recorded and what went wrong, and returns the exit status."""
     for message in recording.messages():
         say(message)
+    if recording.models:
+        from layerscope.trace.keep_model import keep_model, read_models
+
+        models = read_models(recording.models)
+        for capture in recording.captures:
+            if capture.is_readable and (kept := keep_model(str(capture.path), models, overwrite)):
+                say(kept)
     return recording.exit_status
 
 
@@ -99,6 +106,7 @@ def _plan(args: argparse.Namespace) -> Plan:
         script=read_script(args.script, say) if args.script else None,
         leak_guard=not args.no_leak_guard,
         priority=not args.no_priority,
+        find_models=args.output is not None,
         preload=not args.no_preload,
         **{name: value for name, value in chosen.items() if value is not None},
     )

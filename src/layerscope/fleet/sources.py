@@ -9,6 +9,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from layerscope.fleet.dataset import DataSet, tag_column
+from layerscope.side_files import is_side_file
 
 _TAG = re.compile(r"([A-Za-z][\w.-]*)=(.+)", re.ASCII | re.DOTALL)
 
@@ -27,6 +28,8 @@ def find_sources(paths: Iterable[str], include: Sequence[str] = ()) -> list[Sour
     for path in paths:
         os.lstat(path)  # a mistyped path is an error, and not a bad file to list
         for found in _walk(path, include) if os.path.isdir(path) else [path]:
+            if is_side_file(found):
+                continue
             sources[found] = Source(found, 0, 0)
             with suppress(OSError):
                 status = os.stat(found)

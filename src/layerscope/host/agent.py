@@ -29,6 +29,7 @@ _FIRST_TARGET_SECONDS, _NEXT_TARGET_SECONDS, _NOTICE_SECONDS = 30.0, 5.0, 1.0
 _WORK_SECONDS, _REST_SECONDS = 0.0014, 0.0001
 # The link is written in batches, so that the collector wakes seldom.
 _BATCH_BYTES, _BATCH_SECONDS = 1 << 18, 0.02
+_REMOTE_MODEL_BYTES = 64 << 20
 # The same signal reaches us and, through the collector, us again.
 _SAME_SIGNAL_SECONDS = 0.5
 
@@ -90,6 +91,8 @@ class Agent:
         if self._relay:
             self._relay.drain()
             self._relay = None
+        if self._plan.find_models and self._listener.has_had_targets:
+            self._send_models()
         self._outbox.put(Kind.FINISHED, 0, [self._command and self._command.status, self._why_no_targets()])
         self._outbox.flush()
         while self._outbox.size:
@@ -103,6 +106,22 @@ class Agent:
         if command.status is None or not command.has_children:
             return command.status is not None
         return command.deadline == inf if self._stopping else now >= self._background_deadline
+
+    def _send_models(self) -> None:
+        """A board's models go over the link, as long as they are small enough to wait for."""
+        room = _REMOTE_MODEL_BYTES
+        for path in self._listener.models.paths:
+            with suppress(OSError), open(path, "rb") as file:
+                size = os.fstat(file.fileno()).st_size if self._remote else 0
+                if size > room:
+                    self._outbox.put(
+                        Kind.NOTICE, 0, f"{path} is too large to fetch. Copy it, and name it in `report`"
+                    )
+                    continue
+                room -= size
+                self._outbox.put(Kind.MODEL, 0, path)
+                for _ in range(0, size, _BATCH_BYTES):
+                    self._outbox.put(Kind.MODEL_DATA, 0, file.read(_BATCH_BYTES))
 
     def _why_no_targets(self) -> str | None:
         plan = self._plan

@@ -16,6 +16,7 @@ from typing import Iterator
 
 from layerscope.errors import InputError
 from layerscope.host.scheduling import ORDINARY
+from layerscope.host.system_file import SystemFile, SystemTotals
 
 
 @dataclass
@@ -36,6 +37,8 @@ class Capture:
     early_inferences: int = 0  # in the file, but from before the delay or the skip had passed
     dropped_bytes: int = 0  # by the agent
     dropped_in_target: bool = False  # by our library
+    system: SystemTotals = field(default_factory=SystemTotals, repr=False)
+    system_file: SystemFile | None = field(default=None, repr=False)
     fd: int | None = field(default=None, repr=False)
 
     @property
@@ -52,9 +55,18 @@ class Capture:
         while rest and self.fd is not None:
             written = os.write(self.fd, rest)
             self.size += written
+            if self.system_file:
+                self.system_file.check(rest[:written])
             rest = rest[written:]
 
+    def write_system_counters(self, packets: bytes) -> None:
+        self.system.add(packets)
+        if self.system_file:
+            self.system_file.write(packets)
+
     def close_file(self) -> None:
+        if self.system_file:
+            self.system_file.close()
         fd, self.fd = self.fd, None
         if fd is not None:
             os.close(fd)
@@ -67,6 +79,7 @@ class CaptureFiles:
         if path.is_file() and not overwrite:
             raise InputError(f"{path} exists. Choose another name, or overwrite it with --force")
         self._path = path
+        self._overwrite = overwrite
         self._names = _numbered_names(path)
         self._is_new = not path.exists()
         try:
@@ -84,6 +97,7 @@ class CaptureFiles:
             while capture.fd is None:
                 capture.path = next(self._names)
                 capture.fd = self._claim(capture.path)
+            capture.system_file = SystemFile(str(capture.path), self._overwrite)
         elif not self._is_used:
             capture.path, capture.fd = self._path, os.dup(self._first)
         elif str(self._path) != os.devnull:

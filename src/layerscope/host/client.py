@@ -11,9 +11,11 @@ from typing import Callable, Iterator
 
 from layerscope.errors import DecodeError
 from layerscope.host import processes, scheduling
-from layerscope.host.conversation import Conversation, is_arm_nn
+from layerscope.host.conversation import Conversation, clock_of, is_arm_nn
 from layerscope.host.link import Kind, Outbox
+from layerscope.host.model_search import ModelSearch
 from layerscope.host.plan import Plan
+from layerscope.host.sampler import Sampler
 from layerscope.wire.packets import Header, PacketReader
 
 _SMALLEST_READ, _LARGEST_READ = 1 << 12, 1 << 18
@@ -23,6 +25,8 @@ _DISCARD_LIMIT = 1 << 20
 _SEARCH_STEP, _SEARCH_SECONDS, _TIE_SECONDS = 0.001, 0.3, 1.5
 _QUIET_SECONDS, _LEAVING_SECONDS, _HANG_UP_SECONDS = 0.1, 3.0, 1.0
 _PACING_BYTES, _PACING_SECONDS = 4 << 20, 0.25
+# After a target connects. A model may be opened before the runtime is created, or long after it.
+_MODEL_SEARCH_SECONDS = (0, 0.1, 1, 10, 60)
 _UNSENT_LIMIT, _RESEND_SECONDS = 32 << 20, 0.005
 _DROPPABLE = (Header.TIMELINE_MESSAGES, Header.PERIODIC_COUNTER_CAPTURE)
 _NOT_PRELOADED = (
@@ -34,7 +38,14 @@ _NOT_PRELOADED = (
 class Client:
     """One connection. We close only our half, because a closed socket would kill Arm NN with SIGPIPE."""
 
-    def __init__(self, connection: socket.socket, plan: Plan, outbox: Outbox, numbers: Iterator[int]) -> None:
+    def __init__(
+        self,
+        connection: socket.socket,
+        plan: Plan,
+        outbox: Outbox,
+        numbers: Iterator[int],
+        models: ModelSearch,
+    ) -> None:
         self.socket = connection
         self.pid, self.uid = processes.peer_of(connection)
         self.launched = False  # by the command
@@ -44,9 +55,12 @@ class Client:
         self.dropped_in_target = False
         self.refusal: str | None = None
         self.conversation = Conversation(plan, self.notify)
+        self._sampler: Sampler | None = None
         self._plan = plan
         self._outbox = outbox
         self._numbers = numbers
+        self._models = models
+        self._searches_due: list[float] = []
         self._priority = scheduling.ORDINARY
         self._read_size = 4 * _SMALLEST_READ
         self._dropped = self._discarded = 0
@@ -114,6 +128,17 @@ class Client:
             self._write()
         return min(deadline, self._close_at, now + _RESEND_SECONDS if self._unsent else inf)
 
+    def observe(self, now: float, clients: int) -> float:
+        """Looks at the target's process where that is due, and returns when to call again."""
+        if self.closed:
+            return inf
+        if self._searches_due and now >= self._searches_due[0]:
+            del self._searches_due[0]
+            self._models.look_at(self.pid)
+        if self._sampler and now >= self._sampler.due:
+            self._outbox.put(Kind.SYSTEM, self.number, self._sampler.sample(clients))
+        return min([self._sampler.due if self._sampler else inf, *self._searches_due])
+
     def send(self, packets: list[bytes]) -> None:
         """Queues packets for the target. Past the limit, whole packets are dropped."""
         if self._hung_up or len(self._unsent) > _UNSENT_LIMIT:
@@ -136,6 +161,7 @@ class Client:
     def close(self) -> None:
         if self.closed:
             return
+        self.observe(inf, 1)
         self.closed = True
         if self.number:
             conversation = self.conversation
@@ -178,6 +204,10 @@ class Client:
             self.number, self._opened, self._advance = next(self._numbers), now, self._shake_hands
             facts = [self.pid, conversation.metadata.process_name, is_arm_nn(conversation.metadata)]
             self._outbox.put(Kind.OPENED, self.number, facts)
+            if self._plan.find_models:
+                self._searches_due = [now + delay for delay in _MODEL_SEARCH_SECONDS]
+            if self._plan.script is None:
+                self._start_sampler(clock_of(conversation.metadata))
         if self._outbox.size > self._plan.buffer_bytes or self._dropping:
             whole = self._drop_if_full(whole)
         if whole:
@@ -186,6 +216,12 @@ class Client:
             self.notify(f"broke the protocol, and its capture ends there: {conversation.framer.error}")
             self.ignored = True
             self.detach(now)
+
+    def _start_sampler(self, clock: int) -> None:
+        sampler = Sampler(self.pid, clock, self.conversation.wants_counter, self._plan.period_us / 1e6)
+        if sampler.counters:
+            self._sampler = sampler
+            self._outbox.put(Kind.SYSTEM, self.number, sampler.header())
 
     def _drop_if_full(self, whole: bytes) -> bytes:
         """Returns what to keep when the buffer is full. A target with less than its share loses nothing."""

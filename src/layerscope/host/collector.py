@@ -59,6 +59,7 @@ class Collector:
         self._log = log
         self._status: int | None = None
         self._error: str | None = None
+        self._models: dict[str, list[bytes]] = {}
         self._remarks: list[str] = []
         self._files: CaptureFiles | None = None
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -105,8 +106,15 @@ class Collector:
         if not self._finished.wait(timeout):
             raise TimeoutError("the recording goes on")
         failures = self._feed.handlers.failures if self._feed else []
+        models = [(path, b"".join(parts) if self.remote else None) for path, parts in self._models.items()]
         return Recording(
-            self.captures, self._status, self._error, failures, self._remarks, self.plan.starts_timeline
+            self.captures,
+            self._status,
+            self._error,
+            failures,
+            self._remarks,
+            self.plan.starts_timeline,
+            models,
         )
 
     def stop_on_signal(self, number: int) -> None:
@@ -199,6 +207,12 @@ class Collector:
             self._open(Capture(number, *json.loads(payload)))
         elif kind in (Kind.DATA, Kind.SENT, Kind.CLOSED):
             self._store(Kind(kind), self.captures[number - 1], payload)
+        elif kind == Kind.SYSTEM:
+            self.captures[number - 1].write_system_counters(payload)
+        elif kind == Kind.MODEL:
+            self._models[json.loads(payload)] = []
+        elif kind == Kind.MODEL_DATA:
+            next(reversed(self._models.values())).append(payload)
         elif kind == Kind.NOTICE:
             self._notify(json.loads(payload))
         elif kind in (Kind.STDOUT, Kind.STDERR):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
+import time
 from collections import deque
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from math import inf
 from typing import Callable, Iterator
 
@@ -20,6 +21,7 @@ from layerscope.wire.handlers import CommandRegistry
 from layerscope.wire.metadata import StreamMetadata
 from layerscope.wire.packets import HEADER_SIZE, Header, Packet, metadata_order
 
+_FIRST_MONOTONIC_VERSION = 29  # release 22.05
 _METADATA_LIMIT = 1 << 16
 _DIRECTORY_LIMIT = 1 << 20
 _CAPTURE_HEAD, _SAMPLE_SIZE = HEADER_SIZE + 8, 6
@@ -27,6 +29,16 @@ _CAPTURE_HEAD, _SAMPLE_SIZE = HEADER_SIZE + 8, 6
 
 def is_arm_nn(metadata: StreamMetadata) -> bool:
     return metadata.software_version.startswith("Armnn")
+
+
+def clock_of(metadata: StreamMetadata) -> int:
+    """Returns the clock of a target's times. Arm NN changed it when the pipe became a library of its own."""
+    version = re.match(r"Armnn ([0-9]{1,9})", metadata.software_version)
+    return (
+        time.CLOCK_MONOTONIC_RAW
+        if version and int(version[1]) < _FIRST_MONOTONIC_VERSION
+        else time.CLOCK_MONOTONIC
+    )
 
 
 class Conversation:
@@ -110,6 +122,12 @@ class Conversation:
         self._switch_timeline(self.window.wants_timeline(now, self.watch.inferences, counted))
         return self.window.deadline(now)
 
+    def wants_counter(self, name: str) -> bool:
+        patterns = self._plan.patterns_for(name)
+        for pattern in patterns:
+            self.unmatched_counters.pop(pattern, None)
+        return bool(patterns)
+
     def leave(self) -> None:
         """Stops the target's sending, so that it is not left writing to a closed socket."""
         self._switch_timeline(False)
@@ -169,13 +187,7 @@ class Conversation:
         if self._plan.script is not None or self._leaving or len(packet.body) > _DIRECTORY_LIMIT:
             return
         counters = CounterDirectory.from_packet(packet).counters
-        uids: set[int] = set()
-        for pattern in self._plan.counters:
-            name = pattern.lower()
-            found = [c for c in counters if c.name.lower() == name or fnmatchcase(c.name.lower(), name)]
-            uids.update(_uids(found))
-            if found:
-                self.unmatched_counters.pop(pattern, None)
+        uids = set(_uids([counter for counter in counters if self.wants_counter(counter.name)]))
         self._inference_uid = next((c.uid for c in counters if c.name == INFERENCES_RUN), -1)
         self._unload_uid = next((c.uid for c in counters if c.name == UNLOADS), -1)
         if self._plan.skip and self._inference_uid >= 0:

@@ -36,6 +36,9 @@ class Kind(IntEnum):
     STDERR = 9  # bytes
     WANT_STDIN = 10
     FINISHED = 11
+    SYSTEM = 12  # packets of the system's counters
+    MODEL = 13  # the path of a model that a target named or opened
+    MODEL_DATA = 14  # on a board: the next bytes of that model
     # From the collector.
     PLAN = 20
     SEND = 21  # a packet for the target
@@ -80,7 +83,7 @@ class Outbox:
         self._buffers: deque[tuple[int, bytes | memoryview]] = deque()
 
     def put(self, kind: Kind, stream: int = 0, payload: Any = b"") -> None:
-        self.urgent = self.urgent or kind not in (Kind.OPENED, Kind.SENT)
+        self.urgent = self.urgent or kind not in (Kind.OPENED, Kind.SENT, Kind.SYSTEM)
         self._append(stream, encode(kind, stream, payload))
 
     def put_data(self, stream: int, data: bytes) -> None:

@@ -14,6 +14,7 @@ from layerscope.errors import LayerscopeError
 from layerscope.host import notes, processes
 from layerscope.host.client import Client
 from layerscope.host.link import Kind, Outbox
+from layerscope.host.model_search import ModelSearch
 from layerscope.host.plan import Plan
 from layerscope.wire.address import DEFAULT_SOCKET, socket_address
 
@@ -30,6 +31,7 @@ class Listener:
         self.windows_have_closed = False
         self.has_had_targets = False
         self.has_explained = False  # a process was refused, or the library has been heard from
+        self.models = ModelSearch()
         self._plan = plan
         self._outbox = outbox
         self._poll = poll
@@ -61,7 +63,7 @@ class Listener:
         """Gives each client that is due its turn, and returns when the next one is."""
         for fd in [fd for fd, deadline in self._deadlines.items() if deadline <= now]:
             client = self.clients[fd]
-            self._deadlines[fd] = client.advance(now)
+            self._deadlines[fd] = min(client.advance(now), client.observe(now, len(self.clients)))
             self.has_had_targets = self.has_had_targets or bool(client.number)
             if client.refusal:
                 self._warn(client.refusal)
@@ -82,6 +84,8 @@ class Listener:
             refusal = self._refusal(note.uid, self._is_launched(note.pid))
             if note.word == notes.READY:
                 self._answer(note, refusal)
+            elif note.word == notes.MODEL and not refusal:
+                self.models.add(note.pid, [note.detail])
             elif note.word in notes.EXPLANATIONS and (note.pid in self._preloaded or not refusal):
                 self._warn(f"process {note.pid} {notes.EXPLANATIONS[note.word]}")
             for client in self.clients.values():
@@ -141,7 +145,7 @@ class Listener:
             except OSError:
                 return
             connection.setblocking(False)
-            client = Client(connection, self._plan, self._outbox, self._numbers)
+            client = Client(connection, self._plan, self._outbox, self._numbers, self.models)
             client.launched = self._is_launched(client.pid)
             client.conversation.is_preloaded = client.pid in self._preloaded
             refusal = self._refusal(client.uid, client.launched)

@@ -29,6 +29,8 @@ class Recording(NamedTuple):
     handler_failures: list[HandlerFailure]
     remarks: Sequence[str] = ()  # on the files, and on why there are no captures
     expects_timeline: bool = True
+    # The model files that the targets named or opened. Those on a board come with their content.
+    models: Sequence[tuple[str, bytes | None]] = ()
 
     @property
     def exit_status(self) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from fnmatch import fnmatchcase
 from typing import NamedTuple, Sequence
 
 from layerscope.errors import InputError
@@ -32,12 +33,18 @@ class Plan(NamedTuple):
     priority: bool = True
     buffer_bytes: int = 64 << 20
     preload: bool = True  # without it, or where it has no effect, `leak_guard` and `priority` apply
+    find_models: bool = False  # fills in `Recording.models`
     environment: Sequence[tuple[str, str]] = ()  # names and values to set for the command
     python_archive: bytes = b""  # a zip file, which comes first on the command's PYTHONPATH
 
     @property
     def starts_timeline(self) -> bool:
         return self.timeline and self.script is None
+
+    def patterns_for(self, counter: str) -> list[str]:
+        """Returns those of `counters` that choose it."""
+        name = counter.lower()
+        return [each for each in self.counters if name == each.lower() or fnmatchcase(name, each.lower())]
 
     def check(self) -> None:
         socket_address(self.socket)

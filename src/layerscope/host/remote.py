@@ -12,7 +12,7 @@ from typing import NamedTuple, Sequence
 from layerscope.errors import InputError
 
 PACKAGE = Path(__file__).parent.parent
-_BOARD_PARTS = ("wire", "host", "errors.py", "text.py", "machine.py")
+BOARD_PARTS = ("wire", "host", "errors.py", "text.py", "machine.py", "side_files.py", "system_counters.py")
 
 # On one line and without quotes or `!`, for any login shell. Python 2 can parse it, and so reach the check.
 _BOOTSTRAP = (
@@ -61,7 +61,7 @@ class Remote(NamedTuple):
         return f"ssh ended with status {status}"
 
 
-def board_files(parts: Sequence[str] = _BOARD_PARTS) -> dict[str, bytes]:
+def board_files(parts: Sequence[str] = BOARD_PARTS) -> dict[str, bytes]:
     """Returns these files and folders of our package, at any depth, under names like `layerscope/text.py`."""
     files = {"layerscope/__init__.py": b""}
     for part in parts:

@@ -1,5 +1,7 @@
 """Connects the live screen to a growing file or to a recording."""
 
+from __future__ import annotations
+
 import os
 import shutil
 import sys
@@ -8,15 +10,21 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from layerscope.errors import InputError, LayerscopeError
-from layerscope.host.collector import Collector
-from layerscope.host.outcome import Recording
 from layerscope.host.replay import read_capture
 from layerscope.host.signals import on_stop_signals
 from layerscope.live.monitor import Monitor
 from layerscope.live.screen import pages, render
 from layerscope.reporters.terminal import console
+from layerscope.system_counters import CPU_TIME, CPU_WAIT, RESIDENT_MEMORY
+from layerscope.text import byte_size, duration
+
+# These do not import on Windows, where a file can still be followed.
+if TYPE_CHECKING:
+    from layerscope.host.collector import Collector
+    from layerscope.host.outcome import Recording
 
 _POLL_SECONDS = 0.1
 _ONCE_HEIGHT = 40
@@ -74,7 +82,7 @@ def print_recording(make_collector: Callable[..., Collector]) -> Recording:
     collector = make_collector(handlers=[monitor])
     with on_stop_signals(collector.stop_on_signal), collector:
         recording = collector.wait()
-    _print(monitor, "the end of the recording")
+    _print(monitor, "the end of the recording" + _system_state(collector))
     return _checked(recording)
 
 
@@ -89,7 +97,8 @@ def watch_recording(make_collector: Callable[..., Collector], interval: float) -
                 return "the recording has ended; q leaves"
             if not collector.captures:
                 return f"waiting for a target on {collector.plan.socket}"
-            return f"recording to {collector.output}" if collector.output else "watching; no capture is kept"
+            state = f"recording to {collector.output}" if collector.output else "watching; no capture is kept"
+            return state + _system_state(collector)
 
         with on_stop_signals(collector.stop_on_signal), collector:
             _show(monitor, describe, notices, interval)
@@ -98,6 +107,14 @@ def watch_recording(make_collector: Callable[..., Collector], interval: float) -
         sys.stdout.flush()
     recording = collector.wait()
     return _checked(recording._replace(remarks=[*notices, *recording.remarks]))
+
+
+def _system_state(collector: Collector) -> str:
+    """Describes the process that connected last."""
+    values = collector.captures[-1].system.values if collector.captures else {}
+    formats = {RESIDENT_MEMORY: byte_size, CPU_TIME: duration, CPU_WAIT: duration}
+    figures = [f"{name} {show(values[name])}" for name, show in formats.items() if name in values]
+    return f". {', '.join(figures)}" if figures else ""
 
 
 def _checked(recording: Recording) -> Recording:

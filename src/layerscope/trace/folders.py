@@ -14,6 +14,8 @@ from layerscope.trace.source import STANDARD_INPUT, PathLike, open_file
 MOST_FILES_WITHOUT_PARTNER = 64
 MOST_MODELS = 64
 _MODEL_FORMATS = ("onnx", "pte", "tflite")
+# `load` finds these beside their capture.
+_SIDE_FORMATS = ("kept-model", "system-counters")
 
 
 def load_runs(paths: Iterable[PathLike], cycles_per_second: float | None = None) -> Iterator[Trace]:
@@ -54,8 +56,7 @@ def group_files(paths: Iterable[str]) -> list[tuple[str, ...]]:
     """
     formats = {path: _format_of(path) for path in paths}
     models = [path for path in formats if formats[path] in _MODEL_FORMATS]
-    # `load` finds the facts that are kept beside a capture.
-    runs = {path: format for path, format in formats.items() if format not in (*_MODEL_FORMATS, "kept-model")}
+    runs = {path: format for path, format in formats.items() if format not in _MODEL_FORMATS + _SIDE_FORMATS}
     if not any(runs.values()) and STANDARD_INPUT not in runs:
         return [(path,) for path in (*runs, *models)]
     models_in = defaultdict(list)

@@ -7,9 +7,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from layerscope.errors import EmptyProfileError, InputError
+from layerscope.side_files import MODEL_SUFFIX, find_side_files
 from layerscope.trace.combine import combine
 from layerscope.trace.model import Problem, ProblemKind, Process, Trace
-from layerscope.trace.model_files import KEPT_MODEL_SUFFIX, join_models
+from layerscope.trace.model_files import join_models
 from layerscope.trace.readers.armnn import runtime as armnn
 from layerscope.trace.readers.executorch import runtime as executorch
 from layerscope.trace.readers.litert import runtime as litert
@@ -40,7 +41,11 @@ RUNTIMES = [
     pytorch.PYTHON,
 ]
 # A model file joins any run whose runtime has a rule for its format in `model_joins`.
-JOINS = [Join("event-log", ("pipe",), armnn.join_event_log)]
+JOINS = [
+    Join("event-log", ("pipe",), armnn.join_event_log),
+    # A capture's reader has already found its own counters. A wildcard may name them too, or stale ones.
+    Join("system-counters", ("pipe",), lambda run, counters: run),
+]
 
 # Nearly every file shows its format this early, so that no reader has to search all of a large one.
 _START = 1 << 16
@@ -145,8 +150,8 @@ def _is_model_file(file: OpenFile) -> bool:
 
 def _files_beside(paths: Sequence[str]) -> list[str]:
     """The files that `record` keeps beside a capture count without being named."""
-    candidates = (path + KEPT_MODEL_SUFFIX for path in paths)
-    return [path for path in candidates if path not in paths and os.path.isfile(path)]
+    found = (each for path in paths for each in find_side_files(path.removesuffix(".gz"), MODEL_SUFFIX))
+    return [path for path in found if path not in paths]
 
 
 def _readers() -> list[Reader]:

@@ -9,8 +9,6 @@ from layerscope.trace.model import Problem, ProblemKind, Process, Trace
 from layerscope.trace.model_facts import Placement, with_model
 from layerscope.trace.runtime import Runtime
 
-# The facts that `record` keeps for run.pipe are in run.pipe.model.
-KEPT_MODEL_SUFFIX = ".model"
 RuntimeOf = Callable[[Process], Runtime]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from layerscope.analysis.findings import backends, latency, layers, start
+from layerscope.analysis.findings import backends, latency, layers, start, system
 from layerscope.analysis.findings.finding import Finding, NetworkFacts
 from layerscope.trace.model import Trace
 
@@ -21,6 +21,8 @@ _RULES = (
     layers.outside_layers,
     latency.slow_first_run,
     latency.drift_and_outliers,
+    system.disturbed,
+    system.throttled,
 )
 
 
@@ -31,7 +33,10 @@ def find(trace: Trace, networks: Sequence["NetworkSummary"]) -> list[Finding]:
         *backends.all_on_reference(facts),
         *backends.unplaced_fallbacks(trace.fallbacks, facts),
         *start.slow_loads(trace, facts),
+        *system.memory_growth(trace, facts),
         *(finding for network in facts for rule in _RULES for finding in rule(network)),
     ]
-    # Without GPU times, nothing else in the report means what it seems to.
-    return sorted(findings, key=lambda finding: (finding.kind != "gpu-not-timed", -finding.time_ns))
+    # Without GPU times, or on a busy machine, nothing else in the report means what it seems to.
+    return sorted(
+        findings, key=lambda finding: (finding.kind not in ("gpu-not-timed", "disturbed"), -finding.time_ns)
+    )

@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         if not collector.plan.command:
             say(f"listening on {collector.plan.socket}; start the program, and end with Ctrl-C")
         result = collector.wait()
-    status = recording.conclude(result)
+    status = recording.conclude(result, args.force)
     captures = [capture for capture in result.captures if capture.is_readable]
     if args.no_report or not captures:
         return status

@@ -49,8 +49,10 @@ def run(args: argparse.Namespace) -> int:
         return 0
     make_collector = partial(recording.collector_for, args)
     if has_screen:
-        return recording.conclude(watching.watch_recording(make_collector, args.interval))
-    return recording.conclude(watching.print_recording(make_collector))
+        result = watching.watch_recording(make_collector, args.interval)
+    else:
+        result = watching.print_recording(make_collector)
+    return recording.conclude(result, args.force)
 
 
 def _followed_file(args: argparse.Namespace) -> str | None:

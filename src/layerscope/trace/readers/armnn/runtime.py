@@ -2,6 +2,7 @@
 
 import re
 
+from layerscope.side_files import SYSTEM_SUFFIX, find_side_files, suffix_of
 from layerscope.trace.model import Trace
 from layerscope.trace.model_facts import Placement
 from layerscope.trace.readers.armnn.backends import BACKENDS
@@ -39,7 +40,18 @@ _ADVICE = {
 def _read_capture(file: OpenFile) -> Trace:
     from layerscope.trace.readers.armnn.pipe.reader import read_pipe
 
-    return read_pipe(file.data, file.name, file.progress, file.options.keep_all_samples)
+    run = read_pipe(file.data, file.name, file.progress, file.options.keep_all_samples)
+    if paths := find_side_files(file.name.removesuffix(".gz"), SYSTEM_SUFFIX):
+        from layerscope.trace.readers.armnn.pipe.system import with_system_counters
+
+        return with_system_counters(run, file.data, paths)
+    return run
+
+
+def _read_system_counters(file: OpenFile) -> Trace:
+    from layerscope.trace.readers.armnn.pipe.system import read_system_file
+
+    return read_system_file(file)
 
 
 def _read_event_log(file: OpenFile) -> Trace:
@@ -70,6 +82,12 @@ def _place_in_model(run: Trace, network: int, model: Trace) -> Placement:
 RUNTIME = Runtime(
     "armnn",
     readers=[
+        Reader(
+            "system-counters",
+            "a capture's system counters",
+            lambda data: suffix_of(data[:1024]) == SYSTEM_SUFFIX,
+            _read_system_counters,
+        ),
         Reader("pipe", "an Arm NN capture", lambda data: capture_order(data) is not None, _read_capture),
         Reader(
             "event-log", "an Arm NN event log", lambda data: bool(_EVENT_LOG.search(data)), _read_event_log

@@ -2,6 +2,7 @@
 
 import re
 
+from layerscope.side_files import MODEL_SUFFIX, suffix_of
 from layerscope.trace.model import Trace
 from layerscope.trace.runtime import Reader, Runtime
 from layerscope.trace.source import OpenFile
@@ -42,7 +43,10 @@ RUNTIME = Runtime(
         Reader("pte", "a .pte model", lambda data: bool(_PTE_MAGIC.match(data, 4)), _read_pte),
         Reader("onnx", "an .onnx model", lambda data: bool(_ONNX_START.match(data)), _read_onnx),
         Reader(
-            "kept-model", "a model's kept facts", lambda data: data[:19] == b'{"layerscope_model"', read_kept
+            "kept-model",
+            "a model's kept facts",
+            lambda data: suffix_of(data[:1024]) == MODEL_SUFFIX,
+            read_kept,
         ),
     ],
 )

@@ -36,6 +36,7 @@ RUNTIME = Runtime(
     "onnxruntime",
     readers=[Reader("onnxruntime", "an ONNX Runtime profile", lambda data: bool(_EVENT.search(data)), _read)],
     backends=BACKENDS,
+    bytes_kept_for_a_span=10_000,
     parse_name=_parse_name,
     profiler_cost_per_gap=1.5,  # measured against runs with the profiler off
     advice={

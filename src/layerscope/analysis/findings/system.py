@@ -1,0 +1,153 @@
+"""Findings that rest on the system's counters: other load, throttling and growing memory."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerscope import system_counters as names
+from layerscope.analysis.findings.finding import Finding, NetworkFacts
+from layerscope.analysis.samples import NetworkSamples
+from layerscope.analysis.statistics import median
+from layerscope.analysis.system import DISTURBED_SHARE, CounterSeries, system_series, waiting_share
+from layerscope.text import byte_size, counted, duration, quantity
+from layerscope.trace.load import runtime_of
+from layerscope.trace.model import Trace
+
+_FEWEST_INFERENCES = 3
+_FREQUENCY_FALL, _SLOWER = 0.05, 0.05
+_PARTS, _FEWEST_MEMORY_SAMPLES = 4, 4
+_GROWTH_BYTES, _GROWTH_SHARE = 10_000_000, 0.05
+
+
+def disturbed(network: NetworkFacts) -> Iterator[Finding]:
+    samples = network.summary.samples
+    share = waiting_share(network.trace, samples)
+    if share is not None and share >= DISTURBED_SHARE:
+        message = (
+            f"The program waited for a CPU for {share:.0%} of its inferences' time, while other programs "
+            "ran. The times here include those waits. Measure again on a quiet machine."
+        )
+        yield network.one_off(
+            "disturbed", message, round(share * samples.duration_ns[samples.warmup :].sum())
+        )
+
+
+def throttled(network: NetworkFacts) -> Iterator[Finding]:
+    """Compares only inferences of one shape, since a longer input is slower at any frequency."""
+    samples = network.summary.samples
+    if not samples.groups:
+        return
+    group = max(samples.groups, key=lambda group: len(group.inferences))
+    samples = samples.of_group(group)
+    if group.kind != "fixed" or len(samples.duration_ns) - samples.warmup < _FEWEST_INFERENCES:
+        return
+    for evidence, lost_ns in _throttling(network, samples):
+        yield network.one_off("throttled", f"{evidence} {_temperature(network)}", lost_ns)
+        return
+
+
+def _throttling(network: NetworkFacts, samples: NetworkSamples) -> Iterator[tuple[str, int]]:
+    """Yields sentences with their time at stake, the most direct evidence first."""
+    durations = samples.duration_ns[samples.warmup :]
+    middles = samples.start_ns[samples.warmup :] + durations // 2
+    for series in _series(network, names.CPU_FREQUENCY):
+        frequencies = series.at(middles)
+        has_fallen = frequencies <= (1 - _FREQUENCY_FALL) * np.maximum.accumulate(frequencies)
+        at_the_top = frequencies >= (1 - _FREQUENCY_FALL / 2) * frequencies.max()
+        if slowdown := _slowdown(durations[at_the_top], durations[has_fallen]):
+            top, low = (
+                quantity(frequencies.max(), "Hz"),
+                quantity(float(median(frequencies[has_fallen])), "Hz"),
+            )
+            cpus = series.name.removeprefix(names.CPU_FREQUENCY)
+            yield f"The frequency of CPU {cpus} fell from {top} to {low}, and {slowdown[0]}.", slowdown[1]
+    for series in _series(network, names.THROTTLING):
+        is_on = series.at(middles) > 0
+        source = series.name.removeprefix(names.THROTTLING)
+        if slowdown := _slowdown(durations[~is_on], durations[is_on]):
+            yield f"The CPU was throttled by {source}, and {slowdown[0]}.", slowdown[1]
+        elif is_on.all():
+            yield f"The CPU was throttled by {source} during every inference.", 0
+
+
+def _slowdown(free: NDArray[np.int64], held: NDArray[np.int64]) -> tuple[str, int] | None:
+    if min(len(free), len(held)) < _FEWEST_INFERENCES:
+        return None
+    free_ns, held_ns = float(median(free)), float(median(held))
+    is_apart = np.count_nonzero(free >= held_ns) <= len(free) // 4
+    if held_ns < (1 + _SLOWER) * free_ns or not is_apart:
+        return None
+    words = f"{counted(len(held), 'inference')} then took {duration(held_ns)} instead of {duration(free_ns)}"
+    return words, round((held_ns - free_ns) * len(held))
+
+
+def _temperature(network: NetworkFacts) -> str:
+    highest = [series.values.max() for series in _series(network, names.TEMPERATURE)]
+    reached = f"The board reached {max(highest):.0f} °C. " if highest else ""
+    return f"{reached}Check its cooling, its power supply and its frequency governor."
+
+
+def _series(network: NetworkFacts, prefix: str) -> list[CounterSeries]:
+    return system_series(network.trace, network.summary.process, prefix)
+
+
+def memory_growth(trace: Trace, networks: Sequence[NetworkFacts]) -> Iterator[Finding]:
+    """Looks from when every network of a program has warmed up, since each takes memory until then."""
+    by_program: dict[tuple[str, int | None], list[NetworkFacts]] = {}
+    for network in networks:
+        process = trace.processes[network.summary.process]
+        if len(network.summary.samples.start_ns):
+            by_program.setdefault((process.source, process.pid), []).append(network)
+    for own in by_program.values():
+        for series in _series(own[0], names.RESIDENT_MEMORY):
+            yield from _growth(series, own)
+
+
+def _growth(memory: CounterSeries, networks: list[NetworkFacts]) -> Iterator[Finding]:
+    runs = [network.summary.samples for network in networks]
+    begin_ns = max(_end_of_warm_up(samples) for samples in runs)
+    end_ns = max(int(samples.start_ns[-1] + samples.duration_ns[-1]) for samples in runs)
+    is_inside = (memory.time_ns >= begin_ns) & (memory.time_ns <= end_ns)
+    times, values = memory.time_ns[is_inside], memory.values[is_inside]
+    if len(values) < _FEWEST_MEMORY_SAMPLES:
+        return
+    # Memory that is freed again, such as an inference's own tensors, does not raise the least of a part.
+    parts = np.array_split(values, _PARTS)
+    floors = np.array([part.min() for part in parts])
+    grown = floors[-1] - floors[0]
+    if grown < max(_GROWTH_BYTES, _GROWTH_SHARE * floors[0]) + _kept_by_profiler(networks):
+        return
+    if np.diff(floors).min() < -grown / 10:
+        return
+    before, after = floors[0], max(floors[-1], values[-_FEWEST_MEMORY_SAMPLES:].min())
+    count = sum(int(np.count_nonzero(samples.start_ns >= begin_ns)) for samples in runs)
+    grew = f"Resident memory grew from {byte_size(before)} to {byte_size(after)} after the warm-up"
+    if np.diff(floors).min() >= grown / 10:
+        each = byte_size((after - before) / max(count, 1))
+        message = f"{grew}, by about {each} an inference. Look for something that each one keeps."
+    else:
+        halfway_ns = times[np.flatnonzero(values < (before + after) / 2)[-1] + 1]
+        number = sum(int(np.count_nonzero(samples.start_ns <= halfway_ns)) for samples in runs)
+        message = f"{grew}, and stayed there. Half of that had come by inference {number:,}."
+    network = networks[0].summary.network if len(networks) == 1 else None
+    yield Finding("memory-growth", message, 0, network)
+
+
+def _end_of_warm_up(samples: NetworkSamples) -> int:
+    """A new shape of input takes memory too, and so does each longer one."""
+    firsts = [max(samples.warmup, 1) - 1]
+    for group in samples.groups:
+        first = 0 if group.sizes is None else int(np.argmax(group.sizes))
+        firsts.append(int(np.searchsorted(samples.inferences, group.inferences[first])))
+    last = min(max(firsts), len(samples.start_ns) - 1)
+    return int(samples.start_ns[last] + samples.duration_ns[last])
+
+
+def _kept_by_profiler(networks: list[NetworkFacts]) -> int:
+    trace = networks[0].trace
+    return sum(
+        runtime_of(trace.processes[network.summary.process]).bytes_kept_for_a_span
+        * int(network.summary.samples.executions.sum())
+        for network in networks
+    )
