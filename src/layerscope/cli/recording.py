@@ -6,14 +6,16 @@ import argparse
 import re
 import shlex
 import signal
+import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from layerscope.cli.inputs import count
 from layerscope.cli.messages import say
-from layerscope.errors import InputError
+from layerscope.errors import InputError, LayerscopeError
 
 if TYPE_CHECKING:
+    from layerscope.host.captures import Capture
     from layerscope.host.collector import Collector
     from layerscope.host.outcome import Recording
     from layerscope.host.plan import Plan
@@ -70,15 +72,21 @@ def collector_for(args: argparse.Namespace, **options: Any) -> Collector:
     if not hasattr(signal, "SIGHUP"):
         raise InputError("recording needs Linux. On Windows, use WSL")
     from layerscope.host.collector import Collector
+    from layerscope.run.python_archive import with_python_archive
 
     if str(args.output) == "-":
         raise InputError("-o needs a file: standard output is for the command and the report")
     options.setdefault("notify", say)
-    return Collector(args.output, _plan(args), overwrite=args.force, remote=remote_from(args), **options)
+    plan = _plan(args)
+    if plan.command and plan.preload:
+        plan = with_python_archive(plan)
+    return Collector(args.output, plan, overwrite=args.force, remote=remote_from(args), **options)
 
 
 def conclude(recording: Recording, overwrite: bool) -> int:
     """Says what was recorded and what went wrong, and returns the exit status."""
+    for capture in recording.captures:
+        _add_sent_layers(capture)
     for message in recording.messages():
         say(message)
     if recording.models:
@@ -89,6 +97,21 @@ def conclude(recording: Recording, overwrite: bool) -> int:
             if capture.is_readable and (kept := keep_model(str(capture.path), models, overwrite)):
                 say(kept)
     return recording.exit_status
+
+
+def _add_sent_layers(capture: Capture) -> None:
+    from layerscope.wire.sent_profiles import has_profiles
+
+    if capture.is_arm_nn or capture.error or not (capture.path and capture.is_readable):
+        return
+    if has_profiles(capture.path):
+        from layerscope.run.sent_profiles import convert_sent_profiles
+
+        try:
+            convert_sent_profiles(capture.path.resolve())
+            capture.size = capture.path.stat().st_size
+        except (LayerscopeError, OSError, ValueError, zlib.error) as error:
+            capture.error = f"the layers of ONNX Runtime could not be added to {capture.path}: {error}"
 
 
 def _plan(args: argparse.Namespace) -> Plan:

@@ -1,0 +1,26 @@
+"""Packs the code that profiles an unedited Python program. It comes first on that program's PYTHONPATH."""
+
+import io
+import re
+import zipfile
+
+from layerscope import __version__
+from layerscope.host.plan import Plan
+from layerscope.host.remote import board_files
+from layerscope.wire.sent_profiles import SOCKET_VARIABLE
+
+_PARTS = ("target", "wire", "errors.py", "machine.py", "text.py")
+_OWN_IMPORT = re.compile(rb"^( *from )(?=layerscope\b)", re.MULTILINE)
+
+
+def with_python_archive(plan: Plan) -> Plan:
+    """The package is called `_layerscope` there, so that it never mixes with one that the program has."""
+    files = board_files(_PARTS)
+    files["layerscope/__init__.py"] = f"__version__ = {__version__!r}\n".encode()
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr("sitecustomize.py", files.pop("layerscope/target/unedited/sitecustomize.py"))
+        for name, source in files.items():
+            archive.writestr(f"_{name}", _OWN_IMPORT.sub(rb"\1_", source))
+    environment = (*plan.environment, (SOCKET_VARIABLE, plan.socket))
+    return plan._replace(python_archive=content.getvalue(), environment=environment)

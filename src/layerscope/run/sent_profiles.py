@@ -1,0 +1,78 @@
+"""Turns the profiles that an unedited Python program has sent into layers of its capture."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from layerscope.errors import LayerscopeError
+from layerscope.run.capture import write_capture
+from layerscope.trace.combine import combine
+from layerscope.trace.load import read
+from layerscope.trace.model import ID, Problem, ProblemKind, Process, Trace
+from layerscope.trace.source import OpenFile
+from layerscope.wire.sent_profiles import ProfileHeader, split_profiles
+
+
+def convert_sent_profiles(path: Path) -> None:
+    """Each profile replaces the network of its name, whose inferences have no layers."""
+    stream, profiles = split_profiles(path.read_bytes())
+    live = read(OpenFile(str(path), stream))
+    sessions, problems = {}, list(live.problems)
+    for header, data in profiles:
+        try:
+            profile = read(OpenFile(f"the profile of {header.network}", data))
+            sessions[header.network] = _placed(profile, header)
+        except LayerscopeError as error:
+            problems.append(Problem(ProblemKind.UNREADABLE, f"{error}. Its inferences have no layers."))
+    # The writer leaves out a network that belongs to no process.
+    is_kept = ~pl.col("name").is_in(list(sessions))
+    networks = live.networks.with_columns(process=pl.when(is_kept).then("process"))
+    traces = [_as_one_process(sessions, live.metadata)] if sessions else []
+    if networks["process"].count() or problems:
+        traces.append(replace(live, networks=networks, problems=tuple(problems)))
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        converted = Path(folder, path.name)
+        with converted.open("wb") as file:
+            write_capture(combine(traces), file)
+        shutil.copymode(path, converted)
+        converted.replace(path)
+
+
+def _placed(profile: Trace, header: ProfileHeader) -> Trace:
+    """Names the network, moves it to the capture's clock, and drops the runs made while the timeline was off."""
+    start = pl.col("start_ns") + header.origin_ns
+    # The middle of a run is safe from the rounding of the two clocks.
+    middles = profile.inferences.select(start + pl.col("duration_ns").fill_null(0) // 2).to_series()
+    is_wanted = pl.Series(sorted(header.switches_ns)).search_sorted(middles, "right") % 2 == 1
+    inferences = profile.inferences.with_columns(start, network=pl.when(is_wanted).then("network"))
+    is_unwanted = pl.col("inference").is_in(inferences.filter(~is_wanted)["inference"].implode())
+    return replace(
+        profile,
+        processes=(profile.metadata._replace(software_version=f"ONNX Runtime {header.version}"),),
+        networks=profile.networks.with_columns(name=pl.lit(header.network)),
+        inferences=inferences,
+        spans=profile.spans.with_columns(start, layer=pl.when(is_unwanted).then(None).otherwise("layer")),
+        phases=profile.phases.with_columns(start),
+        counters=profile.counters.with_columns(pl.col("time_ns") + header.origin_ns),
+    )
+
+
+def _as_one_process(sessions: dict[str, Trace], program: Process) -> Trace:
+    traces = list(sessions.values())
+    if len(traces) > 1:
+        traces = [
+            replace(trace, counter_tracks=trace.counter_tracks.with_columns(pl.col("name") + f" ({name})"))
+            for name, trace in sessions.items()
+        ]
+    trace = combine(traces)
+    process = trace.metadata._replace(pid=program.pid, name=program.name, machine=program.machine)
+    tables: dict[str, Any] = {
+        name: frame.with_columns(process=pl.lit(0, ID)) if "process" in frame.columns else frame
+        for name, frame in trace.tables.items()
+    }
+    problems = tuple(problem._replace(process=0) for problem in trace.problems)
+    return Trace((process,), problems=problems, **tables)

@@ -1,0 +1,65 @@
+"""The one profiler of an unedited program. It connects at the first inference, and ends with the program."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from layerscope.target.profiler import Profiler
+from layerscope.wire.address import DEFAULT_SOCKET
+from layerscope.wire.sent_profiles import SOCKET_VARIABLE
+
+_SOCKET = os.environ.get(SOCKET_VARIABLE, DEFAULT_SOCKET)
+before_close: list[Callable[[], None]] = []
+_profiler: ProgramProfiler | None = None
+_lock = threading.RLock()
+
+
+class ProgramProfiler(Profiler):
+    def close(self) -> None:
+        for function in before_close:
+            function()
+        super().close()
+
+
+def profiles_itself() -> bool:
+    """The code in this package has another name, so `layerscope` is the program's own import."""
+    return "layerscope" in sys.modules
+
+
+def profiler() -> Profiler:
+    global _profiler
+    with _lock:
+        if _profiler is None:
+            _profiler = ProgramProfiler(collector=_SOCKET)
+        return _profiler
+
+
+def close_on_sigterm() -> None:
+    """`record --duration` and pools of workers end a process with SIGTERM, which would lose its data."""
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        with suppress(ValueError):  # only the main thread can set a handler
+            signal.signal(signal.SIGTERM, _close_and_die)
+
+
+def _close_and_die(number: int, frame: object) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    try:
+        if _profiler:
+            _profiler.close()
+    finally:
+        signal.raise_signal(number)
+
+
+def _reset_in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+    if signal.getsignal(signal.SIGTERM) is _close_and_die:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+os.register_at_fork(after_in_child=_reset_in_child)

@@ -1,0 +1,66 @@
+"""Instruments each PyTorch module that an unedited program calls from outside any other module."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from itertools import count
+from typing import Any
+
+import torch
+from torch.nn.parameter import is_lazy
+
+from layerscope.target import torch_calls
+from layerscope.target.pytorch import ModuleHooks
+from layerscope.target.unedited import program
+
+
+class OutermostModules:
+    """Each is a network, named after its class."""
+
+    def __init__(self) -> None:
+        self._hooks: dict[int, ModuleHooks] = {}
+        # For each name: the structure of its model, and the model if it is still alive.
+        self._names: dict[str, tuple[object, weakref.ref[Any]]] = {}
+        self._thread = threading.local()
+
+    def watches(self, module: Any) -> bool:
+        if running := getattr(self._thread, "hooks", None):
+            return bool(running.watches(module))
+        return not (program.profiles_itself() or torch.autograd._profiler_enabled())
+
+    def call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if running := getattr(self._thread, "hooks", None):
+            return running.call(module, args, kwargs)
+        hooks = self._hooks.get(id(module)) or self._instrument(module)
+        program.close_on_sigterm()
+        self._thread.hooks = hooks
+        try:
+            return hooks.call(module, args, kwargs)
+        finally:
+            self._thread.hooks = None
+
+    def _instrument(self, model: Any) -> ModuleHooks:
+        self._hooks[id(model)] = hooks = ModuleHooks(program.profiler(), model, self._name_for(model))
+        weakref.finalize(model, self._hooks.pop, id(model), None)
+        return hooks
+
+    def _name_for(self, model: Any) -> str:
+        """A model that is made anew for each call, such as `nn.Softmax(1)(x)`, stays one network."""
+        kind = type(torch_calls.uncompiled(model)).__name__
+        structure: list[object] = [(path, type(part).__name__) for path, part in model.named_modules()]
+        structure += [
+            (path, weights.size()) for path, weights in model.named_parameters() if not is_lazy(weights)
+        ]
+        for number in count(1):
+            name = kind if number == 1 else f"{kind} ({number})"
+            if name not in self._names or (
+                self._names[name][0] == structure and self._names[name][1]() is None
+            ):
+                break
+        self._names[name] = (structure, weakref.ref(model))
+        return name
+
+
+def attach() -> None:
+    torch_calls.add_watcher(OutermostModules())
