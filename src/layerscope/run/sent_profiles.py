@@ -43,7 +43,7 @@ def convert_sent_profiles(path: Path) -> None:
 
 
 def _placed(profile: Trace, header: ProfileHeader) -> Trace:
-    """Names the network, moves it to the capture's clock, and drops the runs made while the timeline was off."""
+    """Names the network, moves it to the capture's clock, and keeps the runs with the timeline on."""
     start = pl.col("start_ns") + header.origin_ns
     # The middle of a run is safe from the rounding of the two clocks.
     middles = profile.inferences.select(start + pl.col("duration_ns").fill_null(0) // 2).to_series()

@@ -20,10 +20,22 @@ _lock = threading.RLock()
 
 
 class ProgramProfiler(Profiler):
+    is_closing = False
+    was_terminated = False
+
     def close(self) -> None:
-        for function in before_close:
-            function()
-        super().close()
+        """SIGTERM can come during the close. It then takes effect when the close is complete."""
+        if self.is_closing:
+            return
+        self.is_closing = True
+        try:
+            for function in before_close:
+                function()
+            super().close()
+        finally:
+            self.is_closing = False
+            if self.was_terminated:
+                os.kill(os.getpid(), signal.SIGTERM)
 
 
 def profiles_itself() -> bool:
@@ -48,11 +60,11 @@ def close_on_sigterm() -> None:
 
 def _close_and_die(number: int, frame: object) -> None:
     signal.signal(number, signal.SIG_DFL)
-    try:
-        if _profiler:
-            _profiler.close()
-    finally:
-        signal.raise_signal(number)
+    if _profiler is None:
+        os.kill(os.getpid(), number)
+    else:
+        _profiler.was_terminated = True
+        _profiler.close()
 
 
 def _reset_in_child() -> None:
