@@ -19,6 +19,7 @@ from layerscope.trace.model import Role, Timing, Trace
 from layerscope.trace.source import PathLike
 
 _MOST_LISTED, _MOST_KERNELS, _MOST_SHAPES = 3, 5, 6
+_KERNEL_SHARE = 0.03  # Smaller kernels share a line.
 _BINS, _FEWEST_FOR_SPREAD, _LEVELS = 24, 8, " ▁▂▃▄▅▆▇█"
 
 
@@ -252,12 +253,17 @@ def _kernels(layer: LayerSummary) -> Iterator[Fact]:
     """Each kernel's mean time, in the same unit as the layer's: an inference in which it ran."""
     stats = layer.stats
     runs = round(stats.total_ns / stats.mean_ns) if stats.mean_ns else max(stats.count, 1)
-    for index, kernel in enumerate(layer.kernels[:_MOST_KERNELS]):
+    least_ns = _KERNEL_SHARE * sum(kernel.total_ns for kernel in layer.kernels)
+    shown = [kernel for kernel in layer.kernels[:_MOST_KERNELS] if kernel.total_ns >= least_ns]
+    if len(shown) == len(layer.kernels) - 1:
+        shown = list(layer.kernels)
+    for index, kernel in enumerate(shown):
         calls = f" in {kernel.calls / runs:,.0f} calls" if kernel.calls >= 1.5 * runs else ""
         text = f"{shortened(kernel.name, 200)}: {duration(kernel.total_ns / runs)}{calls}"
         yield Fact("" if index else "kernels", text)
-    if rest := layer.kernels[_MOST_KERNELS:]:
-        yield Fact("", f"{len(rest):,} more: {duration(sum(each.total_ns for each in rest) / runs)}")
+    if rest := layer.kernels[len(shown) :]:
+        time = duration(sum(each.total_ns for each in rest) / runs)
+        yield Fact("" if shown else "kernels", f"{len(rest):,} small ones: {time}")
 
 
 def _speed(layer: LayerSummary) -> str:

@@ -12,6 +12,8 @@ from layerscope.reporters.terminal import print_lines, screen_size, wrapped
 from layerscope.text import shortened
 
 _MOST_PROBLEMS = 2
+# These are left out, in this order, until the rest fits the screen.
+_OPTIONAL_FACTS = ("spread", "part of", "contains")
 
 
 def explanation_json(explanation: Explanation) -> dict[str, Any]:
@@ -25,20 +27,24 @@ def explanation_json(explanation: Explanation) -> dict[str, Any]:
 
 
 def print_explanation(summary: Summary, explanation: Explanation) -> None:
-    width, _ = screen_size()
+    width, height = screen_size()
     layer, network = explanation.layer, explanation.network
     place = "outside inferences" if network is None else f"of {shortened(summary.networks[network].name)}"
-    lines = wrapped("", f"{shortened(layer.name, 200)}: layer #{layer.layer} {place}", "", width)
-    for line in lines:
+    head = wrapped("", f"{shortened(layer.name, 200)}: layer #{layer.layer} {place}", "", width)
+    for line in head:
         line.stylize("bold")
-    for fact in explanation.facts:
-        lines += wrapped(f"  {fact.title:<11}  ", fact.text, "dim", width)
-    if explanation.suggestions:
-        lines += [Text(), Text("What to try", "bold")]
+
+    foot = [Text(), Text("What to try", "bold")] if explanation.suggestions else []
     for suggestion in explanation.suggestions:
-        lines += wrapped("» ", f"{suggestion.evidence} {suggestion.action}", "bold yellow", width)
+        foot += wrapped("» ", f"{suggestion.evidence} {suggestion.action}", "bold yellow", width)
     for problem in summary.trace.problems[:_MOST_PROBLEMS]:
-        lines += wrapped("Problem: ", describe_problem(summary.trace, problem), "bold red", width)
+        foot += wrapped("Problem: ", describe_problem(summary.trace, problem), "bold red", width)
     if len(summary.trace.problems) > _MOST_PROBLEMS:
-        lines.append(Text("  layerscope report lists the other problems.", "dim"))
-    print_lines(lines)
+        foot.append(Text("  layerscope report lists the other problems.", "dim"))
+
+    for left_out in range(len(_OPTIONAL_FACTS) + 1):
+        facts = [fact for fact in explanation.facts if fact.title not in _OPTIONAL_FACTS[:left_out]]
+        body = [line for title, text in facts for line in wrapped(f"  {title:<11}  ", text, "dim", width)]
+        if len(head + body + foot) <= height:
+            break
+    print_lines(head + body + foot)

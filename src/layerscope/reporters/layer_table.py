@@ -31,7 +31,7 @@ Columns = dict[str, list[str]]
 _INDENT = "  "
 _BAR_WIDTH, _EIGHTHS = 10, " ▏▎▍▌▋▊▉"
 _FULL_BAR_SHARE = 0.1  # A full bar is at least this share, so that small costs look small.
-_WANTED_NAME_WIDTH = 24
+_WANTED_NAME_WIDTH, _NARROWEST_NAME = 24, 12
 # Columns that give way to the names in a narrow terminal, in this order.
 _OPTIONAL_COLUMNS = ("p90", "bar", "operator", "type", "self", "backend")
 _SORT_KEYS: dict[str, Callable[[LayerSummary], Any]] = {
@@ -168,13 +168,13 @@ class LayerTable(NamedTuple):
 
         def room() -> int:
             widest = [max([title, *cells], key=len) for title, cells in columns.items()]
-            return room_for_names([widest], self.width - len(_INDENT), least=8)
+            return room_for_names([widest], self.width - len(_INDENT), least=0)
 
         has_one_backend = len(set(filter(None, columns.get("backend", ())))) == 1
         for title in ("backend", *_OPTIONAL_COLUMNS) if has_one_backend else _OPTIONAL_COLUMNS:
             if not self.selection.show_all and room() < wanted_width:
                 columns.pop(title, None)
-        return columns, room()
+        return columns, max(room(), _NARROWEST_NAME)
 
 
 def _have_limits(layers: Sequence[LayerSummary]) -> bool:

@@ -31,7 +31,10 @@ def dominant(network: NetworkFacts) -> Iterator[Finding]:
     if not timed or not network.has_all_layers:
         return
     first, *others = sorted(timed, key=lambda layer: -layer.self_ns)
-    label, share = network.labels[first.layer], network.share(first.self_ns)
+    share = network.share(first.self_ns)
+    if share < _DOMINANT_SHARE_IF_ALONE:
+        return
+    label = network.labels[first.layer]
     if first.operator == WHOLE_SUBGRAPH:
         if share >= _DOMINANT_SHARE:
             message = (
@@ -45,7 +48,7 @@ def dominant(network: NetworkFacts) -> Iterator[Finding]:
         return
     # Of two layers, one always has half.
     has_half = share >= _DOMINANT_SHARE and len(others) > 1
-    is_alone = share >= _DOMINANT_SHARE_IF_ALONE and first.self_ns >= 2 * others[0].self_ns
+    is_alone = first.self_ns >= 2 * others[0].self_ns
     is_usual = _is_usual(network, first.stats.median_ns, share)
     if (has_half or is_alone) and is_usual and first not in fallen_layers(network):
         message = (
