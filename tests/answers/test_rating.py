@@ -146,3 +146,11 @@ def test_a_depthwise_convolution_is_not_compared_with_full_ones():
     }
     assert best == {0: 9, 4: 9, 9: 9, 2: 7, 7: 7}
     assert "inefficient-layer" not in [finding.kind for finding in summary.findings]
+
+
+def test_a_time_near_the_clocks_resolution_gives_no_rate():
+    trace = run_on("the board")
+    trace = replace(trace, processes=(trace.metadata._replace(clock_resolution_ns=10_000),))
+    layers = {layer.name: layer for layer in layerscope.summarise(trace).all_layers}
+    assert (layers["cached add"].bytes_per_second, layers["cached add"].rating) == (None, None)
+    assert layers["add"].rating.bound == "memory"

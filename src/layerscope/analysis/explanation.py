@@ -124,8 +124,7 @@ class _NetworkExplainer:
 
     @cached_property
     def _peer_rated(self) -> dict[int, LayerSummary]:
-        process = self.summary.trace.processes[self.network.process]
-        return {layer.layer: layer for layer in rated(self.network.layers, process, RunLimits({}))}
+        return {layer.layer: layer for layer in rated(self.network.layers, RunLimits({}))}
 
     @cached_property
     def _ranks(self) -> dict[int, int]:

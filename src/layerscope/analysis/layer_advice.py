@@ -6,7 +6,7 @@ from typing import NamedTuple
 from layerscope.analysis.findings.finding import NetworkFacts
 from layerscope.analysis.layer_summary import Bound, LayerSummary, Rating
 from layerscope.analysis.limits import FLOAT32, INT8
-from layerscope.analysis.rating import RunLimits, is_8_bit, shortest_rated_ns
+from layerscope.analysis.rating import RunLimits, is_8_bit, is_too_short_to_rate
 from layerscope.analysis.summary import NetworkSummary, Summary
 from layerscope.text import byte_size, duration, percent, quantity, shapes_text, shortened
 from layerscope.trace.load import backend_named
@@ -27,7 +27,7 @@ class Suggestion(NamedTuple):
 def describe_bound(summary: Summary, network: NetworkSummary, layer: LayerSummary) -> str:
     rating = layer.rating
     if rating is None:
-        return _why_not_rated(summary, network, layer)
+        return _why_not_rated(network, layer)
     if rating.best_layer == layer.layer:
         return "It is the best layer of its kind in this run. The device's limits are not known for it."
     unit = "B/s" if rating.bound is Bound.MEMORY or not layer.macs else "MAC/s"
@@ -49,14 +49,13 @@ def describe_bound(summary: Summary, network: NetworkSummary, layer: LayerSummar
     )
 
 
-def _why_not_rated(summary: Summary, network: NetworkSummary, layer: LayerSummary) -> str:
+def _why_not_rated(network: NetworkSummary, layer: LayerSummary) -> str:
     if layer.role != Role.COMPUTE or not layer.stats.count:
         return ""
     if layer.timing == Timing.QUEUE:
         return "Not rated: its time was not measured."
     if layer.macs or layer.bytes_moved:
-        process = summary.trace.processes[network.process]
-        if (layer.typical_self_ns or 0) < shortest_rated_ns(process):
+        if is_too_short_to_rate(layer):
             return "Not rated: its time is too short for the clock."
         return "Not rated: the device's limits are not known for it, and no other layer is of its kind."
     if network.has_varying_work:
@@ -118,7 +117,7 @@ def _from_rating(
         action = (
             "Run layerscope calibrate on it and give --limits, or give --peak-gmacs and --peak-bandwidth."
         )
-        if facts.trace.processes[facts.summary.process].machine:
+        if facts.process.machine:
             action = "Run layerscope calibrate on it, or give --peak-gmacs and --peak-bandwidth."
         if backend_named(layer.backend).kind is BackendKind.ACCELERATOR:
             action = "Give them with --peak-gmacs and --peak-bandwidth."

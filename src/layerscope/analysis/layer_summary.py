@@ -14,10 +14,11 @@ from layerscope.analysis.blocks import UNKNOWN_OPERATOR, layer_key
 from layerscope.analysis.samples import NetworkSamples
 from layerscope.analysis.statistics import Stats, stats_by_layer, stats_of_rows, stats_of_total
 from layerscope.text import layer_labels
-from layerscope.trace.model import ProblemKind, Role, Timing, Trace
+from layerscope.trace.model import ProblemKind, Process, Role, Timing, Trace
 from layerscope.trace.operators import operator_family, passes_over_its_data
 
 _NEAR_ITS_BOUND = 0.5
+_FEWEST_TICKS = 5
 
 
 class Basis(StrEnum):
@@ -78,6 +79,7 @@ class LayerSummary(NamedTuple):
     stats: Stats
     self_ns: int  # the total without nested spans
     typical_self_ns: int | None  # like `typical_ns`, without nested spans
+    is_too_short: bool  # that time is mostly the rounding of a coarse clock, so it gives no rate
     share: float | None  # `self_ns` over the network's time; None for time that must not be ranked
     kernels: Sequence[KernelTotal]  # the costliest first
     rating: Rating | None = None
@@ -131,7 +133,9 @@ class LayerSummary(NamedTuple):
 
     def _per_second(self, amount: int | None) -> float | None:
         """A layer's sizes leave out the work of the layers inside it, so their time is left out too."""
-        return amount * 1e9 / self.typical_self_ns if amount and self.typical_self_ns else None
+        if not amount or not self.typical_self_ns or self.is_too_short:
+            return None
+        return amount * 1e9 / self.typical_self_ns
 
     def matches(self, text: str) -> bool:
         """`#62` matches the layer of that number. Other text may be in the name, operator or backend."""
@@ -153,6 +157,11 @@ class Total(NamedTuple):
     share: float
     macs: int | None
     weight_bytes: int | None
+
+
+def shortest_exact_ns(process: Process) -> int:
+    """A shorter time is mostly the rounding of the process's clock."""
+    return _FEWEST_TICKS * (process.clock_resolution_ns or 0)
 
 
 def layer_bases(trace: Trace, networks: Sequence[NetworkSamples]) -> list[Basis]:
@@ -180,6 +189,7 @@ def summarise_layers(
     }
     network_ns.update(trace.network_totals.select("network", "total_ns").rows())
 
+    processes = trace.networks["process"].to_list()
     rows_of = defaultdict(list)
     columns = trace.layers.select("network", *_TRACE_COLUMNS).with_columns(pl.col("name").fill_null(""))
     for network, *row in columns.rows():
@@ -190,6 +200,7 @@ def summarise_layers(
         costs = {layer: own.get(layer, Stats()) for layer in labels}
         ranked = {row["layer"] for row in rows if row["role"] != Role.WAIT and row["timing"] != Timing.QUEUE}
         time_ns = network_ns.get(network) or sum(costs[layer].total_ns for layer in ranked)
+        shortest_ns = 0 if network is None else shortest_exact_ns(trace.processes[processes[network]])
         found[network] = [
             LayerSummary(
                 **row,
@@ -197,6 +208,7 @@ def summarise_layers(
                 stats=with_nested.get(layer, cost),
                 self_ns=cost.total_ns,
                 typical_self_ns=None if row["timing"] == Timing.QUEUE else cost.typical_ns,
+                is_too_short=(cost.typical_ns or 0) < shortest_ns,
                 share=cost.total_ns / time_ns if time_ns and layer in ranked else None,
                 kernels=kernels.get(layer, ()),
             )

@@ -15,8 +15,8 @@ from layerscope.trace.model import Process, Role
 from layerscope.trace.runtime import BackendKind
 
 STATED = "stated by you"
-# A shorter time is mostly the clock's rounding and the profiler's own work.
-_FEWEST_TICKS, _SHORTEST_NS = 5, 1_000
+# A shorter time is mostly the profiler's own work.
+_SHORTEST_NS = 1_000
 
 
 class GivenLimits(NamedTuple):
@@ -62,13 +62,12 @@ def limits_of(process: Process, given: GivenLimits) -> RunLimits:
     return RunLimits(rates, measured.cache_bytes if measured else None)
 
 
-def rated(layers: Sequence[LayerSummary], process: Process, limits: RunLimits) -> list[LayerSummary]:
+def rated(layers: Sequence[LayerSummary], limits: RunLimits) -> list[LayerSummary]:
     """Returns the layers, with a rating in each one whose sizes and time allow it."""
-    shortest_ns = shortest_rated_ns(process)
     ratings: dict[int, Rating] = {}
     alike = defaultdict(list)
     for layer in layers:
-        if not _can_be_rated(layer, shortest_ns):
+        if not layer.speed or layer.role != Role.COMPUTE or is_too_short_to_rate(layer):
             continue
         if rating := _against_limits(layer, limits):
             ratings[layer.layer] = rating
@@ -81,13 +80,8 @@ def rated(layers: Sequence[LayerSummary], process: Process, limits: RunLimits) -
     return [each._replace(rating=ratings[each.layer]) if each.layer in ratings else each for each in layers]
 
 
-def shortest_rated_ns(process: Process) -> int:
-    return max(_FEWEST_TICKS * (process.clock_resolution_ns or 0), _SHORTEST_NS)
-
-
-def _can_be_rated(layer: LayerSummary, shortest_ns: int) -> bool:
-    has_sizes = bool(layer.macs or layer.bytes_moved)
-    return has_sizes and layer.role == Role.COMPUTE and (layer.typical_self_ns or 0) >= shortest_ns
+def is_too_short_to_rate(layer: LayerSummary) -> bool:
+    return layer.is_too_short or (layer.typical_self_ns or 0) < _SHORTEST_NS
 
 
 def _against_limits(layer: LayerSummary, limits: RunLimits) -> Rating | None:

@@ -180,7 +180,7 @@ def summarise(
     layers = summarise_layers(trace, samples, bases)
     run_limits = [limits_of(process, limits or GivenLimits()) for process in trace.processes]
     for network, process in enumerate(trace.networks["process"]):
-        layers[network] = rated(layers.get(network, []), trace.processes[process], run_limits[process])
+        layers[network] = rated(layers.get(network, []), run_limits[process])
     networks = _networks(trace, samples, bases, layers)
     findings = find(trace, networks)
     return Summary(trace, networks, layers.get(None, []), _counters(trace), findings, run_limits)

@@ -178,7 +178,9 @@ def other_time(network: NetworkSummary) -> list[str]:
         return f"{duration(total_ns / stats.count)} ({percent(total_ns / stats.total_ns)})"
 
     if stats.total_ns and network.outside.count:
-        parts.append(f"{cost(network.outside.total_ns)} outside any layer")
+        is_profilers = 2 * (network.profiler_added_ns or 0) > (network.outside.mean_ns or 0)
+        place = "in the profiler or outside any layer" if is_profilers else "outside any layer"
+        parts.append(f"{cost(network.outside.total_ns)} {place}")
     if stats.total_ns and network.unattributed_ns:
         parts.append(f"{cost(network.unattributed_ns)} unattributed")
     if network.critical_path:
@@ -223,8 +225,13 @@ def counters(summary: Summary) -> list[str]:
 
 
 def _describe_counter(counter: CounterSummary) -> str:
-    value = counter.total if counter.delta else counter.mean
-    name = shortened(counter.name) if counter.delta else f"{shortened(counter.name)} mean"
+    name = shortened(counter.name)
+    if counter.delta:
+        value = counter.total
+    elif name.casefold().startswith("peak"):
+        value = counter.max
+    else:
+        name, value = f"{name} mean", counter.mean
     if counter.units in ("ns", "bytes"):
         return f"{name} {duration(value) if counter.units == 'ns' else byte_size(value)}"
     number = f"{value:,.0f}" if value.is_integer() or abs(value) >= 1000 else f"{value:,.4g}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from layerscope.analysis.findings.finding import Finding, NetworkFacts, costliest, total_ns
-from layerscope.analysis.layer_summary import LayerSummary
+from layerscope.analysis.layer_summary import LayerSummary, shortest_exact_ns
 from layerscope.text import counted, duration, shortened
 from layerscope.trace.load import backend_named
 from layerscope.trace.model import Fallback, Role, Timing
@@ -78,8 +78,10 @@ def fallen_layers(network: NetworkFacts) -> list[LayerSummary]:
 
 def fallbacks(network: NetworkFacts) -> Iterator[Finding]:
     def matters(layers: list[LayerSummary]) -> bool:
-        is_costly = not network.total_ns or network.share(total_ns(layers)) >= _FALLBACK_SHARE
-        return bool(layers) and is_costly
+        if not layers or not network.total_ns:
+            return bool(layers)
+        is_measurable = network.each_ns(total_ns(layers)) >= shortest_exact_ns(network.process)
+        return is_measurable and network.share(total_ns(layers)) >= _FALLBACK_SHARE
 
     fallen = fallen_layers(network)
     by_operator = defaultdict(list)

@@ -9,7 +9,7 @@ from layerscope.analysis.coverage import has_all_layers
 from layerscope.analysis.layer_summary import Basis, LayerSummary
 from layerscope.text import duration, layer_labels, percent, shortened
 from layerscope.trace.load import runtime_of
-from layerscope.trace.model import Fallback, Role, Timing, Trace
+from layerscope.trace.model import Fallback, Process, Role, Timing, Trace
 from layerscope.trace.runtime import Topic
 
 if TYPE_CHECKING:
@@ -36,6 +36,10 @@ class NetworkFacts:
     trace: Trace
     summary: "NetworkSummary"
 
+    @property
+    def process(self) -> Process:
+        return self.trace.processes[self.summary.process]
+
     @cached_property
     def working(self) -> list[LayerSummary]:
         return self.with_role(Role.COMPUTE)
@@ -54,7 +58,7 @@ class NetworkFacts:
 
     @cached_property
     def labels(self) -> dict[int, str]:
-        suffix = runtime_of(self.trace.processes[self.summary.process]).name_suffix
+        suffix = runtime_of(self.process).name_suffix
         names = {each.layer: each.name.removesuffix(suffix) or "unnamed" for each in self.summary.layers}
         return layer_labels(names, _LABEL_WIDTH)
 
@@ -69,8 +73,7 @@ class NetworkFacts:
         return [layer for layer in self.summary.layers if layer.role in roles]
 
     def advice(self, topic: Topic) -> str:
-        runtime = runtime_of(self.trace.processes[self.summary.process])
-        return runtime.advise(topic, self.trace, self.summary.network)
+        return runtime_of(self.process).advise(topic, self.trace, self.summary.network)
 
     def share(self, time_ns: int) -> float:
         return time_ns / self.total_ns if self.total_ns else 0
