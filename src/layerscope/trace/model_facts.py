@@ -13,7 +13,7 @@ Row = dict[str, Any]
 _SHAPE_DEPENDENT = ("input_shapes", "output_shapes", "macs", "activation_bytes")
 
 
-class Placement(NamedTuple):
+class ModelFit(NamedTuple):
     """Where the layers of one network are in a model."""
 
     facts: Mapping[int, Row]  # new values of some columns, for rows of the run's layers
@@ -56,27 +56,25 @@ def connections_through(model: Trace, layer_of: Mapping[int, int]) -> list[tuple
     return sorted(pairs)
 
 
-def with_model(run: Trace, model: Trace, placements: Mapping[int, Placement]) -> Trace:
-    """`placements` is by network. Connections that the run itself recorded stand."""
+def with_model(run: Trace, model: Trace, fits: Mapping[int, ModelFit]) -> Trace:
+    """`fits` is by network. Connections that the run itself recorded stand."""
     layers, networks = run.layers.to_dicts(), run.networks.to_dicts()
     connections, problems = [], list(run.problems)
-    for network, placement in placements.items():
+    for network, fit in fits.items():
         networks[network]["model"] = model.metadata.source
-        messages = [placement.problem] if placement.problem else []
+        messages = [fit.problem] if fit.problem else []
         left_out: Sequence[str] = ()
-        if not placement.fits_any_shape and _is_resized(run, network, model):
+        if not fit.fits_any_shape and _is_resized(run, network, model):
             left_out = _SHAPE_DEPENDENT
             messages.append(
                 "The run's inputs have other shapes than the model states, so the MACs are unknown."
             )
-        for layer, facts in placement.facts.items():
+        for layer, facts in fit.facts.items():
             layers[layer] |= {
                 key: fact for key, fact in facts.items() if fact is not None and key not in left_out
             }
-        if placement.connections and network not in run.connections["network"]:
-            connections += [
-                {"network": network, "producer": a, "consumer": b} for a, b in placement.connections
-            ]
+        if fit.connections and network not in run.connections["network"]:
+            connections += [{"network": network, "producer": a, "consumer": b} for a, b in fit.connections]
         process = networks[network]["process"]
         problems += [Problem(ProblemKind.JOIN, message, None, process, network) for message in messages]
     return replace(

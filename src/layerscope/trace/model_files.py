@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from layerscope.errors import ModelMismatchError
 from layerscope.trace.model import Problem, ProblemKind, Process, Trace
-from layerscope.trace.model_facts import Placement, with_model
+from layerscope.trace.model_facts import ModelFit, with_model
 from layerscope.trace.runtime import Runtime
 
 RuntimeOf = Callable[[Process], Runtime]
@@ -35,9 +35,9 @@ def join_models(traces: Sequence[Trace], runtime_of: RuntimeOf, must_fit: bool) 
     errors: list[list[ModelMismatchError]] = [[] for _ in given]
     joined = []
     for run in runs:
-        placements = [place(run, model, runtime_of, own) for model, own in zip(given, errors, strict=True)]
-        if any(placements):
-            joined.append(_with_those_that_fit_alone(run, given, placements))
+        fits = [place(run, model, runtime_of, own) for model, own in zip(given, errors, strict=True)]
+        if any(fits):
+            joined.append(_with_those_that_fit_alone(run, given, fits))
             continue
         for model in kept:
             if model.metadata.info == run_identity(run):
@@ -54,9 +54,9 @@ def join_models(traces: Sequence[Trace], runtime_of: RuntimeOf, must_fit: bool) 
 
 def place(
     run: Trace, model: Trace, runtime_of: RuntimeOf, errors: list[ModelMismatchError]
-) -> dict[int, Placement]:
+) -> dict[int, ModelFit]:
     """Returns the networks that the model fits, and adds the reason to `errors` for each other one."""
-    placements = {}
+    fits = {}
     for network, number in run.networks.select("network", "process").rows():
         process = run.processes[number]
         place_in_model = runtime_of(process).model_joins.get(model.metadata.format)
@@ -65,24 +65,22 @@ def place(
                 raise ModelMismatchError(
                     f"its runtime, {process.runtime}, runs no .{model.metadata.format} models"
                 )
-            placements[network] = place_in_model(run, network, model)
+            fits[network] = place_in_model(run, network, model)
         except ModelMismatchError as error:
             errors.append(
                 ModelMismatchError(f"{model.metadata.source} is not the model of {process.source}: {error}")
             )
-    return placements
+    return fits
 
 
-def _with_those_that_fit_alone(
-    run: Trace, models: list[Trace], placements: list[dict[int, Placement]]
-) -> Trace:
+def _with_those_that_fit_alone(run: Trace, models: list[Trace], fits: list[dict[int, ModelFit]]) -> Trace:
     """Names cannot tell a model from its quantised form, so a network that two models fit gets neither."""
     rivals = set()
-    for model, own in zip(models, placements, strict=True):
+    for model, own in zip(models, fits, strict=True):
         alone = {}
-        for network, placement in own.items():
-            if all(other.get(network, placement) == placement for other in placements):
-                alone[network] = placement
+        for network, fit in own.items():
+            if all(other.get(network, fit) == fit for other in fits):
+                alone[network] = fit
             else:
                 rivals.add(os.path.basename(model.metadata.source))
         run = with_model(run, model, alone) if alone else run

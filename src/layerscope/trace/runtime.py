@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 from typing import NamedTuple
 
 from layerscope.trace.model import Trace
-from layerscope.trace.model_facts import Placement
+from layerscope.trace.model_facts import ModelFit
 from layerscope.trace.source import Data, OpenFile
 
 
@@ -83,7 +83,7 @@ class Runtime:
     profiler_cost_per_gap: float = 0
     parse_name: Callable[[str], NameParts | None] = lambda name: None
     # By model format: gets a run, one of its networks and a model. It may raise ModelMismatchError.
-    model_joins: Mapping[str, Callable[[Trace, int, Trace], Placement]] = field(default_factory=dict)
+    model_joins: Mapping[str, Callable[[Trace, int, Trace], ModelFit]] = field(default_factory=dict)
     # Gets the start of a file that no reader knows, and says what it is and what to save instead.
     explain_unreadable: Callable[[bytes], str | None] = lambda start: None
 

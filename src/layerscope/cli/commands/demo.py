@@ -22,12 +22,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from layerscope.trace.readers.armnn.pipe.reader import read_pipe
+    from layerscope.trace.load import read
+    from layerscope.trace.source import open_bytes
 
     with open(os.path.join(layerscope.__path__[0], "data", NAME), "rb") as file:
         capture = file.read()
     if args.save:
         with open(args.save, "xb") as file:
             file.write(capture)
-    reporting.show(read_pipe(capture, args.save or NAME), args)
+    reporting.show(read(open_bytes(capture, args.save or NAME)), args)
     return 0

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from layerscope.errors import ModelMismatchError
 from layerscope.trace.model import ProblemKind, Role, Trace
-from layerscope.trace.model_facts import Placement, Row, facts_of, first_difference, layers_of
+from layerscope.trace.model_facts import ModelFit, Row, facts_of, first_difference, layers_of
 from layerscope.trace.operators import canonical_operator, operator_family
 from layerscope.trace.readers.armnn.names import KNOWN_OPERATORS
 from layerscope.trace.tensors import Tensor, size_columns
@@ -17,7 +17,7 @@ _CHECKED_FAMILIES = ("Concatenation", "Conv2D", "DepthwiseConv2D", "FullyConnect
 _CHECKED_OPERATORS = ("Add", "AveragePool2D", "MaxPool2D", "Mul", "Sub")
 
 
-def place_in_model(run: Trace, network: int, model: Trace) -> Placement:
+def place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
     operators, layers = layers_of(model, 0), layers_of(run, network)
     by_index: dict[int, list[tuple[str, Row]]] = defaultdict(list)
     for layer in layers:
@@ -51,7 +51,7 @@ def place_in_model(run: Trace, network: int, model: Trace) -> Placement:
                 raise ModelMismatchError(
                     f"operator {index} of the model is {operator['operator']}, and the run has no such layer"
                 )
-    return Placement(facts)
+    return ModelFit(facts)
 
 
 def _place(name: str) -> tuple[int, str] | None:

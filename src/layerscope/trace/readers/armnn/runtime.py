@@ -4,7 +4,7 @@ import re
 
 from layerscope.side_files import SYSTEM_SUFFIX, find_side_files, suffix_of
 from layerscope.trace.model import Trace
-from layerscope.trace.model_facts import Placement
+from layerscope.trace.model_facts import ModelFit
 from layerscope.trace.readers.armnn.backends import BACKENDS
 from layerscope.trace.readers.armnn.names import parse_name
 from layerscope.trace.runtime import Reader, Runtime, Topic
@@ -73,7 +73,7 @@ def _explain_unreadable(start: bytes) -> str | None:
     return next((hint for sign, hint in _HINTS.items() if sign in start), None)
 
 
-def _place_in_model(run: Trace, network: int, model: Trace) -> Placement:
+def _place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
     from layerscope.trace.readers.armnn.model_join import place_in_model
 
     return place_in_model(run, network, model)

@@ -4,11 +4,11 @@ from collections import Counter
 
 from layerscope.errors import ModelMismatchError
 from layerscope.trace.model import Trace
-from layerscope.trace.model_facts import Placement, Row, connections_through, facts_of, layers_of
+from layerscope.trace.model_facts import ModelFit, Row, connections_through, facts_of, layers_of
 from layerscope.trace.readers.executorch.reader import KERNEL_BACKEND
 
 
-def place_in_model(run: Trace, network: int, model: Trace) -> Placement:
+def place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
     """The dump does not name its method, so each is tried."""
     layers = [layer for layer in layers_of(run, network) if layer["model_index"] is not None]
     fitting, errors = [], []
@@ -22,13 +22,13 @@ def place_in_model(run: Trace, network: int, model: Trace) -> Placement:
         raise errors[0]
     # A branch that is not taken leaves instructions out, so the method with the fewest to spare fits best.
     fewest = min(count for count, _ in fitting)
-    best = [placement for count, placement in fitting if count == fewest]
-    if any(placement.facts != best[0].facts for placement in best):
-        return Placement({}, problem="Several methods of the program fit the run, so its shapes are unknown.")
+    best = [fit for count, fit in fitting if count == fewest]
+    if any(fit.facts != best[0].facts for fit in best):
+        return ModelFit({}, problem="Several methods of the program fit the run, so its shapes are unknown.")
     return best[0]
 
 
-def _place(layers: list[Row], instructions: dict[int, Row], model: Trace) -> Placement:
+def _place(layers: list[Row], instructions: dict[int, Row], model: Trace) -> ModelFit:
     steps = Counter(layer["model_index"] for layer in layers)
     facts: dict[int, Row] = {}
     layer_of: dict[int, int] = {}
@@ -47,7 +47,7 @@ def _place(layers: list[Row], instructions: dict[int, Row], model: Trace) -> Pla
         layer_of[instruction["layer"]] = layer["layer"]
     # The connections between a delegate's steps are unknown.
     has_steps = max(steps.values(), default=0) > 1
-    return Placement(facts, () if has_steps else connections_through(model, layer_of))
+    return ModelFit(facts, () if has_steps else connections_through(model, layer_of))
 
 
 def _is_same_kind(layer: Row, instruction: Row) -> bool:

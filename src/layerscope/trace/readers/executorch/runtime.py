@@ -1,7 +1,7 @@
 """ExecuTorch's entry in the registry."""
 
 from layerscope.trace.model import Trace
-from layerscope.trace.model_facts import Placement
+from layerscope.trace.model_facts import ModelFit
 from layerscope.trace.runtime import Backend, BackendKind, Reader, Runtime
 from layerscope.trace.source import OpenFile
 
@@ -14,7 +14,7 @@ def _read(file: OpenFile) -> Trace:
     return read_etdump(file)
 
 
-def _place_in_model(run: Trace, network: int, model: Trace) -> Placement:
+def _place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
     from layerscope.trace.readers.executorch.model_join import place_in_model
 
     return place_in_model(run, network, model)

@@ -7,7 +7,7 @@ from layerscope.errors import ModelMismatchError
 from layerscope.text import counted
 from layerscope.trace.model import Trace
 from layerscope.trace.model_facts import (
-    Placement,
+    ModelFit,
     Row,
     connections_through,
     facts_of,
@@ -21,7 +21,7 @@ _WEIGHTED = ("Conv2D", "DepthwiseConv2D", "FullyConnected")
 _OTHER_STEPS = {"Add": "Add", "AveragePool2D": "Average", "MaxPool2D": "Max", "Softmax": "Softmax"}
 
 
-def place_in_model(run: Trace, network: int, model: Trace) -> Placement:
+def place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
     operators = layers_of(model, 0)
     layers = [layer for layer in layers_of(run, network) if layer["parent"] is None]
     steps = [layer for layer in layers if layer["backend"] == "XNNPACK"]
@@ -56,7 +56,7 @@ def place_in_model(run: Trace, network: int, model: Trace) -> Placement:
     placed = {operator["layer"]: layer["layer"] for layer, operator in pairs}
     missing = [operator for operator in weighted if operator["layer"] not in placed]
     problem = f"The profile has no row of its own for {counted(len(missing), 'convolution or dense layer')}"
-    return Placement(
+    return ModelFit(
         {layer["layer"]: facts_of(operator) for layer, operator in pairs},
         connections_through(model, placed) if len(pairs) == len(layers) else (),
         f"{problem} of the model, so the MACs of those are not shown." if missing else None,

@@ -3,7 +3,7 @@
 import re
 
 from layerscope.trace.model import Trace
-from layerscope.trace.model_facts import Placement
+from layerscope.trace.model_facts import ModelFit
 from layerscope.trace.runtime import Backend, BackendKind, Reader, Runtime
 from layerscope.trace.source import Data, OpenFile
 
@@ -34,7 +34,7 @@ def _explain_unreadable(start: bytes) -> str | None:
     return None
 
 
-def _place_in_model(run: Trace, network: int, model: Trace) -> Placement:
+def _place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
     from layerscope.trace.readers.litert.model_join import place_in_model
 
     return place_in_model(run, network, model)

@@ -7,7 +7,7 @@ from layerscope.errors import ModelMismatchError
 from layerscope.text import counted
 from layerscope.trace.macs import convolution_macs
 from layerscope.trace.model import Trace
-from layerscope.trace.model_facts import Placement, Row, connections_through, layers_of
+from layerscope.trace.model_facts import ModelFit, Row, connections_through, layers_of
 from layerscope.trace.operators import operator_family
 
 # The optimiser names a new node after an old one or after its output, and adds an ending.
@@ -18,7 +18,7 @@ _FOLDED = ("Activation", "BatchNormalization", "ElementwiseBinary")
 _COMPARED = (*_CONVOLUTIONS, "BatchMatMul", "FullyConnected")
 
 
-def place_in_model(run: Trace, network: int, model: Trace) -> Placement:
+def place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
     layers, nodes = layers_of(run, network), model.layers.to_dicts()
     by_name = {name: node for node in nodes for name in node["output_names"] or ()}
     by_name |= {node["name"]: node for node in nodes}
@@ -50,7 +50,7 @@ def place_in_model(run: Trace, network: int, model: Trace) -> Placement:
             f"The runtime made {counted(len(unplaced), 'node')} that the model does not have, such as "
             f"{unplaced[0]['name']}. The graph and the critical path leave them out."
         )
-    return Placement(facts, sorted(pairs), problem, fits_any_shape=True)
+    return ModelFit(facts, sorted(pairs), problem, fits_any_shape=True)
 
 
 def _node_of(name: str, by_name: dict[str, Row]) -> Row | None:

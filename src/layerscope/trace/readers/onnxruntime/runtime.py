@@ -3,7 +3,7 @@
 import re
 
 from layerscope.trace.model import Trace
-from layerscope.trace.model_facts import Placement
+from layerscope.trace.model_facts import ModelFit
 from layerscope.trace.readers.onnxruntime.backends import BACKENDS
 from layerscope.trace.runtime import NameParts, Reader, Runtime, Topic
 from layerscope.trace.source import OpenFile
@@ -26,7 +26,7 @@ def _read(file: OpenFile) -> Trace:
         return read_onnxruntime_profile(file)
 
 
-def _place_in_model(run: Trace, network: int, model: Trace) -> Placement:
+def _place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
     from layerscope.trace.readers.onnxruntime.model_join import place_in_model
 
     return place_in_model(run, network, model)
