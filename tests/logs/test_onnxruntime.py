@@ -198,11 +198,10 @@ def test_deleted_lines_never_change_a_whole_run_in_silence():
     clean = read(SAVED)
     chooser = random.Random(0)
     for count in (1, 5, 20):
-        for first in chooser.sample(range(3, len(lines) - count), 12):
+        for first in [10, *chooser.sample(range(3, len(lines) - count), 12)]:
             trace = read("".join(lines[:first] + lines[first + count :]))
             lost = clean.spans.height - trace.spans.height
-            in_branch = '"branch_' in lines[first] and count == 1  # an If can have an empty branch
-            assert trace.problems or not lost or in_branch, (first, count)
+            assert trace.problems or not lost, (first, count)
 
 
 def test_a_loop_that_lost_a_line_is_not_whole(tmp_path):

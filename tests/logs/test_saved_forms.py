@@ -4,6 +4,7 @@ import bz2
 import io
 import json
 import lzma
+import random
 import re
 import zipfile
 from contextlib import suppress
@@ -116,7 +117,28 @@ def test_lines_lost_from_the_middle_are_noticed(lost):
     first = next(number for number, line in enumerate(lines) if b"NeonAdditionWorkload" in line)
     trace = read(b"".join([*lines[:first], b"...\n", *lines[first + lost :]]))
     assert "damaged at line" in trace.problems[0].message
-    assert totals_us(trace) == totals_us(read(b"".join(lines)))[:6]
+    clean = totals_us(read(b"".join(lines)))
+    assert totals_us(trace) == clean[:6] + clean[8 if lost > 32 else 7 :]
+
+
+def test_a_lost_brace_costs_no_layer():
+    lines = sample("20.08-resnet.json").splitlines(keepends=True)
+    trace = read(b"".join(lines[:354] + lines[355:]))
+    assert totals_us(trace) == totals_us(read(b"".join(lines)))
+    assert "damaged at line 355" in trace.problems[0].message
+
+
+@pytest.mark.parametrize("count", [1, 5, 20])
+@pytest.mark.parametrize("name", ["20.08-resnet.json", "20.08-resnet-neon.json", "made-up-fallback.log"])
+def test_deleted_lines_never_lose_a_layer_in_silence_or_give_it_another_time(name, count):
+    lines = sample(name).splitlines(keepends=True)
+    clean = read(sample(name))
+    for first in random.Random(count).sample(range(len(lines) - count), 20):
+        with suppress(InputError):
+            trace = read(b"".join(lines[:first] + lines[first + count :]))
+            assert trace.problems or totals_us(trace) == totals_us(clean), first
+            assert set(trace.spans["duration_ns"]) <= set(clean.spans["duration_ns"]), first
+            assert trace.layers.height >= clean.layers.height - 2, first
 
 
 def test_a_word_in_place_of_a_time_costs_only_that_time():
@@ -140,14 +162,13 @@ SMALL = document(event("RefPadWorkload_Execute", wall=[12.5]), wall=[20.5])
     ("content", "cause"),
     [
         (b"", "empty"),
-        (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "not an Arm NN capture"),
-        ('{"traceEvents": []}', "not an Arm NN capture"),
+        (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "an Arm NN event log"),
+        ('{"traceEvents": []}', "an Arm NN event log"),
         ("Info: ArmNN v33.0.0\nInfo: Inference time: 3 ms\n", "without a profile"),
         ("Event Sequence - Name | Duration (ms)\n", "IProfiler::Print"),
         (SMALL[40:], "part of an event log"),
         (SMALL.replace(".", ","), "commas inside its numbers"),
         (SMALL.replace('"us"', '"cycles"'), "unit is 'cycles'"),
-        (SMALL.replace("\t12.500000", "12.5, 3.0"), "2 times for one layer, but 1 inferences"),
         (re.sub(r"\n\t*", "", SMALL)[:-30], "cut short at line 1"),
         ('{"ArmNN": {\n' + '"a": {\n' * 100_000, "at line"),
     ],

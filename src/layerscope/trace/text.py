@@ -9,42 +9,60 @@ import polars as pl
 
 from layerscope.text import counted
 from layerscope.trace.model import Problem, ProblemKind
-from layerscope.trace.source import OpenFile
+from layerscope.trace.source import Data, OpenFile, release
 
 # For recognising a format in raw bytes: what may stand between two tokens of JSON.
 BETWEEN_TOKENS = rb"(?:\s|\xc2\xa0|(?:\x1b|#033)\[[0-9;]*[mK])*+"
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
-_SYSLOG_ESCAPES = {"#011": "\t", "#015": "\r", "#033": "\x1b"}
-_SYSLOG_ESCAPE_OUTSIDE_A_WORD = re.compile(r"#0(?:(?<=[\s:]#0)11|33\[|15$)", re.MULTILINE)
-_NO_BREAK_SPACE = "\xa0"
-_INDENT = re.compile(r"^[ \t\xa0]+", re.MULTILINE)
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
+_SYSLOG_ESCAPES = {b"#011": b"\t", b"#015": b"\r", b"#033": b"\x1b"}
+_SYSLOG_ESCAPE_OUTSIDE_A_WORD = re.compile(rb"#0(?:(?<=[\s:]#0)11|33\[|15$)", re.MULTILINE)
+_NO_BREAK_SPACE = "\xa0".encode()
+_INDENT = re.compile(rb"^(?:[ \t]|\xc2\xa0)++", re.MULTILINE)
+_BLOCK = 1 << 20
 _LONGEST_PREFIX = 200
 _CLOCK = re.compile(r".*\d:\d\d(?: [AP]M)?")
 
 
 def text_of(file: OpenFile) -> str:
     """Bytes that are not UTF-8 become U+FFFD. `changed_names` reports those that are in names."""
-    return cleaned(str(file.data, "utf-8-sig", "replace"))
+    return str(cleaned(file.data), "utf-8-sig", "replace")
 
 
-def cleaned(text: str) -> str:
+def cleaned(data: Data) -> Data:
     """Removes colours, rsyslog's escapes and a web page's no-break spaces, unless only names have them."""
-    if "#0" in text and _SYSLOG_ESCAPE_OUTSIDE_A_WORD.search(text):
+    if _has_syslog_escapes(data):
         for escape, character in _SYSLOG_ESCAPES.items():
-            text = text.replace(escape, character)
-    colour = _COLOUR.search(text) if "\x1b" in text else None
-    if colour and not _is_quoted(text, colour.start()):
-        text = _COLOUR.sub("", text)
-    if _NO_BREAK_SPACE in text:
-        if f'":{_NO_BREAK_SPACE}' in text or f'"{_NO_BREAK_SPACE}:' in text:
-            return text.replace(_NO_BREAK_SPACE, " ")  # the page changed every space
-        return _INDENT.sub(lambda indent: indent[0].replace(_NO_BREAK_SPACE, " "), text)
-    return text
+            data = bytes(data).replace(escape, character)
+    colour = _COLOUR.search(data) if data.find(b"\x1b") >= 0 else None
+    if colour and not _is_quoted(data, colour.start()):
+        data = _COLOUR.sub(b"", data)
+    if data.find(_NO_BREAK_SPACE[:1]) < 0:
+        return data
+    if data.find(b'":' + _NO_BREAK_SPACE) >= 0 or data.find(_NO_BREAK_SPACE + b":") >= 0:
+        return bytes(data).replace(_NO_BREAK_SPACE, b" ")  # the page changed every space
+    if data.find(_NO_BREAK_SPACE) >= 0:
+        return _INDENT.sub(lambda indent: indent[0].replace(_NO_BREAK_SPACE, b" "), data)
+    return data
 
 
-def _is_quoted(text: str, position: int) -> bool:
-    return text.count('"', text.rfind("\n", 0, position) + 1, position) % 2 == 1
+def _has_syslog_escapes(data: Data) -> bool:
+    """rsyslog leaves no tab, and looking for one byte is much quicker than searching for a pattern."""
+    return data.find(b"\t") < 0 <= data.find(b"#") and bool(_SYSLOG_ESCAPE_OUTSIDE_A_WORD.search(data))
+
+
+def _is_quoted(data: Data, position: int) -> bool:
+    return data[data.rfind(b"\n", 0, position) + 1 : position].count(b'"') % 2 == 1
+
+
+def blocks_of_lines(data: Data, end: int) -> Iterator[bytes]:
+    """Cuts the data before `end` into blocks of whole lines, which are small enough to work on in a cache."""
+    start = 0
+    while start < end:
+        stop = data.find(b"\n", start + _BLOCK, end) + 1 or end
+        yield data[start:stop]
+        release(data, start, stop)
+        start = stop
 
 
 def line_prefix(text: str, position: int) -> re.Pattern[str] | None:

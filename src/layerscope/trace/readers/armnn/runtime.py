@@ -9,7 +9,7 @@ from layerscope.trace.readers.armnn.backends import BACKENDS
 from layerscope.trace.readers.armnn.names import parse_name
 from layerscope.trace.runtime import Reader, Runtime, Topic
 from layerscope.trace.source import OpenFile
-from layerscope.trace.text import BETWEEN_TOKENS, garbage_collector_paused, text_of
+from layerscope.trace.text import BETWEEN_TOKENS, garbage_collector_paused
 from layerscope.wire.resync import capture_order, is_incoming
 
 _EVENT_LOG = re.compile(BETWEEN_TOKENS.join([b'"ArmNN"', b":", rb"\{"]))
@@ -58,7 +58,7 @@ def _read_event_log(file: OpenFile) -> Trace:
     from layerscope.trace.readers.armnn.eventlog.reader import read_event_log
 
     with garbage_collector_paused():
-        return read_event_log(text_of(file), file.name)
+        return read_event_log(file)
 
 
 def join_event_log(capture: Trace, log: Trace) -> Trace | None:

@@ -11,13 +11,13 @@ import polars as pl
 
 from layerscope.text import counted
 from layerscope.trace.model import ID, LONGEST_NS, Problem, ProblemKind
-from layerscope.trace.source import Data, OpenFile, release
-from layerscope.trace.text import cleaned, text_of
+from layerscope.trace.source import Data, OpenFile
+from layerscope.trace.text import blocks_of_lines, cleaned, text_of
 
 NODE_SUFFIX = "_kernel_time"
 MEMORY_FIGURES = ("mem_bytes_in_use", "mem_in_use_peak", "mem_arena_held")
 
-_BLOCK = 1 << 20
+_LONGEST_LINE = 1 << 20
 _ARRAY = re.compile(r"\[\s*\{")
 _BEFORE_NAME, _AFTER_NAME = '"name" :"', '","args" : '
 _Integer = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
@@ -141,21 +141,8 @@ def read_events(file: OpenFile) -> Profile:
 def _has_an_event_on_each_line(data: Data) -> bool:
     first = max(data.find(b'"cat"'), 0)
     start = data.rfind(b"\n", 0, first) + 1
-    line = data[start : start + _BLOCK].partition(b"\n")[0]
+    line = data[start : start + _LONGEST_LINE].partition(b"\n")[0]
     return line.count(b'"cat"') == 1 and b'"dur"' in line and b"[{" not in line[: first - start]
-
-
-def _blocks_of_lines(file: OpenFile) -> Iterator[list[str]]:
-    """Lets go of each block once it is read, so that a profile can be larger than memory."""
-    start = 0
-    while start < len(file.data):
-        end = file.data.find(b"\n", start + _BLOCK) + 1 or len(file.data)
-        text = str(file.data[start:end], "utf-8", "replace")
-        yield cleaned(text).removesuffix("\n").split("\n")
-        release(file.data, start, end)
-        if file.progress:
-            file.progress(end - start)
-        start = end
 
 
 def _events_by_line(file: OpenFile, problems: list[Problem]) -> Iterator[list[_JsonEvent]]:
@@ -164,9 +151,16 @@ def _events_by_line(file: OpenFile, problems: list[Problem]) -> Iterator[list[_J
     after_the_end: list[int] = []
     is_closed = False
     number, last_number, last_line = 0, 0, ""
-    for lines in _blocks_of_lines(file):
+    for block in blocks_of_lines(file.data, len(file.data)):
+        if file.progress:
+            file.progress(len(block))
+        if not is_closed and (events := _parse_clean_block(block)):
+            number += block.count(b"\n")
+            last_number, last_line = number, ""
+            yield events
+            continue
         events = []
-        for line in lines:
+        for line in str(cleaned(block), "utf-8", "replace").removesuffix("\n").split("\n"):
             number += 1
             if '"cat"' in line:
                 last_number, last_line = number, line
@@ -199,6 +193,14 @@ def _events_by_line(file: OpenFile, problems: list[Problem]) -> Iterator[list[_J
             "sessions can write the same file: give each its own profile_file_prefix"
         )
         problems.append(Problem(ProblemKind.DAMAGED, message))
+
+
+def _parse_clean_block(block: bytes) -> list[_JsonEvent]:
+    """Returns no events unless the block holds nothing else."""
+    try:
+        return _ALL.decode(b"[%b]" % block.rstrip(b",\r\n")) if block.endswith((b",\n", b",\r\n")) else []
+    except _UNREADABLE:
+        return []
 
 
 def _parse(line: str) -> _JsonEvent | None:

@@ -6,7 +6,7 @@ A run that succeeds executes each node of the main graph, and each pass of a loo
 import polars as pl
 
 from layerscope.text import counted
-from layerscope.trace.model import Problem, ProblemKind
+from layerscope.trace.model import ID, Problem, ProblemKind
 from layerscope.trace.readers.onnxruntime.backends import QUEUEING_PROVIDERS
 from layerscope.trace.readers.onnxruntime.events import Profile
 from layerscope.trace.readers.onnxruntime.tensors import tensors_of
@@ -108,7 +108,12 @@ def _with_gap_in_subgraph(profile: Profile, spans: pl.DataFrame) -> pl.Series:
         pl.len().over("layer", "nodes") == 1
     )
     passes = passes.with_columns(is_short=is_short)
-    return passes.filter(is_uneven | pl.col("is_short").all().over("parent"))["inference"].drop_nulls()
+    with_gap = passes.filter(is_uneven | pl.col("is_short").all().over("parent"))["inference"]
+    is_empty = ~pl.int_range(pl.len(), dtype=ID).is_in(passes["parent"].unique().implode())
+    is_once = (pl.col("is_empty").sum().over("layer") == 1) & (pl.len().over("layer") > 1)
+    # A loop can make no passes at all.
+    emptied = spans.select("inference", "layer", is_empty=is_empty & ~is_loop).filter("is_empty", is_once)
+    return pl.concat([with_gap, emptied["inference"]]).drop_nulls()
 
 
 def _problems(runs: pl.DataFrame, spans: pl.DataFrame) -> list[Problem]:

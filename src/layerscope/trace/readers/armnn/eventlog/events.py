@@ -1,21 +1,22 @@
 """An event's measurements and children. Times stay in microseconds, one for each inference."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain
 from math import nan
 from operator import itemgetter
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from layerscope.trace.readers.armnn.eventlog.keys import UNFINISHED, Node, split_key
+from layerscope.trace.readers.armnn.eventlog.keys import Node, split_key
 
 Values = list[Any]
 
 _MICROSECONDS = {"us": 1, "ms": 1e3, "ns": 1e-3}
+_NO_VALUES: Values = []  # shared, since a large log would need a million empty lists
 _NUMBER = itemgetter(0)
 _LATEST_NS = 2.0**62
 
@@ -24,29 +25,32 @@ class UnreadableError(Exception):
     """The numbers of a document cannot be trusted. The message completes a sentence that begins "it"."""
 
 
-@dataclass(slots=True)
-class TimedEvent:
+class TimedEvent(msgspec.Struct, gc=False):
     wall: Values
     start: Values  # empty in the 2018 form
+    stop: Values
     kernel_keys: Sequence[str]
     kernel_times: Sequence[Values]
     children: Sequence[tuple[int, str, Node]]  # each with its running number and its label
+    stop_key: str  # which has the running number of the event that the stop times belong to
 
 
 def read_event(node: Node) -> TimedEvent:
-    wall = _values(node) if "raw" in node else []  # the 2018 form
-    start: Values = []
-    stop: Node = {}
+    wall = _values(node) if "raw" in node else _NO_VALUES  # the 2018 form
+    if wall and len(node) == 2:
+        return TimedEvent(wall, _NO_VALUES, _NO_VALUES, (), (), (), "")
+    start = stop = _NO_VALUES
+    stop_key = ""
     kernels = []
     times = []
     children = []
     # This loop runs a million times on a large log, and slices are faster than startswith().
     for key, child in node.items():
         if type(child) is not dict:
-            pass
-        elif key[:15] == "Wall clock time":
+            continue
+        if key[:15] == "Wall clock time":
             if (which := key[15:20]) == " (Sto":
-                stop = child
+                stop, stop_key = _values(child), key
             elif which == " (Sta":
                 start = _values(child)
             else:
@@ -63,9 +67,13 @@ def read_event(node: Node) -> TimedEvent:
     if len(kernels) > 10:
         kernels.sort(key=lambda key: key.find(":"))
         times = [_values(node[key]) for key in kernels]
-    if times and len(times[0]) > 1 and 0 < len(stopped := _values(stop)) < len(times[0]):
-        *times, wall, start, _ = _realigned([*times, wall, start, stopped])
-    return TimedEvent(wall, start, kernels or (), times or (), children or ())
+    if times and len(stop) == 1 < len(times[0]):
+        *times, wall, start, _ = _realigned([*times, wall, start, stop])
+    elif len(wall) < len(start) == len(stop):  # some lines of the durations were lost
+        wall = list((nanoseconds(stop) - nanoseconds(start)) / 1000)
+    elif 0 < len(start) < len(wall) == len(stop):
+        start = list((nanoseconds(stop) - nanoseconds(wall)) / 1000)
+    return TimedEvent(wall, start, stop, kernels or (), times or (), children or (), stop_key)
 
 
 def kernel_names(keys: list[str]) -> pl.Series:
@@ -94,10 +102,9 @@ def _values(measurement: Node) -> Values:
     values, unit = measurement.get("raw"), measurement.get("unit")
     if type(values) is not list:
         values = [] if values is None else [values]
-    if unit == "us":
+    # The line with the unit may be lost, and Arm NN prints no other unit.
+    if unit == "us" or unit is None or not values:
         return values
-    if not values or (unit is None and UNFINISHED in measurement):
-        return []
     if not isinstance(unit, str) or unit not in _MICROSECONDS:
         raise UnreadableError(f"has a time whose unit is {str(unit)[:20]!r}, and not us, ms or ns")
     return [value * _MICROSECONDS[unit] if _is_number(value) else nan for value in values]

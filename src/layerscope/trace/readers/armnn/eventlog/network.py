@@ -12,7 +12,8 @@ from layerscope.trace.readers.armnn.eventlog.events import (
     nanoseconds,
     read_event,
 )
-from layerscope.trace.readers.armnn.eventlog.keys import UNFINISHED, Node
+from layerscope.trace.readers.armnn.eventlog.gaps import read_siblings
+from layerscope.trace.readers.armnn.eventlog.keys import UNFINISHED
 from layerscope.trace.readers.armnn.eventlog.workloads import describe
 
 _NOT_WORKLOADS = ("Working Memory Allocation", "PrepareInputs", "PrepareOutputs")
@@ -30,6 +31,7 @@ class Workloads:
     role: list[str]
     guid: list[int | None]
     events: list[TimedEvent]
+    gap_number: int  # the running number of the first event that has lost lines, or 0
     parent: dict[int, int] = field(default_factory=dict)
 
     @property
@@ -37,33 +39,45 @@ class Workloads:
         return any(backend in self.backend for backend in GPU_BACKENDS)
 
 
-def read_workloads(inference: TimedEvent) -> Workloads:
-    graphs = [node for _, label, node in inference.children if label in ("Execute", "layer_measurements")]
-    execute = read_event(graphs[0]) if graphs else inference
-    members = [(label, node) for _, label, node in execute.children if _is_workload(label, node)]
-    if not members:
-        raise UnreadableError("has no layers")
-    names, operators, backends = map(list, zip(*(describe(label) for label, _ in members), strict=True))
+def read_workloads(inference: TimedEvent, has_gaps: bool) -> Workloads:
+    """`has_gaps` says that the document is known to lack some lines."""
+    graphs = [child for child in inference.children if child[1] in ("Execute", "layer_measurements")]
+    execute = read_event(graphs[0][2]) if graphs else inference
+    if execute.start and not inference.start:
+        raise UnreadableError("has lost some lines of the times of its inferences")
+    children = [child for child in execute.children if UNFINISHED not in child[2]]
+    first_number = graphs[0][0] + 1 if graphs else 2**63
+    events, gap_number = read_siblings(children, first_number, len(inference.wall))
+    # Times that are too few cannot be matched with inferences if lines were lost from among them.
+    needed = len(inference.wall) if has_gaps or gap_number else None
+    kept = [
+        index
+        for index, (_, label, _) in enumerate(children)
+        if label not in _NOT_WORKLOADS and needed in (None, len(events[index].wall))
+    ]
+    if not kept:
+        raise UnreadableError("has no layers with a time for each inference")
+    names, operators, backends = map(
+        list, zip(*(describe(children[index][1]) for index in kept), strict=True)
+    )
     roles = {operator: role_of(operator) for operator in set(operators)}
+    nodes = (children[index][2] for index in kept)
     found = Workloads(
         len(inference.wall),
         names,
         operators,
         backends,
         role=[roles[operator] for operator in operators],
-        guid=[parse_guid(node["GUID"]) if "GUID" in node else None for _, node in members],
-        events=[read_event(node) for _, node in members],
+        guid=[parse_guid(node["GUID"]) if "GUID" in node else None for node in nodes],
+        events=[events[index] for index in kept],
+        gap_number=gap_number,
     )
     copies = [layer for layer, operator in enumerate(operators) if operator in ("MemCopy", "MemSync")]
-    cut = bool(graphs) and UNFINISHED in graphs[0] and not _reach_the_end(found.events, execute)
+    cut = bool(graphs) and UNFINISHED in graphs[0][2] and not _reach_the_end(found.events, execute)
     _mark_inputs_and_outputs(found, set(copies), cut)
     if found.uses_gpu:
         _add_waits(found, copies)
     return found
-
-
-def _is_workload(label: str, node: Node) -> bool:
-    return label not in _NOT_WORKLOADS and UNFINISHED not in node
 
 
 def _reach_the_end(workloads: list[TimedEvent], execute: TimedEvent) -> bool:

@@ -13,7 +13,8 @@ from layerscope.trace.readers.armnn.eventlog.keys import split_key
 from layerscope.trace.readers.armnn.eventlog.network import read_workloads
 from layerscope.trace.readers.armnn.eventlog.phases import Phase, measured_phases, with_logged_steps
 from layerscope.trace.readers.armnn.eventlog.tables import Tables
-from layerscope.trace.text import changed_names
+from layerscope.trace.source import Data, OpenFile
+from layerscope.trace.text import changed_names, cleaned
 
 
 class _PrintedNetwork(NamedTuple):
@@ -21,13 +22,13 @@ class _PrintedNetwork(NamedTuple):
     inference: TimedEvent
 
 
-def read_event_log(text: str, source: str) -> Trace:
+def read_event_log(file: OpenFile) -> Trace:
     problems: list[Problem] = []
-    output: list[str] = []
+    output: list[bytes] = []
     tables = Tables()
     phases: list[Phase] = []
     idle: list[Document] = []
-    for document, inference in _without_repeats(_networks(text, output, problems), problems):
+    for document, inference in _without_repeats(_networks(cleaned(file.data), output, problems), problems):
         try:
             if inference.wall:
                 phases += _phases(document, problems)
@@ -39,15 +40,17 @@ def read_event_log(text: str, source: str) -> Trace:
         except UnreadableError as error:
             problems.append(_unused(document, error))
     if not tables.networks:
-        raise InputError(f"{source}: {problems[0].message if problems else _why_no_inference(idle)}")
+        raise InputError(f"{file.name}: {problems[0].message if problems else _why_no_inference(idle)}")
 
-    printed = "\n".join(output)
+    printed = str(b"\n".join(output), "utf-8", "replace")
     built = tables.build()
     phases = with_logged_steps(phases, console.start_up_steps(printed), built["inferences"]["start_ns"][0])
     columns = dict(zip(Phase._fields, zip(*phases, strict=True), strict=False))
     return Trace(
         processes=(
-            Process(source, "event-log", software_version=console.software_version(printed), runtime="armnn"),
+            Process(
+                file.name, "event-log", software_version=console.software_version(printed), runtime="armnn"
+            ),
         ),
         phases=table("phases", {"process": [0] * len(phases), **columns}),
         fallbacks=tuple(console.fallbacks(printed)),
@@ -56,8 +59,8 @@ def read_event_log(text: str, source: str) -> Trace:
     )
 
 
-def _networks(text: str, output: list[str], problems: list[Problem]) -> Iterator[_PrintedNetwork]:
-    for document in read_documents(text):
+def _networks(data: Data, output: list[bytes], problems: list[Problem]) -> Iterator[_PrintedNetwork]:
+    for document in read_documents(data):
         output.append(document.console)
         nodes = [node for key, node in document.root.items() if split_key(key)[0] == "inference_measurements"]
         try:
@@ -97,15 +100,24 @@ def _extent(profile: _PrintedNetwork) -> tuple[bool, int]:
 
 
 def _add_network(tables: Tables, document: Document, inference: TimedEvent, problems: list[Problem]) -> None:
-    workloads, network = read_workloads(inference), tables.networks
+    workloads, network = read_workloads(inference, bool(document.gap_at)), tables.networks
+    if workloads.gap_number and not document.gap_at:
+        document = document._replace(
+            gap_at=document.line_of(document.text.find(b'_#%d"' % workloads.gap_number))
+        )
     if broken := tables.add(inference, workloads, read_details(document.root)):
         message = (
             f"{broken:,} of {workloads.inferences:,} inferences in the document at line {document.line:,} "
             "lack a valid time for some layer, and are left out of the statistics"
         )
         problems.append(Problem(ProblemKind.INCOMPLETE_INFERENCES, message, network=network))
-    if document.damage:
-        message = f"the event log {document.damage}, and any layers after that point are missing"
+    if document.gap_at:
+        message = (
+            f"the event log is damaged at line {document.gap_at:,}: some lines are missing, and maybe layers"
+        )
+        problems.append(Problem(ProblemKind.INCOMPLETE_STRUCTURE, message, network=network))
+    if document.cut_at:
+        message = f"the event log is cut short at line {document.cut_at:,}, so any later layers are missing"
         problems.append(Problem(ProblemKind.TRUNCATED, message, network=network))
 
 

@@ -47,7 +47,8 @@ class Tables:
         kernels[kernels >= LONGEST_NS] = nan
         began = nanoseconds(inference.start)
         start = _matrix([event.start for event in events], count) if len(began) else wall
-        ran = (wall >= 0) & (wall < LONGEST_NS)
+        # A layer that seems to outlast its inference by far has a time of day in place of its duration.
+        ran = (wall >= 0) & (wall < np.fmin(LONGEST_NS, np.abs(duration) * 2 + 1e9))
         timed = (duration >= 0) & (duration < LONGEST_NS)
         whole = timed & ran.all(axis=0)
         if len(began) != count or np.isnan(began).any() or (np.isnan(start) & ran).any():
@@ -134,13 +135,12 @@ class Tables:
 
 
 def _matrix(rows: list[Values], inferences: int) -> Times:
-    """Returns nanoseconds with a column for each inference. A row that is too short ends in NaN."""
+    """Returns nanoseconds with a column for each inference. NaN stands for times that are missing."""
     lengths = set(map(len, rows)) or {inferences}
-    if max(lengths) > inferences:
-        raise UnreadableError(f"has {max(lengths):,} times for one layer, but {inferences:,} inferences")
-    if min(lengths) < inferences:
+    if lengths != {inferences}:
         if len(rows) * inferences > 100 * (len(rows) + sum(map(len, rows))) + 10**6:
             raise UnreadableError(f"has {inferences:,} inferences, but its layers have times for very few")
+        rows = [row if len(row) <= inferences else [] for row in rows]
         rows = [row + [nan] * (inferences - len(row)) for row in rows]
     return nanoseconds(*rows).reshape(-1, inferences)
 

@@ -15,6 +15,7 @@ _DATA_TYPE = re.compile(r"(?<=[a-z0-9])(Float(16|32)?|Uint8)$")
 _WORD_START = re.compile(r"(?<=.)(?=[A-Z]|$)")
 
 
+@lru_cache(maxsize=1024)  # without the names of layers, labels repeat
 def describe(label: str) -> tuple[str, str | None, str | None]:
     """Returns the layer's name, operator and backend. A layer without a name goes by its workload's."""
     name, _, workload = label.removesuffix("_Execute").rpartition("_")
