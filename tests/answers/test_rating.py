@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import layerscope
+from layerscope.analysis.findings import Finding
 from layerscope.analysis.limits import FLOAT32, INT8, MEMORY, DeviceLimits, Rate, store_limits
 from layerscope.analysis.rating import GivenLimits
 from layerscope.cli.main import main
@@ -154,3 +155,10 @@ def test_a_time_near_the_clocks_resolution_gives_no_rate():
     layers = {layer.name: layer for layer in layerscope.summarise(trace).all_layers}
     assert (layers["cached add"].bytes_per_second, layers["cached add"].rating) == (None, None)
     assert layers["add"].rating.bound == "memory"
+
+
+def test_explain_blames_no_kernel_on_a_busy_machine():
+    summary = layerscope.summarise(run_on("the board"))
+    busy = Finding("disturbed", "The program waited for a CPU.", 1, network=0)
+    explanation = layerscope.explain(replace(summary, findings=[busy]), "slow dense")
+    assert [each.evidence for each in explanation.suggestions] == [busy.message]

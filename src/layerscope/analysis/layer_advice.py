@@ -15,6 +15,8 @@ from layerscope.trace.runtime import BackendKind, Topic
 
 _NEGLIGIBLE_SHARE = 0.01
 _CLEARLY_FASTER = 1.5
+# With one of these findings, a slow layer need not be the fault of its kernel.
+_ABOUT_THE_MACHINE = ("disturbed", "throttled")
 # The explanation itself says what these findings say.
 _SAID_HERE = ("dominant-layer", "inefficient-layer")
 
@@ -70,7 +72,10 @@ def suggestions(
 ) -> list[Suggestion]:
     """`best` is the layer of its kind with the highest rate, if there are several."""
     facts = NetworkFacts(summary.trace, network)
-    findings = [each for each in summary.findings if each.layer == layer.layer]
+    of_network = [each for each in summary.findings if each.network == network.network]
+    if about_the_machine := [each for each in of_network if each.kind in _ABOUT_THE_MACHINE]:
+        return [Suggestion(each.message, "") for each in about_the_machine]
+    findings = [each for each in of_network if each.layer == layer.layer]
     found = [Suggestion(each.message, "") for each in findings if each.kind not in _SAID_HERE]
     if layer.timing == Timing.QUEUE:
         evidence = "Only the time to hand its work to the GPU was measured."
