@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from layerscope.reporters.export import export as export
     from layerscope.reporters.notebook import to_html as to_html
     from layerscope.reporters.notebook import view as view
+    from layerscope.run.calibration import calibrate as calibrate
+    from layerscope.run.runner import run_model as run_model
     from layerscope.sql import query as query
     from layerscope.target.handler_runner import HandlerRunner as HandlerRunner
     from layerscope.target.profiler import Profiler as Profiler
@@ -79,6 +81,8 @@ _HOMES = {
     "Relationship": "wire.records",
     "RelationshipType": "wire.records",
     "export": "reporters.export",
+    "run_model": "run.runner",
+    "calibrate": "run.calibration",
     "query": "sql",
     "batch": "fleet.update",
     "DataSet": "fleet.dataset",

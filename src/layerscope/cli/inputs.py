@@ -40,7 +40,7 @@ def clock_rate(text: str) -> float:
 
 def input_shape(text: str) -> tuple[str, list[int]]:
     name, _, shape = text.rpartition("=")
-    if not name or not re.fullmatch(r"[1-9]\d{0,8}(x[1-9]\d{0,8})*", shape):
+    if not name or not re.fullmatch(r"[0-9]{1,9}(x[0-9]{1,9})*", shape):
         raise argparse.ArgumentTypeError(f"expected a name and a shape such as input_ids=1x128, not {text!r}")
     return name, [int(length) for length in shape.split("x")]
 

@@ -6,6 +6,8 @@ from typing import Any
 from layerscope.analysis.group_summary import GroupSummary
 from layerscope.analysis.layer_summary import LayerSummary
 from layerscope.analysis.summary import NetworkSummary, Summary
+from layerscope.analysis.sweep import rank_runs
+from layerscope.reporters.sweep import sweep_json
 
 SCHEMA = 1
 
@@ -20,6 +22,7 @@ def report_json(summary: Summary) -> dict[str, Any]:
             for process, limits in zip(trace.processes, summary.limits, strict=True)
         ],
         "networks": [_network(network) for network in summary.networks],
+        "sweep": sweep_json(rank_runs(summary)),
         "other_spans": [layer_json(layer) for layer in summary.other_spans],
         "phases": trace.phases.to_dicts(),
         "counters": [

@@ -7,8 +7,10 @@ from rich.text import Text
 
 from layerscope.analysis.layer_summary import Basis
 from layerscope.analysis.summary import NetworkSummary, Summary
+from layerscope.analysis.sweep import RankedRun, rank_runs
 from layerscope.reporters import report_wording as wording
 from layerscope.reporters.layer_table import LayerTable, Selection
+from layerscope.reporters.sweep import sweep_lines
 from layerscope.reporters.terminal import print_lines, screen_size, wrapped
 from layerscope.text import aligned, counted, fitted, printable, shortened
 from layerscope.trace.load import runtime_of
@@ -21,7 +23,9 @@ _FINDINGS, _PROBLEMS, _PROCESSES, _NETWORKS, _BRIEF_NETWORKS, _GROUPS = 2, 5, 3,
 
 def print_report(summary: Summary, selection: Selection | None = None) -> None:
     width, height = screen_size()
-    print_lines(_Report(summary, selection or Selection(), width).lines(height))
+    report = _Report(summary, selection or Selection(), width)
+    runs = rank_runs(summary)
+    print_lines(report.sweep_lines(runs, height) if runs else report.lines(height))
 
 
 class _Report:
@@ -50,6 +54,15 @@ class _Report:
         if not tables and not self._trace.problems:
             lines.append(Text("The capture holds no network: none was loaded, or the timeline was off."))
         return lines + foot
+
+    def sweep_lines(self, runs: Sequence[RankedRun], height: int) -> list[Text]:
+        """One sweep shows its ranked table alone, unless an option asks for layers."""
+        title, *rest = sweep_lines(runs)
+        lines = [Text(title, "bold"), *map(Text, rest), Text()]
+        if self._selection != Selection() or len({each.source for each in self._trace.processes}) > 1:
+            return lines + self.lines(height)
+        hint = Text("Use --top 10 or --all to see the layers of each run.", "dim")
+        return [*lines, *self._findings(), *self._problems(), hint]
 
     def _first(self, items: Sequence[T], count: int) -> Sequence[T]:
         return items if self._selection.show_all else items[:count]

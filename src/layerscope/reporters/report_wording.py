@@ -30,7 +30,8 @@ def describe_process(process: Process, width: int) -> str:
 def describe_problem(trace: Trace, problem: Problem) -> str:
     process = trace.processes[problem.process]
     source = process.source + (f" (pid {process.pid})" if process.pid else "")
-    places = [source] if len(trace.processes) > 1 else []
+    is_one_sweep = trace.unprofiled.height and len({each.source for each in trace.processes}) == 1
+    places = [source] if len(trace.processes) > 1 and not is_one_sweep else []
     if problem.network is not None and trace.networks.height > 1:
         places.append(trace.networks["name"][problem.network] or f"network {problem.network}")
     return ": ".join([*places, problem.message])

@@ -88,10 +88,11 @@ class _StreamEncoder:
         return Relationship(RelationshipType.RETENTION, next(self._guids), head, tail, attribute.guid)
 
     def _structure(self) -> Iterator[Record]:
-        for network, name in self._networks.select("network", "name").rows():
+        for network, name, model in self._networks.select("network", "name", "model").rows():
             guid = self._guid("network", network)
             yield from typed(guid, WellKnown.NETWORK)
             yield from self._labelled(guid, WellKnown.NAME, name)
+            yield from self._labelled(guid, Attribute.MODEL, model)
         for layer in self._layers.iter_rows(named=True):
             guid, workload = self._guid("layer", layer["layer"]), self._guid("workload", layer["layer"])
             yield from typed(guid, WellKnown.LAYER)

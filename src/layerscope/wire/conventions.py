@@ -45,6 +45,7 @@ class Attribute(str, Enum):
     ACTIVATION_BYTES = "layerscope.activation_bytes"
     ROLE = "layerscope.role"
     MODEL_INDEX = "layerscope.model_index"
+    MODEL = "layerscope.model"
     THREADS = "layerscope.threads"
     CLOCK_RESOLUTION = "layerscope.clock_resolution_ns"
     UNPROFILED = "layerscope.unprofiled"

@@ -44,6 +44,9 @@ def apply(trace: Trace, graph: Graph) -> Trace:
         spans = spans.with_columns(cost_ns=self_times(spans, layers, trace.threads, graph, links))
     trace = replace(trace, layers=layers, inferences=_inferences(trace, stated), spans=spans)
 
+    if stated.has(Attribute.MODEL):
+        models = stated.texts(trace.networks["guid"], Attribute.MODEL)
+        trace = replace(trace, networks=trace.networks.with_columns(model=models))
     trace = _without_outside_network(trace, stated)
     lost_spans = _count_lost_spans(trace)
     trace = _without_withdrawn_inferences(trace, stated)

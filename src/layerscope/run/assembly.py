@@ -1,0 +1,126 @@
+"""Makes one Trace of a run: its profile, the model's sizes, the latencies and the system's state."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from layerscope.errors import InputError
+from layerscope.run.device.drivers.armnn import REFERENCE
+from layerscope.run.device.task import Outcome, PassResult, RunError
+from layerscope.run.system_state import with_system_state
+from layerscope.run.variants import DRIVERS, Variant
+from layerscope.trace.load import join, read
+from layerscope.trace.model import ID, Problem, ProblemKind, Trace, table
+from layerscope.trace.readers.litert.events import STEP_BACKEND
+from layerscope.trace.source import open_bytes
+
+# The runtimes that measure a layer in whole microseconds, at least inside XNNPACK.
+_CLOCK_RESOLUTION_NS = {"litert": 1000, "onnxruntime": 1000, "executorch": 1000}
+_SIZES_THAT_FOLLOW_THE_INPUTS = ("input_shapes", "output_shapes", "macs", "activation_bytes")
+
+
+def assemble(variant: Variant, rounds: Sequence[PassResult], profiled: PassResult) -> Trace:
+    """`rounds` are the passes without the profiler."""
+    outcome, title = profiled.outcome, DRIVERS[variant.runtime].title
+    trace = read(open_bytes(profiled.profile, f"the profile from {title}"))
+    if trace.inferences.is_empty():
+        raise RunError(
+            " ".join(["the runtime's profile has no inferences.", *(p.message for p in trace.problems)])
+        )
+    trace = _with_model(_on_the_monotonic_clock(trace, outcome), variant, outcome)
+
+    notes = list(outcome.notes)
+    threads = outcome.threads
+    if set(trace.layers["backend"].drop_nulls()) == {REFERENCE}:
+        threads = variant.threads or 1
+        if threads > 1:
+            notes.append(f"{REFERENCE} always uses one thread, so --threads {threads} had no effect.")
+    process = trace.metadata._replace(
+        pid=outcome.pid,
+        name=variant.model.name,
+        software_version=f"{title} {outcome.version}",
+        runtime=variant.runtime,
+        machine=outcome.machine,
+        threads=threads,
+        clock_resolution_ns=_CLOCK_RESOLUTION_NS.get(variant.runtime),
+    )
+    load_start, load_ns = rounds[0].outcome.load
+    load = {
+        "process": [0],
+        "name": ["load"],
+        "depth": [0],
+        "start_ns": [load_start],
+        "duration_ns": [load_ns],
+    }
+    trace = replace(
+        trace,
+        processes=(process,),
+        networks=trace.networks.with_columns(name=pl.lit(variant.label)),
+        inferences=table(
+            "inferences",
+            trace.inferences.with_columns(
+                input_shapes=pl.Series(
+                    [[shape for _, _, shape in outcome.inputs]], dtype=pl.List(pl.List(pl.Int64))
+                ).first(),
+                input_types=pl.Series(
+                    [[kind for _, kind, _ in outcome.inputs]], dtype=pl.List(pl.String)
+                ).first(),
+            ),
+        ),
+        unprofiled=pl.concat(_latencies(each.outcome, number) for number, each in enumerate(rounds)),
+        phases=table("phases", load),
+        problems=(*trace.problems, *(Problem(ProblemKind.SETTING, note, network=0) for note in notes)),
+    )
+    return with_system_state(trace, rounds, profiled)
+
+
+def _latencies(outcome: Outcome, number: int) -> pl.DataFrame:
+    times = pl.DataFrame({"start_ns": outcome.starts_ns, "duration_ns": outcome.durations_ns})
+    return table("unprofiled", times.with_columns(network=pl.lit(0, ID), round=pl.lit(number, ID)))
+
+
+def _on_the_monotonic_clock(trace: Trace, outcome: Outcome) -> Trace:
+    """Each runtime has a clock of its own. Its last inference ended when the driver's last call returned."""
+    last_end = trace.inferences.select((pl.col("start_ns") + pl.col("duration_ns").fill_null(0)).max()).item()
+    shift = outcome.end_ns - last_end
+    start = pl.col("start_ns") + shift
+    return replace(
+        trace,
+        inferences=trace.inferences.with_columns(start),
+        spans=trace.spans.with_columns(start),
+        counters=trace.counters.with_columns(pl.col("time_ns") + shift),
+    )
+
+
+def _with_model(trace: Trace, variant: Variant, outcome: Outcome) -> Trace:
+    """The times hold even where the model's sizes cannot be added."""
+    model = variant.model
+    if model.operators is None:
+        return _without_sizes(trace, model.why_unreadable)
+    try:
+        joined = join([trace, model.operators])[0]
+    except InputError as error:
+        return _without_sizes(trace, str(error))
+    if variant.runtime == "litert":
+        joined = _with_operators_in_step_names(joined, tags=trace.layers["operator"])
+    if not outcome.resized or model.format == "onnx":
+        return joined
+    layers = joined.layers.with_columns(trace.layers.select(_SIZES_THAT_FOLLOW_THE_INPUTS))
+    return _without_sizes(
+        replace(joined, layers=layers), "the model file has them only for its own input shapes"
+    )
+
+
+def _with_operators_in_step_names(trace: Trace, tags: pl.Series) -> Trace:
+    """XNNPACK names a step after its kernel, and may call a convolution `Fully Connected`."""
+    is_placed = (pl.col("backend") == STEP_BACKEND) & pl.col("model_index").is_not_null()
+    named = pl.format("{}:{} {}", "operator", "model_index", pl.lit(tags))
+    return replace(
+        trace, layers=trace.layers.with_columns(name=pl.when(is_placed).then(named).otherwise("name"))
+    )
+
+
+def _without_sizes(trace: Trace, cause: str) -> Trace:
+    problem = Problem(ProblemKind.JOIN, f"The layers' sizes are missing: {cause}.", network=0)
+    return replace(trace, problems=(*trace.problems, problem))

@@ -1,0 +1,81 @@
+"""ONNX Runtime, through its Python interface."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from typing import Any, Callable, Sequence
+
+from layerscope.run.device.inputs import InputSpec, InputTensor
+from layerscope.run.device.status import Status
+from layerscope.run.device.task import MissingRuntimeError, Outcome, RunError, Task
+from layerscope.run.device.timing import ModelSession, time_session
+
+_DATA_TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
+_SUFFIX = "ExecutionProvider"
+
+
+def run(task: Task, status: Status) -> Outcome:
+    return time_session(OnnxSession(task, status), task, status)
+
+
+class OnnxSession(ModelSession):
+    def __init__(self, task: Task, status: Status) -> None:
+        # Its telemetry would leave files in the home folder, and report our runs to its makers.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        try:
+            import onnxruntime
+        except ImportError:
+            raise MissingRuntimeError("") from None
+        self.version, self.threads = onnxruntime.__version__, task.threads
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = task.threads or 0
+        options.enable_profiling = task.profile
+        options.profile_file_prefix = status.path("onnxruntime")
+        available = onnxruntime.get_available_providers()
+        self._providers = [_provider(name, available) for name in (task.backend or "CPU").split("+")]
+        self._open = partial(onnxruntime.InferenceSession, task.model, options, self._providers)
+
+    def load(self) -> list[InputSpec]:
+        self._session = self._open()
+        # ONNX Runtime only warns when it cannot start a provider, and then uses the CPU.
+        for provider in self._providers:
+            if provider not in self._session.get_providers():
+                raise RuntimeError(f"{provider} did not start")
+        self._session.disable_fallback()
+        return [_spec(each) for each in self._session.get_inputs()]
+
+    def prepare(self, inputs: Sequence[InputTensor]) -> Callable[[], object]:
+        import numpy
+
+        feed = {each.name: numpy.frombuffer(each.data, each.data_type).reshape(each.shape) for each in inputs}
+        return partial(self._session.run, None, feed)
+
+    def save_profile(self, path: str) -> None:
+        os.replace(self._session.end_profiling(), path)
+
+
+def _provider(name: str, available: Sequence[str]) -> str:
+    for provider in available:
+        if provider.lower() in (name.lower(), (name + _SUFFIX).lower()):
+            return provider
+    names = ", ".join(provider.replace(_SUFFIX, "") for provider in available)
+    raise RunError(f"this ONNX Runtime has no backend {name}. Its backends are: {names}")
+
+
+def _spec(argument: Any) -> InputSpec:
+    data_type = argument.type[len("tensor(") : -1] if argument.type.startswith("tensor(") else argument.type
+    sizes = argument.shape or []
+    is_fixed = [isinstance(size, int) and size >= 0 for size in sizes]
+    return InputSpec(
+        argument.name,
+        _DATA_TYPES.get(argument.type, data_type),
+        [size if fixed else 1 for size, fixed in zip(sizes, is_fixed)],
+        {
+            axis: size if isinstance(size, str) else ""
+            for axis, size in enumerate(sizes)
+            if not is_fixed[axis]
+        },
+        # An input whose rank the model does not state looks like a scalar.
+        may_be_resized=not sizes,
+    )

@@ -1,0 +1,72 @@
+"""The child process that runs one driver."""
+
+from __future__ import annotations
+
+import json
+import os
+import resource
+import sys
+import time
+from importlib import import_module
+from pathlib import Path
+
+from layerscope.errors import LayerscopeError
+from layerscope.machine import this_machine
+from layerscope.run.device.drivers.armnn import prefers_pipe
+from layerscope.run.device.status import Status
+from layerscope.run.device.task import PROFILE_FILE, MissingRuntimeError, Task
+
+TASK_FILE = "task"
+_SECONDS_TO_WAIT = 5
+
+# Makes layerscope importable in any Python, and nothing else that is installed beside it.
+_START = """import sys, types
+sys.path[:] = filter(None, sys.path)
+sys.modules["layerscope"] = package = types.ModuleType("layerscope")
+package.__path__ = [sys.argv[1]]
+from layerscope.run.device.worker import main
+main(*sys.argv[2:])"""
+
+
+def worker_command(python: str, folder: str) -> list[str]:
+    flags = ["-B"] if sys.dont_write_bytecode else []
+    return [python, *flags, "-c", _START, str(Path(__file__).parents[2]), folder]
+
+
+def main(folder: str, through_pipe: str = "") -> None:
+    # A crash must not leave a core file behind.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    status = Status(folder)
+    task = Task(**json.loads(Path(folder, TASK_FILE).read_bytes()))._replace(through_pipe=bool(through_pipe))
+    try:
+        if not through_pipe and prefers_pipe(task) and _record(status):
+            return
+        status.report(pid=os.getpid(), outcome=None)
+        outcome = import_module(f"layerscope.run.device.drivers.{task.driver}").run(task, status)
+        status.report(outcome=outcome._replace(machine=this_machine(), pid=outcome.pid or os.getpid()))
+        if not task.profile and not outcome.pid:
+            # The supervisor reads this process's peak memory, and then ends it.
+            status.report(waiting=True)
+            time.sleep(_SECONDS_TO_WAIT)
+    except LayerscopeError as error:
+        status.report(error=str(error), missing=isinstance(error, MissingRuntimeError))
+    except Exception as error:  # each runtime has exceptions of its own
+        status.report(failure=str(error).strip() or type(error).__name__)
+
+
+def _record(status: Status) -> bool:
+    """Runs the driver in another process, as `layerscope record` would. False if the pipe cannot be used."""
+    from layerscope.host.collector import Collector
+    from layerscope.host.plan import Plan
+
+    plan = Plan([*worker_command(sys.executable, status.folder), "through-pipe"], counters=())
+    try:
+        with Collector(status.path(PROFILE_FILE), plan, log=sys.stderr) as collector:
+            recording = collector.wait()
+    except LayerscopeError:  # another collector has Arm NN's socket
+        return False
+    # A static build of Arm NN never connects.
+    if not recording.status and not any(capture.has_timeline for capture in recording.captures):
+        return False
+    status.report(exit_status=recording.status)
+    return True

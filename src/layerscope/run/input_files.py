@@ -1,0 +1,46 @@
+"""Turns the user's own inputs into files of raw values, which a driver reads without NumPy."""
+
+import os
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerscope.errors import InputError
+from layerscope.run.device.inputs import CODES
+from layerscope.trace.source import PathLike
+
+Values = NDArray[Any] | PathLike
+# By the input's name, or in the order of the model's inputs. A name of "" is the next input in that order.
+UserInputs = Mapping[str, Values] | Sequence[Values | tuple[str, Values]]
+RawInput = tuple[str, str, Sequence[int], str]
+
+
+def write_raw_inputs(inputs: UserInputs, folder: Path) -> list[RawInput]:
+    """Returns the name, the data type, the shape and the file of each."""
+    written: list[RawInput] = []
+    for entry in inputs.items() if isinstance(inputs, Mapping) else inputs:
+        for name, array in _arrays(*(entry if isinstance(entry, tuple) else ("", entry))):
+            if array.dtype.name not in CODES:
+                raise InputError(f"an input holds values of the type {array.dtype}, which no runtime takes")
+            path = folder / f"input-{len(written)}"
+            path.write_bytes(array.astype(array.dtype.newbyteorder("<")).tobytes())
+            written.append((name, array.dtype.name, array.shape, str(path)))
+    return written
+
+
+def _arrays(name: str, values: Values) -> Iterator[tuple[str, NDArray[Any]]]:
+    if not isinstance(values, str | os.PathLike):
+        yield name, np.asarray(values)
+        return
+    try:
+        # Mapping checks the header against the file's size before any memory is taken.
+        loaded = np.load(values, mmap_mode="r")
+        yield from [(name, loaded)] if isinstance(loaded, np.ndarray) else loaded.items()
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise InputError(
+            f"{values} is not a whole .npy or .npz file of numbers. Make one with numpy.save"
+        ) from None

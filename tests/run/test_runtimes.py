@@ -1,0 +1,201 @@
+"""`layerscope run` on the real runtimes."""
+
+import importlib.metadata
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from layerscope import load, run_model
+from layerscope.run.device.drivers import litert
+from tests.run.conftest import needs
+from tests.support import LAYERSCOPE, ROOT, peer, python_38, require, shared_file, wait_for, works
+
+QUICK = ("--duration", "1ms")
+# The MACs of the small classifier's five plain and four depthwise convolutions, and of its dense layer.
+SMALL_MACS = (
+    8 * 8 * 16 * 27 + 8 * 8 * 32 * 16 + 4 * 4 * 64 * 32 + 4 * 4 * 64 * 64 + 2 * 2 * 96 * 64
+    + 9 * (8 * 8 * 16 + 4 * 4 * 32 + 4 * 4 * 64 + 2 * 2 * 64)
+    + 96 * 10
+)  # fmt: skip
+
+
+def macs(network):
+    return sum(layer["macs"] or 0 for layer in network["layers"])
+
+
+def run_inside(network, *words, **options):
+    process = network.start(*LAYERSCOPE, "run", *words, "--json", **options)
+    stdout, stderr = process.communicate(timeout=120)
+    assert process.returncode == 0, stderr
+    return json.loads(stdout)
+
+
+@pytest.fixture
+def pyarmnn():
+    require(works("/usr/bin/python3", "-c", "import pyarmnn"), "needs Debian's python3-pyarmnn")
+
+
+@pytest.fixture
+def tokens_onnx():
+    """Looks tokens up in a table of 10, masks them and multiplies. The batch and the length are open."""
+    needs("onnxruntime")
+    from onnx import TensorProto, helper, numpy_helper, save
+
+    nodes = [
+        helper.make_node("Gather", ["table", "input_ids"], ["embedded"], "embed"),
+        helper.make_node("MatMul", ["embedded", "weights"], ["projected"], "project"),
+        helper.make_node("Div", ["input_ids", "attention_mask"], ["masked"], "mask"),
+    ]
+    inputs = [
+        helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"])
+        for name in ("input_ids", "attention_mask")
+    ]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in ("projected", "masked")]
+    shapes = {"table": (10, 64), "weights": (64, 32)}
+    weights = [numpy_helper.from_array(np.ones(shape, np.float32), name) for name, shape in shapes.items()]
+    graph = helper.make_graph(nodes, "tokens", inputs, outputs, weights)
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)])
+    save(model, "tokens.onnx", save_as_external_data=True, location="tokens.weights")
+    return "tokens.onnx"
+
+
+def test_the_example_shows_its_layers(command):
+    needs("ai_edge_litert")
+    printed = command("run", "--example", *QUICK, "--all")
+    assert "XNNPACK" in printed
+    assert "DepthwiseConv2D:1 " in printed
+
+
+def test_litert_gives_each_step_and_the_capture_needs_no_other_file(command, small_tflite):
+    report = command("run", small_tflite, "--runs", 7, "--threads", 2, "-o", "run.pipe", "--json")
+    (network,), (process,) = report["networks"], report["processes"]
+    assert (network["inferences"]["seen"], network["inferences"]["count"]) == (7, 6)
+    assert network["latency_ns"] == network["unprofiled"]["median_ns"]
+    assert macs(network) == SMALL_MACS
+    assert (process["runtime"], process["threads"], process["clock_resolution_ns"]) == ("litert", 2, 1000)
+    assert [phase["name"] for phase in report["phases"]] == ["load"]
+    counters = {counter["name"]: counter for counter in report["counters"]}
+    assert "memory" in report["counters"][0]["name"]
+    assert counters["CPU time"]["total"] > 0
+    # The profiler's buffer alone takes 70 MB.
+    assert 5e6 < counters["Peak resident memory"]["max"] < 60e6
+    assert not report["problems"]
+    os.remove(small_tflite)
+    assert command("report", "run.pipe", "--json") == report
+
+
+@pytest.mark.parametrize("backend", ["builtin", "reference"])
+def test_litert_s_own_kernels_give_one_layer_for_each_operator(small_tflite, backend):
+    layers = run_model(small_tflite, backend=backend, duration=0.001).layers
+    assert layers["model_index"].to_list() == list(range(13))
+    assert set(layers["backend"]) == {backend}
+
+
+def test_the_oldest_and_the_newest_litert_work(small_tflite, monkeypatch):
+    newest = tuple(map(int, importlib.metadata.version("ai-edge-litert").split(".")))
+    assert (newest[0], newest[1] + 1) == litert.FIRST_UNKNOWN, "the other tests must run the newest LiteRT"
+    assert litert.REQUIREMENT in (ROOT / "pyproject.toml").read_text()
+    monkeypatch.setenv("PYTHONPATH", str(peer("litert-oldest")))
+    trace = run_model(small_tflite, duration=0.001)
+    assert trace.metadata.software_version == "LiteRT " + ".".join(map(str, litert.OLDEST))
+    assert trace.layers["macs"].sum() == SMALL_MACS
+
+
+def test_an_open_batch_takes_its_size_and_no_stale_macs(models):
+    Path("open.tflite").write_bytes(models.dense_tflite(np.int8, rows=-1))
+    one = run_model("open.tflite", duration=0.001)
+    assert one.layers["macs"].sum() == models.DEPTH * models.COLUMNS
+    many = run_model("open.tflite", duration=0.001, inputs=[np.ones((64, models.DEPTH), np.int8)])
+    assert many.inferences["input_shapes"][0].to_list() == [[64, models.DEPTH]]
+    assert many.layers["macs"].null_count() == many.layers.height
+    assert "only for its own input shapes" in many.problems[0].message
+
+
+def test_onnx_runtime_gets_valid_tokens_and_one_shape_sets_the_others(command, tokens_onnx):
+    (network,) = command("run", tokens_onnx, "--shape", "input_ids=2x16", *QUICK, "--json")["networks"]
+    assert macs(network) == 2 * 16 * 64 * 32
+    assert network["groups"][0]["input_shapes"] == [[2, 16], [2, 16]]
+
+
+def test_a_guessed_length_is_said(command, tokens_onnx):
+    assert "input_ids=1x1" in " ".join(command("run", tokens_onnx, *QUICK).split())
+
+
+def test_the_users_values_reach_the_runtime(command, tokens_onnx):
+    np.save("ids.npy", np.full((1, 4), 10))
+    message = command("run", tokens_onnx, "--input", "input_ids=ids.npy", status=2)
+    assert "failed while running the model" in message
+    assert "out of data bounds" in message
+
+
+def test_executorch(command):
+    needs("executorch")
+    model = ROOT / "tests/data/profiles/executorch-a.pte"
+    report = command("run", model, "--runs", 3, "--threads", 1, "--json")
+    (network,) = report["networks"]
+    assert (network["inferences"]["whole"], report["processes"][0]["threads"]) == (3, 1)
+    names = " ".join(layer["name"] for layer in network["layers"])
+    assert "erf" in names
+    assert "Convolution" in names
+
+
+def test_pyarmnn_is_found_and_diff_pairs_its_convolutions_with_litert_s(
+    network, pyarmnn, command, small_tflite
+):
+    report = run_inside(network, small_tflite, "--runtime", "armnn", "--runs", 5, "-o", "armnn.pipe")
+    assert "PyArmNN" in report["processes"][0]["software_version"]
+    assert report["networks"][0]["inferences"]["whole"] == 5
+    assert macs(report["networks"][0]) == SMALL_MACS
+    assert not report["problems"]
+    command("run", small_tflite, "--runs", 5, "-o", "litert.pipe")
+    before, after = (load(name).layers for name in ("armnn.pipe", "litert.pipe"))
+    (compared,) = command("diff", "armnn.pipe", "litert.pipe", "--json")["networks"]
+    pairs = {(layer["before_layer"], layer["after_layer"]) for layer in compared["layers"]}
+    indices = [side.filter(side["macs"] > 0).sort("model_index")["layer"] for side in (before, after)]
+    assert len(indices[0]) == 10
+    assert set(zip(*indices, strict=True)) <= pairs
+
+
+@pytest.mark.parametrize("pipe_is_free", [True, False])
+def test_execute_network_sends_the_pipe_or_prints_its_log(network, small_tflite, pipe_is_free):
+    path = f"{peer('ExecuteNetwork').parent}:{os.environ['PATH']}"
+    if not pipe_is_free:
+        assert "listening" in network.start_record().stderr.readline()
+    np.save("image.npy", np.full((1, 16, 16, 3), 0.5, np.float32))
+    words = (small_tflite, "--runtime", "armnn", "--input", "image.npy", "--threads", 2, *QUICK)
+    report = run_inside(network, *words, env=os.environ | {"PATH": path})
+    assert "ExecuteNetwork" in report["processes"][0]["software_version"]
+    assert macs(report["networks"][0]) == SMALL_MACS
+    assert "CpuRef always uses one thread" in report["problems"][-1]["message"]
+
+
+@pytest.mark.parametrize("name", ["ad01_int8", "kws_ref_model"])
+def test_reference_models_have_their_known_macs_on_both_runtimes(network, pyarmnn, name):
+    needs("ai_edge_litert")
+    expected = json.loads((ROOT / "tests/data/profiles/expected.json").read_text())["models"]
+    report = run_inside(network, shared_file(f"models/{name}.tflite"), "--runtime", "litert,armnn", *QUICK)
+    assert [macs(each) for each in report["networks"]] == [expected[f"{name}.tflite"]["macs"]] * 2
+
+
+def test_ssh_sends_the_model_and_its_weights_and_leaves_nothing(network, ssh, tokens_onnx):
+    np.save("ids.npy", np.zeros((1, 8), np.int64))
+    report = run_inside(network, tokens_onnx, "--input", "ids.npy", *QUICK, *ssh)
+    assert macs(report["networks"][0]) == 8 * 64 * 32
+    assert not list(network.board.iterdir())
+
+
+def test_a_run_that_is_killed_leaves_nothing_on_the_board(network, ssh, small_tflite):
+    process = network.start(*LAYERSCOPE, "run", small_tflite, "--duration", "5min", *ssh)
+    wait_for(lambda: any("done" in path.read_text() for path in network.board.glob("*/status")))
+    process.kill()
+    wait_for(lambda: not list(network.board.iterdir()))
+
+
+def test_python_38_drives_litert_without_layerscope_or_numpy(small_tflite, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(peer("litert-oldest")))
+    assert subprocess.run([python_38(), "-c", "import layerscope"], capture_output=True).returncode
+    assert run_model(small_tflite, python=python_38(), duration=0.001).layers["macs"].sum() == SMALL_MACS
