@@ -1,0 +1,100 @@
+"""Measures the arithmetic rate and the memory bandwidth that a device reaches."""
+
+import gzip
+import math
+import pkgutil
+import tempfile
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from layerscope.analysis.limits import FLOAT32, INT8, MEMORY, DeviceLimits, Rate
+from layerscope.host.remote import Remote
+from layerscope.run.board_link import BoardLink, open_device
+from layerscope.run.device.supervisor import Supervisor
+from layerscope.run.device.task import MissingRuntimeError, Outcome, RunError, Task
+from layerscope.text import byte_size
+
+# The matrices of every arithmetic kernel are ROWS x DEPTH and DEPTH x COLUMNS.
+ROWS, DEPTH, COLUMNS = 512, 1024, 512
+_SECONDS_FOR_A_KERNEL = 0.1
+
+
+class LimitKernel(NamedTuple):
+    kind: str
+    driver: str
+    title: str  # with a place for the library's version
+    model: str = ""
+    backend: str | None = None
+
+
+KERNELS = (
+    LimitKernel(MEMORY, "memory", "memchr of {}", backend="read"),
+    LimitKernel(MEMORY, "memory", "memmove of {}", backend="copy"),
+    LimitKernel(FLOAT32, "litert", "XNNPACK in LiteRT {}", "dense-float32.tflite"),
+    LimitKernel(INT8, "litert", "XNNPACK in LiteRT {}", "dense-int8.tflite"),
+    LimitKernel(FLOAT32, "onnxruntime", "MatMul in ONNX Runtime {}", "dense-float32.onnx"),
+    LimitKernel(INT8, "onnxruntime", "MatMulInteger in ONNX Runtime {}", "dense-int8.onnx"),
+    LimitKernel(FLOAT32, "blas", "matmul in NumPy {}"),
+)
+
+
+def calibrate(
+    *,
+    ssh: str | Remote | None = None,
+    python: str | None = None,
+    progress: Callable[[str, float], object] = lambda what, done: None,
+    notify: Callable[[str], object] = lambda message: None,
+) -> DeviceLimits:
+    """Times each kernel that the device has, on one thread and on all. The fastest of a kind is its limit.
+
+    `notify` gets a message for each kernel that failed. The result is not stored.
+    """
+    best: dict[tuple[str, int], Rate] = {}
+    missing: set[str] = set()
+    with (
+        closing(open_device(ssh, python)) as device,
+        tempfile.TemporaryDirectory(prefix="layerscope-") as folder,
+    ):
+        # The memory's driver needs no library, and tells how many CPUs a program may use.
+        facts = device.run(Task("memory", backend="read", runs=1), lambda done: None).outcome
+        for number, kernel in enumerate(KERNELS):
+            progress(f"Measuring {kernel.kind}", number / len(KERNELS))
+            if kernel.driver in missing:
+                continue
+            try:
+                task = _task(kernel, device, Path(folder))
+                for threads in sorted({1, facts.threads or 1}):
+                    outcome = device.run(task._replace(threads=threads), lambda done: None).outcome
+                    rate = _rate(kernel, threads, outcome)
+                    known = best.get((kernel.kind, threads), rate)
+                    best[kernel.kind, threads] = max(known, rate, key=lambda each: each.per_second)
+            except MissingRuntimeError as error:
+                missing.add(kernel.driver)
+                if str(error):
+                    notify(str(error))
+            except RunError as error:
+                notify(f"{kernel.title.replace(' {}', '')} was left out: {error}")
+    return DeviceLimits(facts.machine, tuple(best[key] for key in sorted(best)), facts.cache_bytes)
+
+
+def _task(kernel: LimitKernel, device: Supervisor | BoardLink, folder: Path) -> Task:
+    task = Task(kernel.driver, backend=kernel.backend, seconds=_SECONDS_FOR_A_KERNEL)
+    if kernel.driver == "blas":
+        return task._replace(shapes={"left": (ROWS, DEPTH), "right": (DEPTH, COLUMNS)})
+    if not kernel.model:
+        return task
+    path = folder / kernel.model
+    path.write_bytes(gzip.decompress(pkgutil.get_data("layerscope", f"data/{kernel.model}.gz") or b""))
+    return task._replace(model=device.add_file(str(path), kernel.model))
+
+
+def _rate(kernel: LimitKernel, threads: int, outcome: Outcome) -> Rate:
+    if kernel.kind == MEMORY:
+        work = outcome.bytes_moved
+        job = f"{byte_size(work)} {'read' if kernel.backend == 'read' else 'read and written'}"
+    else:
+        work, job = math.prod((ROWS, DEPTH, COLUMNS)), f"{ROWS}x{DEPTH} by {DEPTH}x{COLUMNS}"
+    method = f"{kernel.title.format(outcome.version)}, {job}, best of {len(outcome.durations_ns):,}"
+    return Rate(kernel.kind, threads, work * 1e9 / min(outcome.durations_ns), method)
