@@ -15,6 +15,7 @@ import numpy as np
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
+Signature = tuple[tuple[str, int], ...]  # each argument's NumPy type code and number of dimensions
 
 # The loop steps from which it pays to load a kernel from the cache, and to compile one for the cache.
 _FIRST_KERNEL = 15_000, 100_000
@@ -36,7 +37,7 @@ class Kernel(Generic[P, R]):
 
     def __init__(self, function: Callable[P, R]) -> None:
         self.function = function
-        self._loaded: dict[tuple[tuple[str, int], ...], Callable[..., Any]] = {}
+        self._loaded: dict[Signature, Callable[..., Any] | None] = {}  # None: it is not in the cache
         self._steps = 0
 
     def sized(self, steps: int) -> Callable[P, R]:
@@ -59,19 +60,22 @@ class Kernel(Generic[P, R]):
         arrays = [np.asarray(arg) for arg in args]
         signature = tuple((array.dtype.char, array.ndim) for array in arrays)
         with _lock:
-            if signature not in self._loaded and Kernel._can_compile:
+            is_settled = signature in self._loaded and (self._loaded[signature] or not may_compile)
+            if not is_settled and Kernel._can_compile:
                 self._load(signature, may_compile)
-        if signature not in self._loaded or not all(array.flags.c_contiguous for array in arrays):
+        loaded = self._loaded.get(signature)
+        if loaded is None or not all(array.flags.c_contiguous for array in arrays):
             return self.uncompiled(*args, **kwargs)
-        result: R = self._loaded[signature](arrays)
+        result: R = loaded(arrays)
         return result
 
-    def _load(self, signature: tuple[tuple[str, int], ...], may_compile: bool) -> None:
+    def _load(self, signature: Signature, may_compile: bool) -> None:
         try:
             from layerscope.trace.jit_cache import load_kernel
 
-            if loaded := load_kernel(self.function, HELPERS, signature, may_compile):
-                self._loaded[signature], Kernel._thresholds = loaded, _LATER_KERNELS
+            self._loaded[signature] = load_kernel(self.function, HELPERS, signature, may_compile)
+            if self._loaded[signature]:
+                Kernel._thresholds = _LATER_KERNELS
         except (ImportError, OSError) as error:
             Kernel._can_compile = False
             logging.getLogger("layerscope").warning(

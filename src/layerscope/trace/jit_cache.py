@@ -16,7 +16,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 Function = Callable[..., Any]
-Signature = tuple[tuple[str, int], ...]  # each argument's NumPy type code and number of dimensions
+Signature = Sequence[tuple[str, int]]
 
 _HERE = Path(__file__).parent
 _USER_CACHE = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
