@@ -18,7 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 Signature = tuple[tuple[str, int], ...]  # each argument's NumPy type code and number of dimensions
 
 # The loop steps from which it pays to load a kernel from the cache, and to compile one for the cache.
-_FIRST_KERNEL = 15_000, 100_000
+_FIRST_KERNEL = 30_000, 100_000
 _LATER_KERNELS = 500, 10_000
 
 HELPERS: list[Callable[..., Any]] = []
