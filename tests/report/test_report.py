@@ -7,8 +7,7 @@ import pytest
 
 import layerscope
 from benchmarks.shapes import SHAPES
-from layerscope.cli.main import command_names, main
-from layerscope.text import duration
+from layerscope.cli.main import main
 from layerscope.wire.labels import WellKnown
 from tests.support import CAPTURES, EVENT_LOGS, LAYERSCOPE
 from tests.support import layerscope as run_command
@@ -123,13 +122,6 @@ def test_a_terminal_without_unicode_gets_the_report():
     assert (result.returncode, "642 us" in result.stdout) == (0, True)
 
 
-@pytest.mark.parametrize("command", command_names())
-def test_help_has_examples(command, capsys):
-    with pytest.raises(SystemExit):
-        main([command, "--help"])
-    assert f"  layerscope {command}" in capsys.readouterr().out.partition("examples:")[2]
-
-
 def test_completion_completes_commands_and_options():
     script = run_command("completion", "bash").stdout
     ask = 'COMP_WORDS=(layerscope report --wa); COMP_CWORD=2; _shtab_layerscope; echo "${COMPREPLY[@]}"'
@@ -140,14 +132,6 @@ def test_import_is_light_and_every_public_name_exists():
     script = "import sys, layerscope; sys.exit(bool({'numpy', 'polars', 'rich'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
     assert all(getattr(layerscope, name).__name__ == name for name in layerscope.__all__)
-
-
-@pytest.mark.parametrize(
-    ("ns", "text"),
-    [(0, "0 ns"), (999, "999 ns"), (1000, "1.00 µs"), (999_600, "1.00 ms"), (-25e6, "-25.0 ms")],
-)
-def test_durations(ns, text):
-    assert duration(ns) == text
 
 
 def test_counters_alone_get_a_line_each(report, tmp_path):

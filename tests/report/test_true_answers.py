@@ -51,7 +51,8 @@ def test_a_prefill_is_not_warm_up(report):
 
 
 def test_one_group_alone(report, capsys):
-    _, found = report("prefill.json", "--group", "decode")
+    text, found = report("prefill.json", "--group", "decode")
+    assert "6 inferences, 5 in the group decode" in text
     assert [layer["total_ns"] for layer in found["networks"][0]["layers"]] == [10_000_000, 500_000]
     assert main(["report", str(FAULTS / "prefill.json"), "--group", "encode"]) == 2
     assert "The groups are: prefill, decode" in capsys.readouterr().err

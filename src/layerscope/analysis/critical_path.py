@@ -1,12 +1,17 @@
 """The slowest chain of layers that feed each other: what an inference would take if branches ran at once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 
 class CriticalPath(NamedTuple):
     layers: tuple[int, ...]  # rows of `Trace.layers`, from input to output
     time_ns: int
+
+
+class _Chain(NamedTuple):
+    cost: tuple[int, int]  # its time, and then its length, so that layers of no time stay in it
+    next_layer: int | None
 
 
 def critical_path(
@@ -27,27 +32,33 @@ def critical_path(
     if not fed:
         return None
 
-    # Of each layer: the time and length of the slowest chain from it, and the next layer in that chain.
-    chains: dict[int, tuple[int, int]] = {}
-    following: dict[int, int | None] = {}
-    for layer in _consumers_first(consumers, sorted(layers, key=fed.__contains__)):
-        after = max(filter(chains.__contains__, consumers[layer]), key=chains.__getitem__, default=None)
-        time_ns, length = (0, 0) if after is None else chains[after]
-        chains[layer], following[layer] = (time_ns + time_of[layer], length + 1), after
-    path = [max((layer for layer in layers if consumers[layer] or layer in fed), key=chains.__getitem__)]
-    while (after := following[path[-1]]) is not None:
-        path.append(after)
-    return CriticalPath(tuple(path), chains[path[0]][0])
+    # The slowest chain that starts at each layer.
+    chains: dict[int, _Chain] = {}
+    unfed_first = sorted(layers, key=lambda layer: layer in fed)
+    for layer in _consumers_first(consumers, unfed_first):
+        finished = [consumer for consumer in consumers[layer] if consumer in chains]
+        next_layer = max(finished, key=lambda each: chains[each].cost, default=None)
+        time_ns, length = (0, 0) if next_layer is None else chains[next_layer].cost
+        chains[layer] = _Chain((time_ns + time_of[layer], length + 1), next_layer)
+
+    connected = (layer for layer in layers if consumers[layer] or layer in fed)
+    path = [max(connected, key=lambda layer: chains[layer].cost)]
+    while (next_layer := chains[path[-1]].next_layer) is not None:
+        path.append(next_layer)
+    return CriticalPath(tuple(path), chains[path[0]].cost[0])
 
 
 def _consumers_first(consumers: dict[int, list[int]], roots: list[int]) -> Iterable[int]:
-    """A depth-first walk with a stack of its own, since networks are deeper than Python's."""
+    """Walks depth first with a stack of its own, since a network can be deeper than Python's stack."""
     seen = set()
-    walking = [(-1, iter(roots))]
-    while walking:
-        layer = next((each for each in walking[-1][1] if each not in seen), None)
-        if layer is not None:
-            seen.add(layer)
-            walking.append((layer, iter(consumers[layer])))
-        elif (finished := walking.pop()[0]) >= 0:
-            yield finished
+    stack: list[tuple[int | None, Iterator[int]]] = [(None, iter(roots))]
+    while stack:
+        layer, remaining = stack[-1]
+        unseen = next((each for each in remaining if each not in seen), None)
+        if unseen is None:
+            stack.pop()
+            if layer is not None:
+                yield layer
+        else:
+            seen.add(unseen)
+            stack.append((unseen, iter(consumers[unseen])))

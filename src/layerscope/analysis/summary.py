@@ -53,6 +53,7 @@ class NetworkSummary(NamedTuple):
     critical_path: CriticalPath | None  # by each layer's mean time
     groups: list[GroupSummary]
     samples: NetworkSamples
+    only_group: str | None = None  # the group that the statistics are of, if they leave others out
 
     @property
     def is_cold(self) -> bool:
@@ -173,15 +174,17 @@ def summarise(
     """
     if not isinstance(trace, Trace):
         trace = load(trace) if isinstance(trace, str | os.PathLike) else load(*trace)
-    samples = network_samples(trace, warmup)
-    if group is not None:
-        samples = _only_group(samples, group)
+    everything = network_samples(trace, warmup)
+    samples = everything if group is None else _only_group(everything, group)
     bases = layer_bases(trace, samples)
     layers = summarise_layers(trace, samples, bases)
     run_limits = [limits_of(process, limits or GivenLimits()) for process in trace.processes]
     for network, process in enumerate(trace.networks["process"]):
         layers[network] = rated(layers.get(network, []), run_limits[process])
     networks = _networks(trace, samples, bases, layers)
+    for index, network_summary in enumerate(networks):
+        if len(network_summary.groups) < len(everything[index].groups):
+            networks[index] = network_summary._replace(only_group=group)
     findings = find(trace, networks)
     return Summary(trace, networks, layers.get(None, []), _counters(trace), findings, run_limits)
 

@@ -54,6 +54,7 @@ def _network(network: NetworkSummary) -> dict[str, Any]:
             "is_sum_of_layers": network.is_sum_of_layers,
         },
         "unprofiled": unprofiled if network.unprofiled.count else None,
+        "only_group": network.only_group,
         "groups": [_group(group, network) for group in network.groups],
         "generation": generation._asdict() if generation else None,
         "basis": network.basis,

@@ -44,7 +44,9 @@ def network_facts(network: NetworkSummary) -> list[str]:
         return facts + sizes(network)
     facts.append(counted(network.inferences, "inference"))
     warmup, whole = network.samples.warmup, len(network.samples.inferences)
-    if whole < network.inferences and network.basis is not Basis.AVERAGES:
+    if network.only_group:
+        facts.append(f"{whole:,} in the group {shortened(network.only_group)}")
+    elif whole < network.inferences and network.basis is not Basis.AVERAGES:
         facts.append(f"{whole:,} whole")
     if network.failed:
         facts.append(f"{network.failed:,} failed")
