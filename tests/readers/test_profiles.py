@@ -1,6 +1,8 @@
 """ETDumps, benchmark_model's output and torch.profiler's traces."""
 
+import csv
 import gzip
+import io
 import json
 import re
 from collections import Counter
@@ -93,6 +95,7 @@ INFO: """
 SAVED_FORMS = {
     "spaces": lambda text: text.expandtabs(),
     "one space": lambda text: re.sub(r"[ \t]+", " ", text),
+    "web page": lambda text: text.expandtabs().replace(" ", "\xa0"),
     "Windows": lambda text: text.replace("\n", "\r\n"),
     "logcat": lambda text: "".join(
         f"12-31 23:59:{row % 60:02}.120  812  {990 + row} I tflite  : {line}\n"
@@ -119,6 +122,16 @@ def test_a_benchmark_as_people_save_it(form):
         1_500_000,
         (),
     )
+
+
+@pytest.mark.parametrize("separator", ",;")
+def test_the_csv_form_after_a_spreadsheet(separator):
+    clean, saved = (PROFILES / "benchmark-model-a.csv").read_text(), io.StringIO()
+    rows = [[*line.split(","), "", ""] for line in clean.splitlines()]
+    csv.writer(saved, delimiter=separator, quoting=csv.QUOTE_ALL).writerows(rows)
+    text = re.sub(r'(" \d+)\.(\d+%?")', r"\1,\2", saved.getvalue()) if separator == ";" else saved.getvalue()
+    assert read_text(text).layers.equals(read_text(clean).layers)
+    assert read_text(text).layer_totals.equals(read_text(clean).layer_totals)
 
 
 def test_the_oldest_form_with_a_delegate_as_one_row():
@@ -179,6 +192,8 @@ def test_a_torch_trace_as_people_save_it(tmp_path):
     for saved in (gzip.compress(data), b"log {1}\n" + data + b"\ndone {2}\n", data.replace(b"\n", b"\r\n")):
         trace = read(open_bytes(saved, "trace"))
         assert trace.spans.equals(clean.spans) and not trace.problems
+    unmarked = json.dumps(json.loads((PROFILES / "torch-unmarked.json").read_text()), indent=1)
+    assert read_text(unmarked.replace("\n", "\r\n", 2000)).inferences.height == 4
     half = len(data) // 2
     for saved in (data[:half], data[:half] + b'\n"\n' + data[half:]):
         trace = read(open_bytes(saved, "trace"))

@@ -16,6 +16,7 @@ from layerscope.trace.readers.litert.benchmark_text import (
     BenchmarkParser,
     OperatorRow,
     OperatorTable,
+    printed_lines,
 )
 from layerscope.trace.source import OpenFile
 from layerscope.trace.text import changed_names, line_prefix, text_of
@@ -23,7 +24,7 @@ from layerscope.trace.text import changed_names, line_prefix, text_of
 BENCHMARK_LIMIT = 1000
 _SET_UP = ("AllocateTensors", "ModifyGraphWithDelegate")
 _CONTROL_FLOW = ("WHILE", "IF", "CALL_ONCE")
-_RUN_ORDER = re.compile(r"={1,40} Run Order")
+_RUN_ORDER = re.compile(r'"?={1,40} Run Order')
 _INDEX = re.compile(r"\]:(\d{1,9})$")
 _STEP = re.compile(r"Delegate/(.*):\d+")
 _LITERT_SUMMARY = re.compile(r"\[(Builtin|Delegate)\]:\d+")
@@ -32,12 +33,12 @@ _LONGEST_TOTAL_NS = 2**62
 
 def read_benchmark(file: OpenFile) -> Trace:
     """Each start of the program in the log becomes a process."""
-    text = "\n" + text_of(file)
+    text = "\n" + text_of(file).replace("\xa0", " ")
     title = _RUN_ORDER.search(text)
     if prefix := title and line_prefix(text, title.start()):
         text = prefix.sub("\n", text)
     parser = BenchmarkParser()
-    for number, line in enumerate(text.splitlines()):
+    for number, line in enumerate(printed_lines(text)):
         parser.add_line(number, line)
         if parser.rows > ROW_LIMIT:
             raise InputError(f"{file.name}: its tables have more than {ROW_LIMIT:,} rows, at line {number:,}")

@@ -1,6 +1,8 @@
 """Parses what benchmark_model prints: its tables of operators, as text or CSV, and its latencies."""
 
+import csv
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,6 +17,8 @@ _FIGURES = re.compile(
 )
 _START_COLUMN = re.compile(rf"\s-?{_NUMBER},?$")
 _HEADING = re.compile(r"\[node type\]|node type, ")
+_CSV_HEADING = re.compile(r'node type"?([,;\t])')
+_DECIMAL_COMMA = re.compile(r"^(\d+),(\d+%?)$")
 _TITLE = re.compile(r"={3} ([A-Z][A-Za-z ]{1,40}) ={3}")
 _SUBGRAPH = re.compile(r"Subgraph \(index: (\d{1,9})[,)]")
 _STATISTIC = re.compile(rf"\b(count|curr|min|max|avg|std)=({_NUMBER})")
@@ -58,7 +62,6 @@ class BenchmarkParser:
         self._table: OperatorTable | None = None
 
     def add_line(self, number: int, line: str) -> None:
-        line = line[:_LONGEST_LINE].rstrip()
         if self._is_run_order and self._table and (figures := _FIGURES.search(line)):
             self._add_row(self._table, line, figures)
         elif title := _TITLE.search(line):
@@ -117,6 +120,17 @@ class BenchmarkParser:
         )
         table.rows.append(row)
         self.rows += 1
+
+
+def printed_lines(text: str) -> Iterator[str]:
+    """Undoes what a spreadsheet does to the CSV form: quotes, empty cells, separators and decimal commas."""
+    heading = _CSV_HEADING.search(text)
+    for line in text.splitlines():
+        line = line[:_LONGEST_LINE]
+        if heading:
+            cells = (cell.strip(" ") for cell in next(csv.reader([line], delimiter=heading[1])))
+            line = ", ".join(_DECIMAL_COMMA.sub(r"\1.\2", cell) for cell in cells if cell)
+        yield line.rstrip()
 
 
 def _statistics(line: str) -> dict[str, float]:

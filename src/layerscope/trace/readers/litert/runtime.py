@@ -7,6 +7,7 @@ from layerscope.trace.model_facts import ModelFit
 from layerscope.trace.runtime import Backend, BackendKind, Reader, Runtime
 from layerscope.trace.source import Data, OpenFile
 
+_RUN_ORDER = re.compile(rb"Run(?: |\xc2\xa0)Order(?: |\xc2\xa0)===")
 _EVENTS = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"litert"\s*:')
 
 
@@ -47,7 +48,7 @@ RUNTIME = Runtime(
         Reader(
             "benchmark-model",
             "benchmark_model's output",
-            lambda data: data.find(b"= Run Order =") >= 0,
+            lambda data: bool(_RUN_ORDER.search(data)),
             _read_benchmark,
         ),
     ],

@@ -1,6 +1,6 @@
 """The shapes and MACs of an operator, from the arguments that `record_shapes=True` adds to its event."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -24,6 +24,8 @@ _TYPES = {
 }
 _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
 _TRANSPOSED_CONVOLUTIONS = ("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
+_Length = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+_Shape = Annotated[list[_Length], msgspec.Meta(max_length=RANK_LIMIT)]
 _EMPTY = msgspec.Raw(b"[]")
 
 
@@ -59,11 +61,11 @@ def call_of(arguments: OperatorArguments) -> OperatorCall:
         )
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return OperatorCall([], [])
-    inputs = [
-        Tensor(shape, _TYPES[kind])
-        for shape, kind in zip(shapes, types, strict=False)
-        if isinstance(kind, str) and kind in _TYPES and _is_shape(shape)
-    ]
+    inputs = []
+    for stated, kind in zip(shapes, map(str, types), strict=False):
+        # An argument that is no tensor has an empty shape, and a list of tensors a list of shapes.
+        if (shape := _shape(stated)) or (shape == [] and kind in _TYPES):
+            inputs.append(Tensor(shape, _TYPES.get(kind)))
     return OperatorCall(inputs, values)
 
 
@@ -101,10 +103,12 @@ def _convolution_output(image: list[int], weights: list[int], values: list[Any])
     except (msgspec.DecodeError, TypeError, ValueError, ZeroDivisionError):
         return None
     output = image[:1] + weights[:1] + lengths
-    return output if axes > 0 and _is_shape(output) else None
+    return _shape(output) if axes > 0 else None
 
 
-def _is_shape(shape: object) -> bool:
-    if not isinstance(shape, list) or len(shape) > RANK_LIMIT:
-        return False
-    return all(type(length) is int and 0 <= length < 2**62 for length in shape)
+def _shape(stated: object) -> list[int] | None:
+    try:
+        shape: list[int] = msgspec.convert(stated, _Shape, strict=False)
+    except msgspec.ValidationError:
+        return None
+    return shape

@@ -29,6 +29,7 @@ def read_torch_trace(file: OpenFile) -> Trace:
     scopes = _scopes(parsed.table.filter(~is_operator, pl.col("cat") != KERNEL))
     spans = operators.filter(pl.col("row") == pl.col("root")).sort("start_ns", maintain_order=True)
     shapes = [bytes(arguments_of(parsed.events[event].args).shapes) for event in spans["event"].to_list()]
+    shapes = [text.translate(None, b" \t\r\n") for text in shapes]
     spans = spans.with_columns(shapes=pl.Series(shapes, dtype=pl.Binary)).with_row_index("span")
     marks, problems = find_inferences(scopes, spans)
     inferences, spans = _with_inferences(marks, spans)
