@@ -6,7 +6,7 @@ import pytest
 from layerscope import LayerscopeError, export, load
 from layerscope.cli.main import main
 from layerscope.files import whole_file
-from layerscope.reporters.export.tables import TABLE_NAMES, write_parquet
+from layerscope.reporters.export.tables import EXPORTED_TABLES, write_parquet
 from tests.support import CAPTURES, EVENT_LOGS
 
 CAPTURE = str(CAPTURES / "20.05-branch.pipe")
@@ -55,7 +55,7 @@ def test_the_library_call_keeps_such_a_file_too(tmp_path):
     [
         ["view"],
         *(["export", "--format", format] for format in ("pftrace", "json", "dot", "parquet")),
-        *(["export", "--format", "csv", "--table", table] for table in TABLE_NAMES),
+        *(["export", "--format", "csv", "--table", table] for table in EXPORTED_TABLES),
     ],
     ids=" ".join,
 )

@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from layerscope.analysis.summary import summarise
 from layerscope.cli.main import main
 from layerscope.reporters.export import export
 from layerscope.reporters.export.tables import TABLE_NAMES, public_tables
@@ -66,6 +67,30 @@ def test_spans_are_the_default_and_carry_names_and_problems(trace, tmp_path):
         == [each.message for each in trace.problems]
         != []
     )
+
+
+def test_the_reports_table_of_layers_is_an_export(tmp_path):
+    assert (
+        main(["export", str(RESNET), "--table", "report", "--warmup", "3", "-o", str(tmp_path / "a.parquet")])
+        == 0
+    )
+    summary = summarise(RESNET, warmup=3)
+    export(summary, tmp_path / "b.parquet")
+    for name in "ab":
+        medians = pl.read_parquet(tmp_path / f"{name}.parquet")["median_ns"].to_list()
+        assert medians == [layer.stats.median_ns for layer in summary.networks[0].layers]
+
+
+@pytest.mark.parametrize("name", ["benchmark-model-a.txt", "executorch-a.pte"])
+def test_averages_and_a_model_give_their_layers_and_no_timeline(name, tmp_path, capsys):
+    path = ROOT / "tests/data/profiles" / name
+    for extension in ("csv", "dot", "json"):
+        assert main(["export", str(path), "-o", str(tmp_path / f"out.{extension}")]) == 0
+    assert "the timeline is empty" in capsys.readouterr().err
+    names = load(path).layers["name"].to_list()
+    assert [row["name"] for row in csv_rows(tmp_path / "out.csv")] == names != []
+    assert len(drawn(tmp_path / "out.dot")[0]) == len(names)
+    assert {event["ph"] for event in json.loads((tmp_path / "out.json").read_text())["traceEvents"]} == {"M"}
 
 
 def test_shapes_are_json_in_csv(trace, tmp_path):

@@ -2,6 +2,7 @@ import threading
 from contextlib import ExitStack, contextmanager
 
 import pytest
+from playwright.sync_api import expect
 
 from layerscope.reporters.viewer.server import ViewerServer
 from layerscope.reporters.viewer.single_file import single_file
@@ -9,10 +10,13 @@ from layerscope.reporters.viewer.subject import ViewerSubject
 from tests.support import require
 from tests.viewer.browser import CHROMIUM, LAPTOP, chromium
 
+# Other tests may be using every core.
+expect.set_options(timeout=30_000)
+
 
 @contextmanager
-def _serving(traces):
-    with ViewerServer(ViewerSubject.of(traces)) as server:
+def _serving(traces, limits):
+    with ViewerServer(ViewerSubject.of(traces, limits=limits)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -21,7 +25,7 @@ def _serving(traces):
 @pytest.fixture
 def serve():
     with ExitStack() as stack:
-        yield lambda *traces: stack.enter_context(_serving(traces))
+        yield lambda *traces, limits=None: stack.enter_context(_serving(traces, limits))
 
 
 @pytest.fixture(scope="module")
@@ -32,22 +36,26 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser):
-    """Opens an address. The test fails on any console error, dialog or request to somewhere else."""
-    faults = []
+def faults():
+    """Console errors, dialogs and requests to somewhere else. The test fails on any that is left here."""
+    found = []
+    yield found
+    assert found == []
 
-    def visit(url):
+
+@pytest.fixture
+def visit(browser, faults):
+    def visit(url, fragment=""):
         page = context.new_page()
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("request", lambda sent: sent.url.startswith((url, "data:")) or faults.append(sent.url))
-        page.goto(url)
+        page.goto(url + fragment)
         return page
 
     with browser.new_context(viewport=LAPTOP) as context:
         yield visit
-    assert faults == []
 
 
 @pytest.fixture

@@ -1,14 +1,9 @@
 from playwright.sync_api import expect
 
-from tests.viewer.browser import open_view, sharp_timeline
+from tests.viewer.browser import open_view, sharp_timeline, window
 from tests.viewer.traces import long_run, run_of
 
 MIDDLE_OF_LAYERS = {"x": 771, "y": 125}
-
-
-def window(page):
-    canvas = sharp_timeline(page)
-    return int(canvas.get_attribute("data-start")), float(canvas.get_attribute("data-span"))
 
 
 def test_clicking_the_outlier_of_a_long_run_opens_it_and_names_its_cause(show):

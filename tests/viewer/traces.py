@@ -1,8 +1,14 @@
 """Traces of shapes that no capture has."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
+import polars as pl
 
 from layerscope.trace.model import Process, Trace, table
+
+MINILM = Path(__file__).with_name("data") / "minilm.json.gz"
 
 
 def run_of(costs_ns, start_ns=10**9, names=None, **tables):
@@ -49,3 +55,10 @@ def long_run(outlier=31_234):
     costs_ns = np.random.default_rng(0).integers(99_000, 101_000, (50_000, 4))
     costs_ns[outlier, 2] = 5_000_000
     return run_of(costs_ns)
+
+
+def gpu_run(layers):
+    """One inference whose layers all have one name, and one GPU kernel of 1 µs each."""
+    kernels = {"span": range(layers), "name": ["gemm"] * layers, "duration_ns": [1000] * layers}
+    trace = run_of([[1000] * layers], names=["Convolution"] * layers, kernels=kernels)
+    return replace(trace, layers=trace.layers.with_columns(timing=pl.lit("kernels")))

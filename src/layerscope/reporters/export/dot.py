@@ -9,33 +9,34 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
-from layerscope.analysis.summary import summarise
+from layerscope.analysis.summary import Summary
 from layerscope.text import counted, duration, printable
-from layerscope.trace.model import Role, Timing, Trace
+from layerscope.trace.model import Role, Timing
 
 _NAME_WIDTH, _NAME_LINES = 48, 8
 _START = b'digraph layers {\n  node [shape=box, style="rounded,filled", fontname="sans-serif"];\n'
 
 
-def write_dot(trace: Trace, file: BinaryIO) -> None:
+def write_dot(summary: Summary, file: BinaryIO) -> None:
     file.write(_START)
-    file.writelines(f"{line}\n".encode() for line in _graph(trace))
+    file.writelines(f"{line}\n".encode() for line in _graph(summary))
 
 
 def is_our_dot(content: mmap.mmap) -> bool:
     return content[: len(_START)] == _START
 
 
-def _graph(trace: Trace) -> Iterator[str]:
+def _graph(summary: Summary) -> Iterator[str]:
+    trace = summary.trace
     problems = (line for problem in trace.problems for line in wrap(f"problem: {problem.message}", 120))
     yield f'  graph [fontname="sans-serif", labelloc=t, label={_quoted(*problems)}];'
     connections = trace.connections.unique(maintain_order=True).partition_by("network", as_dict=True)
     layers = trace.layers.partition_by("network", as_dict=True)
-    for network in summarise(trace).networks:
+    for network in summary.networks:
         key = (network.network,)
         yield f"  subgraph cluster_{network.network} {{"
         yield f"    label={_quoted(*wrap(network.name, 120))};"
-        times_ns = {layer.layer: layer.stats.median_ns for layer in network.layers}
+        times_ns = {each.layer: each.typical_ns or each.stats.median_ns for each in network.layers}
         lines = _network(layers.get(key, trace.layers.clear()), connections.get(key), times_ns)
         yield from (f"    {line};" for line in lines)
         yield "  }"

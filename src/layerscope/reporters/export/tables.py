@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, TypeVar, cast
 
 import polars as pl
 
+from layerscope.analysis.summary import Summary, summarise
 from layerscope.text import printable
 from layerscope.trace.model import ID, SCHEMAS, Trace
 
@@ -38,6 +39,8 @@ RECORD_SCHEMAS = {
     "problems": {"process": ID, "kind": pl.String, "message": pl.String, "offset": pl.Int64, "network": ID},
 }
 TABLE_NAMES = (*SCHEMAS, *RECORD_SCHEMAS)
+REPORT = "report"  # the report's table of layers
+EXPORTED_TABLES = (*TABLE_NAMES, REPORT)
 
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"  # all but tab and newline
 _FORMULA = r"^\s*[=+\-@]"
@@ -66,8 +69,19 @@ def named_spans(trace: Trace) -> pl.DataFrame:
     )
 
 
-def exported_table(trace: Trace, name: str) -> pl.DataFrame:
+def exported_table(source: Trace | Summary, name: str) -> pl.DataFrame:
+    if name == REPORT:
+        return summary_of(source).layer_table()
+    trace = trace_of(source)
     return named_spans(trace) if name == "spans" else public_tables(trace)[name]
+
+
+def trace_of(source: Trace | Summary) -> Trace:
+    return source.trace if isinstance(source, Summary) else source
+
+
+def summary_of(source: Trace | Summary) -> Summary:
+    return source if isinstance(source, Summary) else summarise(source)
 
 
 def is_our_parquet(content: mmap.mmap) -> bool:
@@ -82,7 +96,7 @@ def is_our_parquet(content: mmap.mmap) -> bool:
 def is_our_csv(content: mmap.mmap) -> bool:
     """CSV has no place for a mark, so the header must be exactly that of one of our tables."""
     empty = Trace(processes=())
-    headers = (",".join(exported_table(empty, name).columns).encode() + b"\n" for name in TABLE_NAMES)
+    headers = (",".join(exported_table(empty, name).columns).encode() + b"\n" for name in EXPORTED_TABLES)
     return any(content[: len(header)] == header for header in headers)
 
 

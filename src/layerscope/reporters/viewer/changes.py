@@ -1,48 +1,50 @@
-"""The diff of two traces, as the table and the graph show it."""
+"""The diff of two traces, in the terminal's own words."""
 
 from typing import Any
 
-from layerscope.analysis.diff import Change, Comparison, NetworkChange
-from layerscope.reporters import diff_wording
+from layerscope.analysis.diff import Comparison, LayerChange, NetworkChange
+from layerscope.reporters import diff_wording as wording
+
+_NAME_LETTERS = 300
 
 
-def describe_changes(
-    comparison: Comparison, networks: list[set[int]], layers: list[set[int]]
-) -> dict[str, Any]:
-    """`networks` and `layers` hold, for each side, the ids that the page has."""
-    pairs = [
-        _network(network, layers)
-        for network in comparison.networks
-        if network.before and network.after
-        if network.before.network in networks[0] and network.after.network in networks[1]
-    ]
-    notes = [
-        f"New fallback: {each.backend} refuses {each.operator}: {each.reason}"
-        for each in comparison.new_fallbacks
-    ]
-    return {"networks": pairs, "notes": notes[: diff_wording.MOST_ROWS]}
+def describe_changes(comparison: Comparison, layers: list[set[int]], most: int | None) -> dict[str, Any]:
+    """`layers` holds the ids that the page has of each side. `most` limits the networks and the warnings."""
+    return {
+        "overall": wording.overall(comparison),
+        "warnings": list(wording.warnings(comparison))[:most],
+        "networks": [_network(network, layers) for network in comparison.networks[:most]],
+    }
 
 
 def _network(network: NetworkChange, layers: list[set[int]]) -> dict[str, Any]:
     return {
         "ids": [side and side.network for side in (network.before, network.after)],
+        "title": network.title,
+        "group": network.group,
         "verdict": network.verdict,
-        **_time(network.time),
-        "notes": list(diff_wording.details(network)),
+        "headline": wording.headline(network),
+        "details": list(wording.details(network)),
+        "rows": [row._asdict() for row in wording.rows(network, name_width=_NAME_LETTERS)],
         "layers": [
-            {"ids": [layer.before_layer, layer.after_layer], "verdict": layer.verdict, **_time(layer.time)}
+            _layer(layer)
             for layer in network.layers
             if layer.before_layer in layers[0] or layer.after_layer in layers[1]
         ],
     }
 
 
-def _time(time: Change) -> dict[str, Any]:
+def _layer(layer: LayerChange) -> dict[str, Any]:
+    time = layer.time
     low_ns, high_ns = time.interval_ns or (None, None)
     return {
+        "ids": [layer.before_layer, layer.after_layer],
+        "verdict": wording.verdict_word(layer),
+        "note": wording.layer_notes(layer),
+        "explains": layer.explains,
         "before_ns": time.before_ns,
         "after_ns": time.after_ns,
-        "change_ns": time.change_ns,
+        "change_ns": None if time.before_ns is None and time.after_ns is None else time.change_ns,
         "relative": time.relative,
         "low_ns": low_ns,
         "high_ns": high_ns,

@@ -7,7 +7,9 @@ import polars as pl
 
 from layerscope.reporters.viewer.subject import Side
 from layerscope.reporters.viewer.timeline import SliceTrack
+from layerscope.text import shapes_text
 
+_MOST_SHAPES = 3
 _END = pl.col("start_ns") + pl.col("duration_ns")
 
 
@@ -38,6 +40,20 @@ def places(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
     return found
 
 
+def _inputs(inference: dict[str, Any]) -> str:
+    """The inference's label, and the shapes of its first inputs."""
+    shapes = shapes_text((inference["input_shapes"] or [])[:_MOST_SHAPES])
+    return f"{inference['label'] or ''} {shapes}".strip()
+
+
+def _outside_ns(side: Side, inference: dict[str, Any]) -> int | None:
+    if not inference["whole"]:
+        return None
+    samples = side.networks[inference["network"]].summary.samples
+    column = samples.inferences.searchsorted(inference["inference"])
+    return max(int(samples.duration_ns[column] - samples.covered_ns[column]), 0)
+
+
 def breakdowns(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
     """Each inference's layers in the order of their start, which counts from its place."""
     keys = "inference", "layer"
@@ -46,20 +62,24 @@ def breakdowns(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
     on_gpu = side.gpu_kernels.filter(pl.col("inference").is_in(ids)).group_by(keys).agg(extent)
     layers = (
         _spans_of(side, ids)
-        .drop_nulls("layer")
+        .drop_nulls(["layer", "start_ns"])
         .group_by(keys)
-        .agg(*extent, pl.sum("cost_ns", "duration_ns"))
+        .agg(*extent, pl.sum("cost_ns"))
         .sort("start_ns", "layer")
         .update(on_gpu, on=keys, maintain_order="left")
     )
-    found = {}
+    found, usual = {}, {}
     for inference, place in places(side, ids).items():
         row = side.inferences.row(inference, named=True)
-        about = {key: row[key] for key in ("number", "state", "duration_ns")}
+        about = {key: row[key] for key in ("network", "number", "state", "duration_ns")}
+        about |= {"inputs": _inputs(row), "outside_ns": _outside_ns(side, row)}
+        usual[inference] = times = side.usual_times(inference)
+        about |= {"median_ns": times.duration_ns, "median_outside_ns": times.outside_ns}
         found[inference] = {"id": inference, **about, **place, "layers": []}
-    for inference, layer, start_ns, length, cost_ns, duration_ns in layers.iter_rows():
+    for inference, layer, start_ns, length, cost_ns in layers.iter_rows():
         start = start_ns - int(found[inference]["clock"])
+        median_ns = usual[inference].layers_ns.get(layer)
         found[inference]["layers"].append(
-            {"layer": layer, "start": start, "length": length, "cost_ns": cost_ns, "duration_ns": duration_ns}
+            {"layer": layer, "start": start, "length": length, "cost_ns": cost_ns, "median_ns": median_ns}
         )
     return found

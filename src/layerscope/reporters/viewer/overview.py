@@ -1,39 +1,55 @@
-"""The first answer that the page gets: the report's own numbers, with the graph and the charts' points."""
+"""The first answer that the page gets: the report's own numbers and words, the graph and the charts."""
 
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from layerscope.analysis.layer_summary import LayerSummary
+from layerscope.analysis.summary import NetworkSummary
+from layerscope.reporters import report_wording as wording
 from layerscope.reporters.report_json import report_json
-from layerscope.reporters.viewer.distributions import histogram
-from layerscope.reporters.viewer.latency import landmarks, latency_points
+from layerscope.reporters.viewer.labels import add_labels
+from layerscope.reporters.viewer.latency import landmarks, latency_points, size_points
+from layerscope.reporters.viewer.layers import histogram
 from layerscope.reporters.viewer.subject import Side, ViewerSubject
+from layerscope.text import layer_labels
+from layerscope.trace.load import runtime_of
+from layerscope.trace.model import ProblemKind, Trace
 
 OTHER_SPANS = -1  # in place of a network, for the spans outside any inference
-_CHART_COLUMNS, _BINS, _GROUPS = 800, 40, 10
+_CHART_COLUMNS, _BINS, _TOTALS, _NETWORK_LETTERS = 800, 40, 10, 56
+# After these problems, nobody knows how many inferences ran.
+_LOSSES = (
+    ProblemKind.LOSS,
+    ProblemKind.DROPPED,
+    ProblemKind.TRUNCATED,
+    ProblemKind.DAMAGED,
+    ProblemKind.LIMIT,
+)
 
 
 class PageLimits(NamedTuple):
     """For each side; None is no limit."""
 
-    items: int | None = None  # of networks, processes, findings and problems, each
+    items: int | None = None  # of networks, processes, counters, findings and problems, each
     layers: int | None = None
     columns: int = 200_000  # of all latency charts together
+    groups: int | None = None  # that can be chosen
 
 
-def describe_subject(subject: ViewerSubject, limits: PageLimits) -> dict[str, Any]:
-    runs = [_run(side, limits) for side in subject.sides]
+def describe_subject(subject: ViewerSubject, limits: PageLimits, group: str | None = None) -> dict[str, Any]:
+    runs = [_run(side, group, limits) for side in subject.sides]
     diff = None
     if subject.comparison:
         from layerscope.reporters.viewer.changes import describe_changes
 
-        networks = [{network["id"] for network in run["networks"]} for run in runs]
         layers = [{layer["id"] for each in run["networks"] for layer in each["layers"]} for run in runs]
-        diff = describe_changes(subject.comparison, networks, layers)
-    return {"title": subject.title, "runs": runs, "diff": diff}
+        diff = describe_changes(subject.comparison, layers, limits.items)
+    groups = subject.groups[: limits.groups]
+    return {"title": subject.title, "runs": runs, "diff": diff, "groups": groups, "group": group}
 
 
-def _run(side: Side, limits: PageLimits) -> dict[str, Any]:
-    report = report_json(side.summary)
+def _run(whole: Side, group: str | None, limits: PageLimits) -> dict[str, Any]:
+    side = whole.of_group(group)
+    trace, report = side.trace, report_json(side.summary)
     notes: list[str] = []
 
     def first(items: list[Any], most: int | None, noun: str, which: str = "first") -> list[Any]:
@@ -41,61 +57,102 @@ def _run(side: Side, limits: PageLimits) -> dict[str, Any]:
             notes.append(f"This file holds the {which} {most:,} of {len(items):,} {noun}.")
         return items[:most]
 
-    lists = ("networks", "processes", "findings", "problems")
+    for process, described in zip(trace.processes, report["processes"], strict=True):
+        described["line"] = wording.describe_process(process, 200)
+    for problem, described in zip(trace.problems, report["problems"], strict=True):
+        described["message"] = wording.describe_problem(trace, problem)
+    report["counters"] = wording.counters(side.summary)
+    lists = ("networks", "processes", "counters", "findings", "problems")
     run: dict[str, Any] = {name: first(report[name], limits.items, name) for name in lists}
-    for process in report["processes"]:
-        process["source"] = PurePath(process["source"]).name  # the folders are no business of a bug report
-    if len(report["processes"]) > 1:
-        for problem in run["problems"]:
-            problem["message"] = f"{report['processes'][problem['process']]['source']}: {problem['message']}"
 
     columns = max(min(limits.columns // max(len(run["networks"]), 1), _CHART_COLUMNS), 1)
-    run["networks"] = [_network(side, network, columns) for network in run["networks"]]
+    networks = [_network(whole, side, network, columns) for network in run["networks"]]
     if report["other_spans"]:
-        run["networks"].append(_other_spans(side, report["other_spans"]))
-    ranked = [layer for network in run["networks"] for layer in network["layers"]]
-    ranked.sort(key=lambda layer: -layer["self_ns"])
-    _describe_layers(side, run["networks"], first(ranked, limits.layers, "layers", "costliest"))
-    return run | {"notes": notes}
+        networks.append(_other_spans(side, report["other_spans"]))
+    _label_networks(trace, networks)
+    ranked = sorted((each for network in networks for each in network["layers"]), key=lambda x: -x["self_ns"])
+    _keep_layers(trace, networks, first(ranked, limits.layers, "layers", "costliest"))
+    facts = {"set_up": wording.set_up(trace)[: limits.items], "skipped": wording.skipped(trace)}
+    return run | facts | {"networks": networks, "notes": notes, "inferences": side.inferences.height}
 
 
-def _network(side: Side, reported: dict[str, Any], columns: int) -> dict[str, Any]:
-    samples, inferences = side.networks[reported["network"]]
-    return {
-        "id": reported["network"],
-        **{key: reported[key] for key in ("name", "inferences", "layers")},
-        **{key: reported[key][:_GROUPS] for key in ("operators", "backends")},
-        "critical": reported["critical_path"]["layers"] if reported["critical_path"] else [],
+def _network(whole: Side, side: Side, reported: dict[str, Any], columns: int) -> dict[str, Any]:
+    network, inferences = side.networks[reported["network"]]
+    every_group = whole.networks[network.network].summary
+    process, samples = side.trace.processes[network.process], network.samples
+    _describe_layers(reported["layers"], network.layers, runtime_of(process).name_suffix)
+    path = reported.pop("critical_path")
+    return reported | {
+        "id": network.network,
+        **{key: reported[key][:_TOTALS] for key in ("operators", "backends", "blocks")},
+        "critical": path["layers"] if path else [],
+        "groups": [each.group.name for each in every_group.groups],
+        "has_losses": _has_losses(side.trace, network),
         "landmarks": landmarks(inferences),
         "latency": latency_points(inferences, columns),
+        "sizes": [size_points(each, columns) for each in network.groups if each.group.sizes is not None],
         "histogram": histogram(samples.duration_ns[samples.warmup :], _BINS),
+        "words": {
+            "facts": wording.network_facts(network),
+            "notes": wording.notes(network, process),
+            "groups": wording.group_rows(every_group.groups, every_group.stats.total_ns),
+            "time": wording.other_time(network),
+            "sizes": wording.sizes(network),
+            "limits": wording.limits_used(network, side.summary.limits[network.process], in_full=True),
+        },
     }
+
+
+def _has_losses(trace: Trace, network: NetworkSummary) -> bool:
+    return any(
+        each.kind in _LOSSES and each.process == network.process and each.network in (None, network.network)
+        for each in trace.problems
+    )
 
 
 def _other_spans(side: Side, layers: list[dict[str, Any]]) -> dict[str, Any]:
+    _describe_layers(layers, side.summary.other_spans, "")
     return {
         "id": OTHER_SPANS,
         "name": "Outside inferences",
+        "process": None,
         "inferences": {"count": 0, "seen": 0},
         "layers": layers,
-        **{key: [] for key in ("operators", "backends", "critical")},
+        **{key: [] for key in ("operators", "backends", "blocks", "critical", "groups", "sizes")},
         "landmarks": {},
         "latency": latency_points(side.inferences.clear(), 1),
+        "words": {key: [] for key in ("facts", "notes", "groups", "time", "sizes", "limits")},
     }
 
 
-def _describe_layers(side: Side, networks: list[dict[str, Any]], kept: list[dict[str, Any]]) -> None:
-    """Leaves each network with its layers that are `kept`, and gives it their shapes and connections."""
-    ids = [layer["layer"] for layer in kept]
-    tensors = side.trace.layers.select("input_shapes", "output_shapes", "data_type")[ids]
-    for layer, described in zip(kept, tensors.iter_rows(named=True), strict=True):
-        layer.update(described, id=layer["layer"])
-    is_kept = set(ids).__contains__
+def _describe_layers(reported: list[dict[str, Any]], layers: list[LayerSummary], name_suffix: str) -> None:
+    add_labels(reported, name_suffix)
+    for described, layer in zip(reported, layers, strict=True):
+        described.update(id=layer.layer, share_text=wording.share_of(layer), typical_ns=layer.typical_ns)
+        described["bound_text"] = wording.share_of_bound(layer)
+        del described["kernels"]  # they come with the layer's explanation
+
+
+def _label_networks(trace: Trace, networks: list[dict[str, Any]]) -> None:
+    has_several_sources = len({process.source for process in trace.processes}) > 1
+    names = {}
     for network in networks:
-        network["layers"] = [layer for layer in network["layers"] if is_kept(layer["layer"])]
-        network["critical"] = list(filter(is_kept, network["critical"]))
+        names[network["id"]] = network["name"]
+        if has_several_sources and network["process"] is not None:
+            names[network["id"]] += f" ({trace.processes[network['process']].source})"
+    labels = layer_labels(names, _NETWORK_LETTERS)
+    for network in networks:
+        network["label"] = labels[network["id"]]
+
+
+def _keep_layers(trace: Trace, networks: list[dict[str, Any]], kept: list[dict[str, Any]]) -> None:
+    """Leaves each network with its layers that are `kept`, and gives it their connections."""
+    ids = {layer["id"] for layer in kept}
+    for network in networks:
+        network["layers"] = [layer for layer in network["layers"] if layer["id"] in ids]
+        network["critical"] = [layer for layer in network["critical"] if layer in ids]
         network["connections"] = []
     by_id = {network["id"]: network for network in networks}
-    for network_id, *ends in side.trace.connections.iter_rows():
-        if network_id in by_id and all(map(is_kept, ends)):
+    for network_id, *ends in trace.connections.iter_rows():
+        if network_id in by_id and ids.issuperset(ends):
             by_id[network_id]["connections"].append(ends)

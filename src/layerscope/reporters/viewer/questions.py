@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from layerscope.errors import LayerscopeError
-from layerscope.reporters.viewer import distributions, inferences, windows
+from layerscope.reporters.viewer import inferences, layers, windows
 from layerscope.reporters.viewer.overview import OTHER_SPANS, PageLimits, describe_subject
 from layerscope.reporters.viewer.subject import ViewerSubject
 
@@ -25,14 +25,16 @@ def answer(subject: ViewerSubject, question: str, details: Mapping[str, str]) ->
             pass
         raise BadQuestionError(f"{name} must be a whole number from {allowed.start} to {allowed.stop - 1}")
 
+    group = subject.groups[number("group", range(len(subject.groups)))] if "group" in details else None
     if question == "subject":
-        return describe_subject(subject, PageLimits())
+        return describe_subject(subject, PageLimits(), group)
     side = subject.sides[number("side", range(len(subject.sides)))]
     match question:
-        case "layers":
-            return distributions.layer_details(
-                side, number("network", range(OTHER_SPANS, len(side.networks)))
-            )
+        case "histograms":
+            network = number("network", range(OTHER_SPANS, len(side.networks)))
+            return layers.layer_histograms(side.of_group(group), network)
+        case "explanation":
+            return layers.explanation(side.of_group(group), number("layer", range(side.trace.layers.height)))
         case "place" | "inference":
             inference = number("id", range(side.trace.inferences.height))
             describe = inferences.places if question == "place" else inferences.breakdowns

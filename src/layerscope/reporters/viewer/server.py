@@ -81,6 +81,10 @@ class _Handler(BaseHTTPRequestHandler):
                 body = msgspec.json.encode(answer(self.server.subject, question, dict(parse_qsl(query))))
             except BadQuestionError as error:
                 self._send(HTTPStatus.BAD_REQUEST, str(error).encode())
+            except Exception:
+                # With no answer at all, the page would take the request for lost and repeat it.
+                self._send(HTTPStatus.INTERNAL_SERVER_ERROR, b"layerscope failed: see its terminal.")
+                raise
             else:
                 self._send(HTTPStatus.OK, body, "application/json")
 

@@ -1,12 +1,13 @@
 """Writes the viewer as one page that holds its own answers, small enough to attach to a bug report."""
 
 import gzip
+from collections.abc import Iterator
 from itertools import accumulate, zip_longest
 from typing import Any, NamedTuple
 
 import msgspec
 
-from layerscope.reporters.viewer import distributions, inferences, latency, windows
+from layerscope.reporters.viewer import inferences, latency, layers, windows
 from layerscope.reporters.viewer.overview import PageLimits, describe_subject
 from layerscope.reporters.viewer.page import build_page
 from layerscope.reporters.viewer.subject import Side, ViewerSubject
@@ -14,7 +15,7 @@ from layerscope.reporters.viewer.windows import TimeWindow
 
 MOST_BYTES = 10_000_000
 _MOST_PACKED = 7_000_000  # Base64 adds a third, and the front end 0.3 MB
-_SLOWEST = 20
+_SLOWEST, _MOST_LAYERS, _MOST_GROUPS = 20, 20_000, 16
 _OUTLINE_COLUMNS = 4000
 _ENTRIES_PER_TRACK = 40  # what a track of a tile costs, even when it is empty
 
@@ -25,7 +26,7 @@ class _Budget(NamedTuple):
     entries: int = 120_000  # on the timeline: for the whole run, and again for the chosen inferences
     tracks: int = 1000
     letters: int = 4000  # in one name or message
-    limits: PageLimits = PageLimits(items=400, layers=20_000, columns=20_000)
+    limits: PageLimits = PageLimits(items=400, layers=_MOST_LAYERS, columns=20_000)
 
     def halved(self) -> "_Budget":
         limits = PageLimits._make((limit or 0) // 2 for limit in self.limits)
@@ -34,6 +35,11 @@ class _Budget(NamedTuple):
 
 def single_file(subject: ViewerSubject) -> str:
     budget = _Budget()
+    # Each group of inferences repeats the figures of every layer.
+    most = max(side.trace.layers.height for side in subject.sides)
+    budget = budget._replace(
+        limits=budget.limits._replace(groups=min(_MOST_LAYERS // (most + 1), _MOST_GROUPS))
+    )
     while len(packed := gzip.compress(msgspec.json.encode(_contents(subject, budget)), 4)) > _MOST_PACKED:
         budget = budget.halved()
     return build_page(subject.title, packed)
@@ -42,40 +48,67 @@ def single_file(subject: ViewerSubject) -> str:
 def _contents(subject: ViewerSubject, budget: _Budget) -> dict[str, Any]:
     described = describe_subject(subject, budget.limits)
     answers: dict[str, Any] = {"subject?": described}
+    # The key of an answer ends in its group's number, if it has one.
+    subjects = {"": described}
+    for index, group in enumerate(described["groups"]):
+        answers[f"subject?group={index}"] = describe_subject(subject, budget.limits, group)
+        subjects[f"&group={index}"] = answers[f"subject?group={index}"]
     tiles = []
-    for number, (side, run) in enumerate(zip(subject.sides, described["runs"], strict=True)):
-        tracks = windows.describe_tracks(side.timeline, budget.tracks)
-        answers[f"tracks?side={number}"] = tracks
-        if left_out := tracks["tracks_left_out"]:
-            run["notes"].append(f"This file leaves out the last {left_out:,} tracks of the timeline.")
-        clickable = {finding["inference"] for finding in run["findings"]} - {None}
-        for network in run["networks"]:
-            shown = {layer["id"] for layer in network["layers"]}
-            details = distributions.layer_details(side, network["id"], shown)
-            answers[f"layers?side={number}&network={network['id']}"] = details
-            clickable.update(network["latency"]["id"], network["landmarks"].values())
-        side_tiles, held = _timeline(side, run, budget)
+    for number, side in enumerate(subject.sides):
+        runs = [each["runs"][number] for each in subjects.values()]
+        for (ending, each), run in zip(subjects.items(), runs, strict=True):
+            for question, answer in _about_layers(side.of_group(each["group"]), number, run):
+                answers[question + ending] = answer
+        networks = [network for run in runs for network in run["networks"]]
+        side_tiles, held, notes = _timeline(side, networks, budget)
         tiles.append(side_tiles)
-        for inference, place in inferences.places(side, sorted(clickable)).items():
+        answers[f"tracks?side={number}"] = windows.describe_tracks(side.timeline, budget.tracks)
+        if (left_out := len(side.timeline.tracks) - budget.tracks) > 0:
+            notes.append(f"This file leaves out the last {left_out:,} tracks of the timeline.")
+        if (left_out := len(subject.groups) - len(described["groups"])) > 0:
+            notes.append(f"This file cannot show the last {left_out:,} groups of inferences alone.")
+        for run in runs:
+            run["notes"] += notes
+        for inference, place in inferences.places(side, _clickable(runs)).items():
             answers[f"place?side={number}&id={inference}"] = place
         for inference, breakdown in inferences.breakdowns(side, held).items():
             answers[f"inference?side={number}&id={inference}"] = breakdown
     contents = {"answers": answers, "tiles": tiles}
     if _clip_texts(contents, budget.letters):
-        for run in described["runs"]:
+        for run in (run for each in subjects.values() for run in each["runs"]):
             run["notes"].append(f"This file cuts names and messages at {budget.letters:,} characters.")
     return contents
 
 
-def _timeline(side: Side, run: dict[str, Any], budget: _Budget) -> tuple[list[dict[str, Any]], list[int]]:
-    """Returns the tiles, and the inferences that they hold in full."""
+def _about_layers(side: Side, number: int, run: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for network in run["networks"]:
+        shown = {layer["id"] for layer in network["layers"]}
+        histograms = layers.layer_histograms(side, network["id"], shown)
+        yield f"histograms?side={number}&network={network['id']}", histograms
+        for layer in shown:
+            yield f"explanation?side={number}&layer={layer}", layers.explanation(side, layer)
+
+
+def _clickable(runs: list[dict[str, Any]]) -> list[int]:
+    """The inferences that a finding, a chart or a button leads to."""
+    found = {finding["inference"] for run in runs for finding in run["findings"]} - {None}
+    for network in (network for run in runs for network in run["networks"]):
+        found.update(network["latency"]["id"], network["landmarks"].values())
+        found.update(inference for points in network["sizes"] for inference in points["id"])
+    return sorted(found)
+
+
+def _timeline(
+    side: Side, networks: list[dict[str, Any]], budget: _Budget
+) -> tuple[list[dict[str, Any]], list[int], list[str]]:
+    """Returns the tiles, the inferences that they hold in full, and a note on what they leave out."""
     timeline = side.timeline
     tracks = range(min(len(timeline.tracks), budget.tracks))
     margin_ns = timeline.length_ns // 50 + 4  # so that a slice at either end is drawn whole
     whole = TimeWindow(-margin_ns, timeline.length_ns + margin_ns, 1, tracks, budget.entries)
     sizes = sorted(windows.sizes(timeline, whole))
     if sum(sizes) <= budget.entries and side.trace.spans.height + side.inferences.height <= budget.entries:
-        return [windows.tile(timeline, whole)], side.inferences["inference"].to_list()
+        return [windows.tile(timeline, whole)], side.inferences["inference"].to_list(), []
 
     # The tracks with the fewest entries stay exact, as far as half the budget goes.
     fitting = [
@@ -87,7 +120,7 @@ def _timeline(side: Side, run: dict[str, Any], budget: _Budget) -> tuple[list[di
 
     ranked = [
         [*network["landmarks"].values(), *latency.slowest(side.networks[network["id"]].inferences, _SLOWEST)]
-        for network in run["networks"]
+        for network in networks
         if network["landmarks"]
     ]
     wanted = list(dict.fromkeys(each for turn in zip_longest(*ranked) for each in turn if each is not None))
@@ -105,8 +138,7 @@ def _timeline(side: Side, run: dict[str, Any], budget: _Budget) -> tuple[list[di
             tiles.append(windows.tile(timeline, window))
             held.append(inference)
             left -= size
-    run["notes"].append(_selection_note(side, len(held), len(held) == len(wanted)))
-    return tiles, held
+    return tiles, held, [_selection_note(side, len(held), len(held) == len(wanted))]
 
 
 def _selection_note(side: Side, held: int, all_wanted: bool) -> str:

@@ -1,6 +1,6 @@
 """Puts the tracks of a trace on one time axis, in arrays that are quick to search."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,10 +55,11 @@ def numbered(inferences: pl.DataFrame) -> pl.DataFrame:
     return inferences.with_columns(number=pl.int_range(1, pl.len() + 1, dtype=ID).over("network"))
 
 
-def build_timeline(trace: Trace) -> Timeline:
+def build_timeline(trace: Trace, labels: Mapping[int, str] = {}) -> Timeline:
+    """`labels` replace the names of these layers."""
     tracks, counters = Tracks(trace), sampled_counters(trace)
     origins, length_ns = _axis(tracks.extents(), counters, len(trace.processes))
-    slices, names = _named(trace, tracks.slices)
+    slices, names = _named(trace, tracks.slices, labels)
     placed: list[SliceTrack] = []
     for kind, frame in slices.items():
         placed += _slice_tracks(kind, frame, tracks.owners, origins)
@@ -71,12 +72,13 @@ def build_timeline(trace: Trace) -> Timeline:
 
 
 def _named(
-    trace: Trace, slices: dict[SliceKind, pl.DataFrame]
+    trace: Trace, slices: dict[SliceKind, pl.DataFrame], labels: Mapping[int, str]
 ) -> tuple[dict[SliceKind, pl.DataFrame], pl.Series]:
     """Lists all names once, and gives each slice the row of its own. A layer's is its row of `layers`."""
     texts = pl.concat(frame["name"] for frame in slices.values() if "name" in frame)
     texts = texts.drop_nulls().unique(maintain_order=True)
-    names = pl.concat([trace.layers["name"], pl.Series(["Inference", "Unattributed work"]), texts])
+    layer_names = [labels.get(row, name) for row, name in enumerate(trace.layers["name"])]
+    names = pl.concat([pl.Series([*layer_names, "Inference", "Unattributed work"]), texts])
     inference_name, unknown_name = trace.layers.height, trace.layers.height + 1
     named = {}
     for kind, frame in slices.items():

@@ -35,7 +35,6 @@ def describe_tracks(timeline: Timeline, most: int | None = None) -> dict[str, An
         "length": str(timeline.length_ns),
         "origins": [str(origin) for origin in timeline.origins[:most]],
         "tracks": [{"process": track.process, **described(track)} for track in timeline.tracks[:most]],
-        "tracks_left_out": len(timeline.tracks) - len(timeline.tracks[:most]),
     }
 
 
@@ -122,7 +121,7 @@ def _samples(track: CounterTrack, window: TimeWindow, edges: Times) -> dict[str,
 
 def find(timeline: Timeline, text: str, after: tuple[int, int], backwards: bool) -> dict[str, Any] | None:
     """The nearest slice whose name holds `text`, in the order of (start, track), on one side of `after`."""
-    matching = timeline.names.str.to_lowercase().str.contains(text.lower(), literal=True)
+    matching = timeline.names.str.to_lowercase().str.contains(text.strip().lower(), literal=True)
     found = []
     for number, track in enumerate(timeline.tracks if matching.any() else []):
         if isinstance(track, SliceTrack):

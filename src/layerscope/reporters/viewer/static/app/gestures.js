@@ -1,69 +1,111 @@
-// Wheel, drag and keys as zooming and panning, for the timeline and the graph alike.
-import { useMemo, useRef } from "preact-hooks";
+// Wheel, drag, fingers and keys as zooming and panning, for the timeline and the graph alike.
+import { useLayoutEffect, useMemo, useRef } from "preact-hooks";
 
 const CLICK_PX = 4;
 const [KEY_ZOOM, KEY_PAN_PX] = [0.7, 120];
 const WHEEL_UNITS_PX = [1, 32, 600]; // pixels, lines, pages
+
+/** Hears each key that is not typed into a box, wherever the focus is. `onKey` returns whether it used it. */
+export function useKeys(onKey) {
+  const latest = useRef(onKey);
+  latest.current = onKey;
+  useLayoutEffect(() => {
+    const listen = (event) => {
+      const isTyped = event.target.matches?.(event.key.length === 1 ? "[type=search]" : "[type=search], select");
+      if (isTyped || event.ctrlKey || event.metaKey || event.altKey) return;
+      if (latest.current(event)) event.preventDefault();
+    };
+    addEventListener("keydown", listen);
+    return () => removeEventListener("keydown", listen);
+  }, []);
+}
+
+/**
+ * Call this in a click, to run `action` if it turns out to be the first of a double click. The first click
+ * may open a panel and move everything, so the second counts wherever it lands.
+ */
+export function onSecondClick(action) {
+  const listen = (event) => {
+    if (event.detail !== 2) return;
+    event.stopPropagation();
+    getSelection().removeAllRanges();
+    action();
+  };
+  addEventListener("click", listen, { capture: true, once: true });
+}
 
 /**
  * Returns event handlers for an element. `actions` has zoom(factor, x, y), pan(dx, dy), reset(), and
  * optionally click(x, y) and hover(x, y, event). Places count from the element's corner.
  */
 export function useGestures(actions) {
-  const latest = useRef();
+  const latest = useRef(actions);
   latest.current = actions;
-  return useMemo(() => handlers(() => latest.current), []);
+  const { onKey, ...handlers } = useMemo(() => listeners(() => latest.current), []);
+  useKeys(onKey);
+  return handlers;
 }
 
-function handlers(actions) {
-  let drag, pointer;
-  const place = (event) => {
-    const box = event.currentTarget.getBoundingClientRect();
-    return [event.clientX - box.left, event.clientY - box.top];
+function placeOf(event) {
+  const box = event.currentTarget.getBoundingClientRect();
+  return { x: event.clientX - box.left, y: event.clientY - box.top };
+}
+
+const distance = (a, b) => Math.hypot(a.x - b.x, a.y - b.y);
+
+function listeners(actions) {
+  const pressed = new Map(); // the last place of each finger or mouse that is down
+  let pointer = null;
+  let dragged = false;
+  const zoom = (factor) => () => actions().zoom(factor, pointer?.x, pointer?.y);
+  const pan = (dx, dy) => () => actions().pan(dx * KEY_PAN_PX, dy * KEY_PAN_PX);
+  const reset = () => actions().reset();
+  const keys = {
+    w: zoom(KEY_ZOOM), "+": zoom(KEY_ZOOM), "=": zoom(KEY_ZOOM), s: zoom(1 / KEY_ZOOM), "-": zoom(1 / KEY_ZOOM),
+    a: pan(-1, 0), arrowleft: pan(-1, 0), d: pan(1, 0), arrowright: pan(1, 0),
+    arrowup: pan(0, -1), arrowdown: pan(0, 1), 0: reset, home: reset,
   };
-  const keys = [
-    [["w", "+", "="], () => actions().zoom(KEY_ZOOM, ...(pointer ?? []))],
-    [["s", "-"], () => actions().zoom(1 / KEY_ZOOM, ...(pointer ?? []))],
-    [["a", "arrowleft"], () => actions().pan(-KEY_PAN_PX, 0)],
-    [["d", "arrowright"], () => actions().pan(KEY_PAN_PX, 0)],
-    [["arrowup"], () => actions().pan(0, -KEY_PAN_PX)],
-    [["arrowdown"], () => actions().pan(0, KEY_PAN_PX)],
-    [["0", "home"], () => actions().reset()],
-  ];
+  const release = (event) => pressed.delete(event.pointerId);
   return {
-    tabIndex: 0,
+    onKey(event) {
+      const move = keys[event.key.toLowerCase()];
+      move?.();
+      return Boolean(move);
+    },
     onWheel(event) {
       event.preventDefault();
-      const [dx, dy] = [event.deltaX, event.deltaY].map((delta) => delta * WHEEL_UNITS_PX[event.deltaMode]);
+      const unit = WHEEL_UNITS_PX[event.deltaMode];
+      const [dx, dy, { x, y }] = [event.deltaX * unit, event.deltaY * unit, placeOf(event)];
       if (event.shiftKey || Math.abs(dx) > Math.abs(dy)) actions().pan(dx || dy, 0);
       // A pinch on a touchpad arrives as small steps with Ctrl held.
-      else actions().zoom(Math.exp(dy * (event.ctrlKey && Math.abs(dy) < 50 ? 0.01 : 0.002)), ...place(event));
+      else actions().zoom(Math.exp(dy * (event.ctrlKey && Math.abs(dy) < 50 ? 0.01 : 0.002)), x, y);
     },
     onPointerDown(event) {
-      if (event.button === 0) drag = { from: place(event), moved: false };
+      if (event.isPrimary) pressed.clear();
+      if (event.button === 0) pressed.set(event.pointerId, placeOf(event));
+      dragged = pressed.size > 1;
     },
     onPointerMove(event) {
-      pointer = place(event);
-      if (!drag || !event.buttons) return actions().hover?.(...pointer, event);
-      const [dx, dy] = [drag.from[0] - pointer[0], drag.from[1] - pointer[1]];
-      if (!drag.moved && Math.hypot(dx, dy) < CLICK_PX) return;
+      pointer = placeOf(event);
+      const from = pressed.get(event.pointerId);
+      if (!from || !event.buttons) return actions().hover?.(pointer.x, pointer.y, event);
+      if (!dragged && distance(from, pointer) < CLICK_PX) return;
+      dragged = true;
       event.currentTarget.setPointerCapture(event.pointerId);
-      drag = { from: pointer, moved: true };
-      actions().pan(dx, dy);
+      pressed.set(event.pointerId, pointer);
+      const other = [...pressed.values()].find((place) => place !== pointer);
+      if (other) actions().zoom(distance(from, other) / (distance(pointer, other) || 1), other.x, other.y);
+      else actions().pan(from.x - pointer.x, from.y - pointer.y);
     },
-    onPointerUp(event) {
-      if (drag && !drag.moved) actions().click?.(...place(event));
-      drag = undefined;
-    },
+    onPointerUp: release,
+    onPointerCancel: release,
     onPointerLeave(event) {
-      pointer = undefined;
+      pointer = null;
       actions().hover?.(-1, -1, event);
     },
-    onKeyDown(event) {
-      const key = keys.find(([names]) => names.includes(event.key.toLowerCase()));
-      if (!key || event.ctrlKey || event.metaKey || event.altKey) return;
-      event.preventDefault();
-      key[1]();
+    onClick(event) {
+      const { x, y } = placeOf(event);
+      if (!dragged) actions().click?.(x, y);
     },
   };
 }

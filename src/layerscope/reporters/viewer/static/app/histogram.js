@@ -18,7 +18,7 @@ export const Sparkline = ({ histogram }) => histogram && html`
   </svg>`;
 
 export function Histogram({ histogram, height }) {
-  const [ref, { width }] = useSize();
+  const { ref, width } = useSize();
   const { low, high, median, beyond } = histogram;
   const [top, side] = [18, 12];
   const [across, tall] = [width - 2 * side, height - top - 24];

@@ -1,14 +1,14 @@
 // Buttons for the inferences that are most worth a look.
 import { Choice, html } from "app/ui.js";
 
+const LABELS = { first: "First", typical: "Typical", slowest: "Slowest" };
+
 export function Landmarks({ app }) {
   const landmarks = app.network?.landmarks ?? {};
-  const labels = { first: "First", typical: "Typical", slowest: "Slowest" };
-  const options = Object.entries(labels).filter(([name]) => landmarks[name] != null);
+  const options = Object.entries(LABELS).filter(([name]) => landmarks[name] != null);
   return options.length > 0 && html`
     <${Choice} label="Open an inference" options=${options} onChange=${(name) => app.openInference(landmarks[name])} />`;
 }
 
-/** The inference whose layers are shown while the user has chosen none. */
-export const shownInference = ({ selection, network }) =>
-  selection.inference ?? network?.landmarks.typical ?? network?.landmarks.first;
+/** The inference whose layers are shown. Until the user chooses one, it is a typical one. */
+export const shownInference = ({ inference, network }) => inference ?? network?.landmarks.typical ?? network?.landmarks.first;

@@ -1,28 +1,40 @@
 // Look-ups over the subject: one trace, or two and their diff.
+import { matches } from "app/format.js";
 import { categories } from "app/palette.js";
 
-export function openModel(subject) {
+/** With `knownColours`, operators and backends keep the colours that they have in another model. */
+export function openModel(subject, knownColours = null) {
   const runs = subject.runs.map((run) => {
     const layers = new Map();
     for (const network of run.networks) {
       for (const layer of network.layers) layers.set(layer.id, Object.assign(layer, { network: network.id }));
     }
-    return { ...run, layers };
+    return { ...run, layers, networkOf: new Map(run.networks.map((network) => [network.id, network])) };
   });
   const layers = runs.flatMap((run) => [...run.layers.values()]);
   // Each change knows its layer on both sides, and each of those layers knows the change.
-  for (const change of subject.diff?.networks.flatMap((network) => network.layers) ?? []) {
+  const diffs = comparedGroups(subject);
+  for (const change of diffs.flatMap((network) => network.layers)) {
     change.sides = change.ids.map((id, side) => runs[side].layers.get(id));
     for (const layer of change.sides) if (layer) layer.change = change;
   }
-  const colours = { operator: categories(layers, "operator"), backend: categories(layers, "backend") };
-  return { ...subject, runs, colours };
+  const colours = knownColours ?? { operator: categories(layers, "operator"), backend: categories(layers, "backend") };
+  return { ...subject, runs, diffs, colours };
 }
 
-export const networkDiff = (model, side, network) =>
-  model.diff?.networks.find((each) => each.ids[side] === network?.id);
+/** A diff compares each group of inferences apart. Returns one for each network: the chosen group, or the first. */
+function comparedGroups({ diff, group }) {
+  const chosen = new Map();
+  for (const each of diff?.networks.filter(({ ids }) => !ids.includes(null)) ?? []) {
+    if (!chosen.has(each.ids[0]) || each.group === group) chosen.set(each.ids[0], each);
+  }
+  return [...chosen.values()];
+}
 
 export const isConstant = (layer) => layer.role === "constant";
+
+/** Only the time to hand its work to a GPU was measured. */
+export const isUntimed = (layer) => layer.timing === "queue";
 
 /** Time spent queueing for a GPU, or waiting for it, has no share and must not be ranked. */
 export const rankedCost = (layer) => (layer.share == null ? null : layer.self_ns);
@@ -31,3 +43,9 @@ export const rankedCost = (layer) => (layer.share == null ? null : layer.self_ns
 export const encloses = (layer) => layer.self_ns !== layer.total_ns;
 
 export const byCost = (a, b) => (rankedCost(b) ?? -1) - (rankedCost(a) ?? -1);
+
+/** As in `report --filter`: `#62` is the layer of that number, and other text may be in any of its names. */
+export function layerMatches(layer, text) {
+  if (/^#\d+$/.test(text)) return text === `#${layer.id}` || layer.name.endsWith(text);
+  return [layer.name, layer.label, layer.operator, layer.backend].some((field) => matches(field, text));
+}

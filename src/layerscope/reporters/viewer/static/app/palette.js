@@ -2,12 +2,22 @@
 const CATEGORIES = ["#56b4e9", "#e69f00", "#009e73", "#cc79a7", "#f0e442", "#d55e00"];
 export const OTHER = "#a3acb8";
 
+export const STATES = {
+  steady: { title: "Steady state", colour: "var(--accent)", shape: "circle" },
+  "warm-up": { title: "Warm-up", colour: "var(--faint)", shape: "diamond" },
+  damaged: { title: "Incomplete", colour: "var(--slower)", shape: "square" },
+  failed: { title: "Failed", colour: "var(--slower)", shape: "cross" },
+};
+
+export const groupColour = (index) => CATEGORIES[index] ?? OTHER;
+
 export const VERDICTS = {
   slower: { mark: "▲", colour: "var(--slower)" },
   faster: { mark: "▼", colour: "var(--faster)" },
   added: { mark: "+", colour: "var(--added)" },
   removed: { mark: "−", colour: "var(--added)" },
   unsure: { mark: "?", colour: "var(--faint)" },
+  negligible: { mark: "≈", colour: "var(--faint)" },
   same: { mark: "=", colour: "var(--faint)" },
 };
 

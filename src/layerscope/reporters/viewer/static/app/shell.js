@@ -1,96 +1,88 @@
-// The frame around the views, and the selection that they share.
-import { useEffect, useMemo, useState } from "preact-hooks";
-import { shortened, printable } from "app/format.js";
+// The frame around the views.
+import { useEffect, useLayoutEffect, useReducer, useState } from "preact-hooks";
+import { groupIn, selection } from "app/app.js";
+import { useKeys } from "app/gestures.js";
 import { Graph } from "app/graph/view.js";
 import { Inspector } from "app/layers/inspector.js";
 import { Layers } from "app/layers/view.js";
-import { networkDiff, openModel } from "app/model.js";
+import { openModel } from "app/model.js";
 import { Overview } from "app/overview/view.js";
 import { useTheme } from "app/theme.js";
 import { Timeline } from "app/timeline/view.js";
-import { Choice, Name, html } from "app/ui.js";
+import { Brief, Choice, html } from "app/ui.js";
 
-const VIEWS = { Overview, Timeline, Graph, Layers };
-const viewInAddress = () => Object.keys(VIEWS).find((name) => location.hash === `#${name.toLowerCase()}`);
+const VIEWS = [
+  { name: "overview", title: "Overview", View: Overview },
+  { name: "timeline", title: "Timeline", View: Timeline },
+  { name: "graph", title: "Graph", View: Graph },
+  { name: "layers", title: "Layers", View: Layers },
+];
 
-function useView() {
-  const [view, setView] = useState(viewInAddress() ?? "Overview");
-  useEffect(() => addEventListener("hashchange", () => setView(viewInAddress() ?? "Overview")), []);
-  const show = (name) => {
-    setView(name);
-    if (location.protocol !== "about:") location.hash = name.toLowerCase(); // a notebook's frame has no address
-  };
-  return [view, show];
+/** The model of the group of inferences that the address names. Until it arrives, the last one stays. */
+function useModel(source, whole, group, fail) {
+  const [model, setModel] = useState(whole);
+  useLayoutEffect(() => {
+    let wanted = true;
+    if (group == null) setModel(whole);
+    else source.ask("subject", { group }).then((subject) => wanted && setModel(openModel(subject, whole.colours)), fail);
+    return () => {
+      wanted = false;
+    };
+  }, [group]);
+  return model;
 }
 
-export function App({ source, subject }) {
-  const model = useMemo(() => openModel(subject), []);
-  const memory = useMemo(() => new Map(), []); // what views keep while they are closed
-  const [view, show] = useView();
-  const [theme, switchTheme] = useTheme();
-  const [failure, fail] = useState();
-  // `focus` is what the timeline should bring into view: a new object for each request.
-  const [selection, setSelection] = useState({ side: model.runs.length - 1 });
-  const select = (change) => setSelection((old) => ({ ...old, ...change }));
+export function App({ source, whole, address }) {
+  const [, redraw] = useReducer((times) => times + 1, 0);
+  const { theme, switchTheme } = useTheme();
+  const [failure, fail] = useState(null);
+  const model = useModel(source, whole, groupIn(address.state, whole), fail);
+  const app = { ...selection(address, model), source, theme, fail };
+  const { run, side, network } = app;
+  const { name, title, View } = VIEWS.find((each) => each.name === app.state.view) ?? VIEWS[0];
 
-  const { side } = selection;
-  const run = model.runs[side];
-  const network = run.networks.find(({ id }) => id === selection.network) ?? run.networks[0];
-  const layer = run.layers.get(selection.layer);
-  const diff = networkDiff(model, side, network);
-  const app = {
-    ...{ source, model, memory, theme, fail, show, select, selection, side, run, network, layer, diff },
-    selectLayer(chosen, onSide = side) {
-      const moved = chosen && (onSide !== side || chosen.network !== network.id);
-      select({ ...(moved && { side: onSide, network: chosen.network, inference: null }), layer: chosen?.id });
-    },
-    openInference(inference, layerId) {
-      select({ inference, focus: { inference, layer: layerId } });
-      show("Timeline");
-    },
-  };
-  const switchSide = (to) =>
-    to !== side && setSelection({ side: to, network: diff?.ids[to], layer: layer?.change?.ids[to] });
-
-  useEffect(() => {
-    addEventListener("keydown", (event) => {
-      const search = document.querySelector("input[type=search]");
-      if (event.target === search) return;
-      if (event.key === "Escape") select({ layer: null });
-      if (event.key === "/" && search) (event.preventDefault(), search.select());
-    });
-    // Indexing a long run takes a moment, which is better spent while the overview is being read.
-    setTimeout(() => source.ask("tracks", { side }).catch(fail), 200);
+  useLayoutEffect(() => {
+    address.onChange = () => {
+      fail(null);
+      redraw(null);
+    };
   }, []);
+  // Indexing a long run takes a moment, which is better spent while the overview is being read.
+  useEffect(() => void setTimeout(() => source.ask("tracks", { side }).catch(fail), 200), []);
+  useKeys(({ key }) => key === "Escape" && app.selectLayer(null));
 
-  const View = VIEWS[view];
   return html`
     <header class="top">
-      <span class="brand"><${Logo} />layerscope</span>
+      <span class="brand"><${Logo} /><span class="wide-only">layerscope</span></span>
       <nav role="tablist">
-        ${Object.keys(VIEWS).map((name) => html`
-          <button role="tab" aria-selected=${name === view} onClick=${() => show(name)}>${name}</button>`)}
+        ${VIEWS.map((each) => html`
+          <button role="tab" aria-selected=${each.name === name} onClick=${() => app.show(each.name)}>${each.title}</button>`)}
       </nav>
-      <span class="title"><${Name} text=${model.title} /></span>
+      <span class="title"><${Brief} text=${model.title} /></span>
       ${model.diff && html`
-        <${Choice} label="File" options=${[[0, "Before"], [1, "After"]]} value=${side} onChange=${switchSide} />`}
+        <${Choice} label="File" options=${[[0, "Before"], [1, "After"]]} value=${side} onChange=${app.showSide} />`}
       ${run.networks.length > 1 && html`
-        <select aria-label="Network" value=${run.networks.indexOf(network)}
-          onChange=${(event) => setSelection({ side, network: run.networks[event.target.value].id })}>
-          ${run.networks.map(({ name }, index) => html`<option value=${index}>${shortened(printable(name), 48)}</option>`)}
+        <select aria-label="Network" value=${network.id} onChange=${(event) => app.showNetwork(Number(event.target.value))}>
+          ${run.networks.map(({ id, label }) => html`<option value=${id}>${label}</option>`)}
+        </select>`}
+      ${network?.groups.length > 1 && html`
+        <select aria-label="Group" value=${model.groups.indexOf(network.groups.find((each) => each === model.group))}
+          onChange=${(event) => app.showNetwork(network.id, side, model.groups[event.target.value] ?? null)}>
+          <option value="-1">All inferences</option>
+          ${model.groups.map((each, index) => network.groups.includes(each) && html`<option value=${index}>${each}</option>`)}
         </select>`}
       <button class="icon" aria-label="Switch between light and dark" onClick=${switchTheme}><${HalfMoon} /></button>
     </header>
     ${failure && html`<p class="banner bad" role="alert">${failure.message}</p>`}
     ${run.notes.length > 0 && html`<p class="banner" role="note">${run.notes.join(" ")}</p>`}
-    ${run.problems.length > 0 && view !== "Overview" && html`
-      <button class="banner bad" onClick=${() => show("Overview")}>
+    ${run.problems.length > 0 && name !== "overview" && html`
+      <button class="banner bad" onClick=${() => app.show("overview")}>
         <b>${run.problems.length > 1 ? `Problem 1 of ${run.problems.length}` : "Problem"}</b>
-        <${Name} text=${run.problems[0].message} />
+        <${Brief} text=${run.problems[0].message} />
       </button>`}
     <div class="body">
-      <main role="tabpanel" aria-label=${view}><${View} key=${side} app=${app} /></main>
-      ${layer && html`<${Inspector} app=${app} view=${view} />`}
+      <main role="tabpanel" aria-label=${title}><${View} key="${side} ${model.group}" app=${app} /></main>
+      ${app.layer && html`<${Inspector} app=${app} view=${name} />`}
     </div>`;
 }
 

@@ -9,7 +9,7 @@ export function useTheme() {
   useEffect(() => prefersDark.addEventListener("change", () => setTheme(systemTheme())), []);
   // Set at once, because the timeline reads its colours from the page as it renders.
   document.documentElement.dataset.theme = theme;
-  return [theme, () => setTheme(theme === "dark" ? "light" : "dark")];
+  return { theme, switchTheme: () => setTheme(theme === "dark" ? "light" : "dark") };
 }
 
 export function themeColours() {

@@ -2,7 +2,7 @@
 import htm from "htm";
 import { h } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact-hooks";
-import { printable } from "app/format.js";
+import { count } from "app/format.js";
 
 export const html = htm.bind(h);
 
@@ -15,13 +15,18 @@ export const Card = ({ title, aside, kind = "", children }) => html`
     ${children}
   </section>`;
 
-export const Name = ({ text }) => html`<span class="name" title=${printable(text ?? "")}>${printable(text ?? "")}</span>`;
+/** One line, cut at its end. */
+export const Brief = ({ text }) => html`<span class="brief" title=${text}>${text}</span>`;
+
+/** The whole name, on as many lines as it needs. It breaks between its parts where it can. */
+export const Name = ({ text }) =>
+  html`<span class="name">${text.split(/(?<=[/_])/).map((part, index) => (index ? [h("wbr", null), part] : part))}</span>`;
 
 export const Swatch = ({ colour }) => html`<i class="swatch" style=${{ background: colour }} />`;
 
 export const Legend = ({ entries }) => html`
   <div class="legend">
-    ${entries.map(([label, colour]) => html`<span><${Swatch} colour=${colour} /><${Name} text=${label} /></span>`)}
+    ${entries.map(([label, colour]) => html`<span><${Swatch} colour=${colour} /><${Brief} text=${label} /></span>`)}
   </div>`;
 
 export const Bar = ({ share, colour }) => html`
@@ -34,6 +39,11 @@ export const Choice = ({ label, options, value, onChange }) => html`
       <button aria-pressed=${option === value} onClick=${() => onChange(option)}>${text}</button>`)}
   </div>`;
 
+export const Checkbox = ({ checked, onChange, children }) => html`
+  <label><input type="checkbox" checked=${checked} onChange=${() => onChange(!checked)} />${children}</label>`;
+
+export const Link = ({ onClick, children }) => html`<button class="link" onClick=${onClick}>${children}</button>`;
+
 /** Leaves out the rows that have no value. */
 export const Facts = ({ rows }) => html`
   <dl class="facts">
@@ -41,32 +51,36 @@ export const Facts = ({ rows }) => html`
   </dl>`;
 
 export function Tooltip({ x, y, title, rows, hint }) {
-  const [left, above] = [x > innerWidth - 380, y > innerHeight - 220];
+  const [left, above] = [x > innerWidth / 2, y > innerHeight - 220];
+  const gap = (left ? innerWidth - x : x) + 14;
   const style = {
-    [left ? "right" : "left"]: `${(left ? innerWidth - x : x) + 14}px`,
+    [left ? "right" : "left"]: `${gap}px`,
     [above ? "bottom" : "top"]: `${(above ? innerHeight - y : y) + 14}px`,
+    maxWidth: `${Math.min(innerWidth - gap, 380)}px`,
   };
   return html`
     <div class="tooltip" role="tooltip" style=${style}>
-      <strong>${printable(title)}</strong><${Facts} rows=${rows} />${hint && html`<small>${hint}</small>`}
+      <strong>${title}</strong><${Facts} rows=${rows} />${hint && html`<small>${hint}</small>`}
     </div>`;
 }
 
 /** Undefined while it waits, and null if there is no answer. */
 export function useAnswer({ source, side, fail }, question, details) {
   const key = JSON.stringify([side, question, details]);
-  const [state, setState] = useState({});
+  const [state, setState] = useState({ key: null, answer: null });
   useEffect(() => {
     let wanted = true;
     source.ask(question, { side, ...details }).then((answer) => wanted && setState({ key, answer }), fail);
-    return () => (wanted = false);
+    return () => {
+      wanted = false;
+    };
   }, [key]);
   return state.key === key ? state.answer : undefined;
 }
 
 /** Returns a ref for an element, and that element's size. */
 export function useSize() {
-  const ref = useRef();
+  const ref = useRef(null);
   const [size, setSize] = useState({ width: 0, height: 0 });
   useLayoutEffect(() => {
     const element = ref.current;
@@ -76,13 +90,13 @@ export function useSize() {
     measure();
     return () => observer.disconnect();
   }, []);
-  return [ref, size];
+  return { ref, ...size };
 }
 
 /** A list that starts short: returns the part to show, and a button for more. */
 export function useFirst(items, step) {
   const [most, setMost] = useState(step);
   const left = items.length - most;
-  const more = html`<button class="more" onClick=${() => setMost(most * 4)}>Show more (${left} left)</button>`;
-  return [items.slice(0, most), left > 0 && more];
+  const more = html`<button class="more" onClick=${() => setMost(most * 4)}>Show more (${count(left)} left)</button>`;
+  return { shown: items.slice(0, most), more: left > 0 && more };
 }

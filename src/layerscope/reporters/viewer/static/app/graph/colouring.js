@@ -1,29 +1,36 @@
 // What a node's colour means: its time, its backend, or its change between two files.
-import { rankedCost } from "app/model.js";
+import { byCost } from "app/model.js";
 import { VERDICTS, tint } from "app/palette.js";
 
+const MARKED = ["slower", "faster", "added", "removed"];
 const largest = (values) => values.reduce((most, value) => Math.max(most, value ?? 0), 1);
+const sizeOf = (change) => Math.abs(change?.change_ns ?? 0);
 
-export function colouring(by, layers, { colours }) {
+/** A block shows the largest change among its layers. */
+const changeOf = ({ layers }) =>
+  layers.map(({ change }) => change).filter((change) => MARKED.includes(change?.verdict)).sort((a, b) => sizeOf(b) - sizeOf(a))[0];
+
+export function colouring(by, nodes, { colours }) {
   if (by === "backend") {
+    const layers = nodes.flatMap((node) => node.layers);
     const legend = colours.backend.legend(layers).map(([label, colour]) => [label, tint(colour, 0.8)]);
-    return { fill: (layer) => tint(colours.backend.of(layer), 0.8), legend };
+    return { fill: (node) => tint(colours.backend.of(node.layers.toSorted(byCost)[0]), 0.8), legend };
   }
   if (by === "change") {
-    const most = largest(layers.map(({ change }) => Math.abs(change?.change_ns ?? 0)));
-    const marked = ["slower", "faster", "added", "removed"];
-    const fill = ({ change }) =>
-      marked.includes(change?.verdict)
-        ? tint(VERDICTS[change.verdict].colour, 0.25 + 0.55 * Math.sqrt(Math.abs(change.change_ns ?? 0) / most))
-        : "var(--surface)";
-    const present = marked.filter((verdict) => layers.some(({ change }) => change?.verdict === verdict));
+    const changes = new Map(nodes.map((node) => [node, changeOf(node)]));
+    const most = largest([...changes.values()].map(sizeOf));
+    const fill = (node) => {
+      const change = changes.get(node);
+      return change ? tint(VERDICTS[change.verdict].colour, 0.25 + 0.55 * Math.sqrt(sizeOf(change) / most)) : "var(--surface)";
+    };
+    const present = MARKED.filter((verdict) => [...changes.values()].some((change) => change?.verdict === verdict));
     const legend = present.map((verdict) => [`${VERDICTS[verdict].mark} ${verdict}`, tint(VERDICTS[verdict].colour, 0.8)]);
     return { fill, legend };
   }
-  const most = largest(layers.map(rankedCost));
+  const most = largest(nodes.map(({ cost }) => cost));
   const heat = (part) => tint("var(--heat)", part ** 0.7);
   return {
-    fill: (layer) => heat((rankedCost(layer) ?? 0) / most),
+    fill: ({ cost }) => heat(cost / most),
     legend: [["Cheap", heat(0.05)], ["Half the costliest", heat(0.5)], ["Costliest", heat(1)]],
   };
 }

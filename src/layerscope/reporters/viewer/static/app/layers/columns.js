@@ -1,82 +1,113 @@
-// The columns of the layers table. `value` sorts, and `cell` shows.
-import { quantity, count, duration, percent, printable, signed } from "app/format.js";
+// The columns that tables of layers are made of. Each row has a `layer`, and in a diff a `change`.
+import { byteSize, count, duration, percent, quantity, shapesText, signed } from "app/format.js";
 import { Sparkline } from "app/histogram.js";
-import { encloses, rankedCost } from "app/model.js";
+import { encloses, isUntimed, rankedCost } from "app/model.js";
 import { VERDICTS } from "app/palette.js";
-import { Bar, Name, Swatch, html } from "app/ui.js";
+import { numberColumn } from "app/table.js";
+import { Bar, Brief, Name, Swatch, html } from "app/ui.js";
 
-const text = (title, field, kind, colour) => ({
-  ...{ title, kind, value: ({ layer }) => layer[field], ascending: true },
+const timed = (field) => ({ layer }) => (isUntimed(layer) || !layer.count ? null : layer[field]);
+
+const NUMBER = { title: "#", kind: "order", width: 56, spare: 3, value: ({ layer }) => layer.id, cell: ({ layer }) => layer.id };
+
+export const NAME = {
+  title: "Layer",
+  value: ({ layer }) => layer.label,
+  cell: ({ layer, change }) => html`<${Name} text=${layer.label} />${change?.note && html`<small>${change.note}</small>`}`,
+};
+
+const operator = ({ colours }) => ({
+  title: "Operator", width: 176, spare: 6, value: ({ layer }) => layer.operator,
   cell: ({ layer }) => html`
-    <span class="pair">${colour && html`<${Swatch} colour=${colour(layer)} />`}<${Name} text=${layer[field] ?? "–"} /></span>`,
+    <span class="pair"><${Swatch} colour=${colours.operator.of(layer)} /><${Brief} text=${layer.operator ?? "–"} /></span>`,
 });
 
-const number = (title, value, format, kind = "") =>
-  ({ title, kind: `number ${kind}`, value, cell: (row) => format(value(row)) });
+const text = (title, value, spare, width) => ({ title, value, spare, width, cell: (row) => html`<${Brief} text=${value(row) ?? "–"} />` });
 
-const timed = (field) => ({ layer }) => (layer.timing === "queue" || !layer.count ? null : layer[field]);
-
-const naming = (colours) => [
-  { title: "#", kind: "order", ascending: true, value: ({ order }) => order, cell: ({ order }) => order + 1 },
-  text("Layer", "name", ""),
-  text("Operator", "operator", "operator optional", colours.operator.of),
-];
-
-const distribution = (details) => ({
-  ...{ title: "Distribution", kind: "distribution" },
-  cell: ({ layer, foreign }) => !foreign && html`<${Sparkline} histogram=${details?.[layer.id]?.histogram} />`,
+const distribution = (histograms) => ({
+  title: "Distribution", kind: "distribution", width: 128, spare: 7,
+  cell: ({ layer, foreign }) => !foreign && html`<${Sparkline} histogram=${histograms?.[layer.id]} />`,
 });
 
-export const Verdict = ({ verdict }) =>
-  html`<span class="verdict ${verdict}">${VERDICTS[verdict].mark} ${verdict}</span>`;
-
-export function costColumns({ model, network }, details) {
+/** The share of the time, in the report's words, and as a bar. */
+export function shareColumns({ model, network }, barWidth) {
   const most = network.layers.reduce((share, layer) => Math.max(share, layer.share ?? 0), 0);
-  const share = {
-    ...{ title: "Share", kind: "share", first: true, value: ({ layer }) => rankedCost(layer) },
-    cell: ({ layer }) => layer.timing === "queue"
-      ? html`<span class="muted">GPU time not measured</span>`
-      : html`<span class="pair">
-          <span class="number">${percent(layer.share)}</span>
-          <${Bar} share=${layer.share / most} colour=${model.colours.operator.of(layer)} />
-        </span>`,
-  };
-  const hasRates = network.layers.some((layer) => layer.macs_per_second);
+  const bar = ({ layer }) => layer.share != null && html`<${Bar} share=${layer.share / most} colour=${model.colours.operator.of(layer)} />`;
   return [
-    ...naming(model.colours),
-    text("Backend", "backend", "backend"),
-    share,
-    number("Median", timed("median_ns"), duration),
-    number("p90", timed("p90_ns"), duration, "optional"),
-    number("Total", timed("total_ns"), duration, "optional"),
-    ...(network.layers.some(encloses) ? [number("Self", timed("self_ns"), duration, "optional")] : []),
-    number("Runs", ({ layer }) => layer.count, count, "optional"),
-    ...(hasRates ? [number("MAC/s", timed("macs_per_second"), quantity, "optional")] : []),
-    distribution(details),
+    { title: "Share", kind: "number", width: 76, value: ({ layer }) => rankedCost(layer), cell: ({ layer }) => layer.share_text },
+    { title: "", width: barWidth, spare: 3, cell: bar },
   ];
 }
 
-export function backendChange({ sides: [before, after] }) {
-  return printable([...new Set([before?.backend, after?.backend].filter(Boolean))].join(" → ") || "–");
+/**
+ * A layer's share comes from its mean without the layers inside it, which can be far from its median.
+ * An input that holds only averages has no median.
+ */
+export function timeColumns({ layers }) {
+  const hasMedians = layers.some((layer) => layer.median_ns != null);
+  const ownMean = (row) => timed("mean_ns")(row) && (row.layer.mean_ns * row.layer.self_ns) / row.layer.total_ns;
+  const mean = numberColumn(layers.some(encloses) ? "Own mean" : "Mean", ownMean, duration, hasMedians ? 4 : 0, 92);
+  return hasMedians ? [numberColumn("Median", timed("median_ns"), duration), mean] : [mean];
 }
+
+/** Leaves out a column that has no value in any row. */
+const withValues = (columns, layers) =>
+  columns.filter(({ value }) => !value || layers.some((layer) => value({ layer }) != null));
+
+export function sizeColumns({ layers }) {
+  const size = (field) => ({ layer }) => layer[field];
+  return withValues([
+    numberColumn("MACs", size("macs"), quantity),
+    numberColumn("Weights", size("weight_bytes"), byteSize, 1),
+    numberColumn("Activations", size("activation_bytes"), byteSize, 2, 100),
+  ], layers);
+}
+
+export function costColumns(app, histograms) {
+  const { model, network } = app;
+  if (!network.layers.some((layer) => layer.count)) {
+    const outputs = text("Outputs", ({ layer }) => layer.output_shapes && shapesText(layer.output_shapes), 5, 170);
+    const described = withValues([outputs, text("Type", ({ layer }) => layer.data_type, 7, 96)], network.layers);
+    return { usualSort: "#", columns: [NUMBER, NAME, operator(model), ...described, ...sizeColumns(network)] };
+  }
+  const columns = [
+    NUMBER, NAME, operator(model), text("Backend", ({ layer }) => layer.short_backend, 2, 96),
+    ...shareColumns(app, 110), ...timeColumns(network),
+    numberColumn("p90", timed("p90_ns"), duration, 5),
+    numberColumn("Total", timed("total_ns"), duration, 8),
+    numberColumn("Runs", ({ layer }) => layer.count, count, 9, 72),
+    numberColumn("MAC/s", timed("macs_per_second"), quantity, 5),
+    { ...numberColumn("Of its limit", ({ layer }) => layer.rating?.share_of_bound, percent, 5, 120), cell: ({ layer }) => layer.bound_text },
+    numberColumn("Could win", ({ layer }) => layer.rating?.gain_ns, duration, 6, 96),
+    ...(network.histogram ? [distribution(histograms)] : []),
+  ];
+  return { usualSort: "-Share", columns: withValues(columns, network.layers) };
+}
+
+export const Verdict = ({ verdict }) => html`<span class="verdict ${verdict}">${VERDICTS[verdict]?.mark} ${verdict}</span>`;
+
+const backendChange = ({ sides: [before, after] }) =>
+  [...new Set([before?.short_backend, after?.short_backend].filter(Boolean))].join(" → ") || null;
 
 export const interval = ({ low_ns: low, high_ns: high }) =>
   low == null || high == null ? null : `${signed(duration, low)} to ${signed(duration, high)}`;
 
-export function changeColumns({ model }, details) {
+/** Until the user sorts, the largest change in either direction comes first. */
+export function changeColumns({ model }, histograms) {
   const change = (field) => (row) => row.change[field];
-  const size = (row) => (row.change.change_ns == null ? null : Math.abs(row.change.change_ns));
-  return [
-    ...naming(model.colours),
-    { title: "Backend", kind: "backends optional", ascending: true, value: (row) => backendChange(row.change),
-      cell: (row) => html`<${Name} text=${backendChange(row.change)} />` },
-    { title: "Verdict", kind: "backend", ascending: true, cell: (row) => html`<${Verdict} ...${row.change} />`,
-      value: (row) => Object.keys(VERDICTS).indexOf(row.change.verdict) },
-    number("Before", change("before_ns"), duration),
-    number("After", change("after_ns"), duration),
-    { title: "Change", kind: "number", first: true, value: size, cell: (row) => signed(duration, row.change.change_ns) },
-    number("Relative", change("relative"), (share) => signed(percent, share)),
-    { title: "Interval", kind: "number interval muted optional", cell: (row) => interval(row.change) ?? "–" },
-    { ...distribution(details), kind: "distribution optional" },
+  const columns = [
+    NUMBER, NAME, operator(model), text("Backend", (row) => backendChange(row.change), 5, 140),
+    {
+      title: "Verdict", width: 104, cell: (row) => html`<${Verdict} verdict=${row.change.verdict} />`,
+      value: (row) => Object.keys(VERDICTS).indexOf(row.change.verdict),
+    },
+    numberColumn("Before", change("before_ns"), duration, 2),
+    numberColumn("After", change("after_ns"), duration, 2),
+    numberColumn("Change", change("change_ns"), (ns) => signed(duration, ns), 0, 92),
+    numberColumn("Relative", change("relative"), (share) => signed(percent, share), 1),
+    numberColumn("Explains", change("explains"), percent, 7),
+    { title: "Interval", kind: "number muted", width: 170, spare: 8, cell: (row) => interval(row.change) ?? "–" },
+    distribution(histograms),
   ];
+  return { usualSort: "", columns };
 }

@@ -1,23 +1,42 @@
-// How the second file's inferences differ from the first's, and which layers explain it.
-import { duration, percent, printable, signed } from "app/format.js";
-import { Verdict, interval } from "app/layers/columns.js";
-import { Card, Name, html } from "app/ui.js";
+// What `diff` says: how each network changed, and which layers explain it.
+import { Verdict } from "app/layers/columns.js";
+import { Table } from "app/table.js";
+import { Card, Link, Name, html, useFirst } from "app/ui.js";
+
+const figure = (title, spare, width = 84) => ({ title, spare, width, kind: "number", cell: (row) => row[title.toLowerCase()] });
+
+const COLUMNS = [
+  { title: "Layer", cell: ({ layer, note }) => html`<${Name} text=${layer} /><small>${note}</small>` },
+  figure("Before", 2),
+  figure("After", 2),
+  figure("Change", 0, 112),
+  figure("Explains", 3),
+  { title: "Verdict", width: 104, cell: ({ verdict }) => verdict && html`<${Verdict} verdict=${verdict} />` },
+];
+
+function NetworkChange({ app, change }) {
+  const side = change.ids[app.side] == null ? 1 - app.side : app.side;
+  const isShown = change === app.diff || (side === app.side && !app.diff && change.ids[side] === app.network?.id);
+  const show = () => app.showNetwork(change.ids[side], side, change.group);
+  const each = html`<${Link} onClick=${() => app.show("layers")}>Each layer's change<//>`;
+  return html`
+    <div class="headline">
+      <${Verdict} verdict=${change.verdict} />
+      <b><${Name} text="${change.title}: ${change.headline}" /></b>
+      ${isShown ? app.diff && each : app.model.runs[side].networkOf.has(change.ids[side]) && html`<${Link} onClick=${show}>Show it<//>`}
+    </div>
+    <p class="muted">${change.details.join(" ")}</p>
+    ${isShown && change.rows.length > 0 && html`<${Table} columns=${COLUMNS} rows=${change.rows} />`}`;
+}
 
 export function DiffSummary({ app }) {
-  const { diff, model } = app;
-  const notes = [...model.diff.notes, ...(diff?.notes ?? ["The other file has no network like this one."])];
-  const all = diff && html`<button class="link" onClick=${() => app.show("Layers")}>Each layer's change</button>`;
+  const { overall, warnings, networks } = app.model.diff;
+  const listed = useFirst(networks, 8);
+  const warned = useFirst(warnings, 4);
+  const changes = app.diff && !listed.shown.includes(app.diff) ? [...listed.shown, app.diff] : listed.shown;
   return html`
-    <${Card} title="Before and after" kind="change" aside=${all}>
-      ${diff && html`
-        <div class="headline">
-          <b>${duration(diff.before_ns)} → ${duration(diff.after_ns)}</b>
-          <${Verdict} verdict=${diff.verdict} />
-          <span>${signed(percent, diff.relative)} for each inference</span>
-          <span class="muted">${interval(diff)}</span>
-        </div>`}
-      ${notes.map((note) => html`<p class="muted">${printable(note)}</p>`)}
-      ${model.runs.some((run) => run !== app.run && run.problems.length) && html`
-        <p class="slower">The other file has problems: <${Name} text=${model.runs[1 - app.side].problems[0].message} /></p>`}
+    <${Card} title="Before and after" kind="change listing" aside=${overall && html`<span>${overall}</span>`}>
+      ${warned.shown.map((warning) => html`<p class="slower">${warning}</p>`)}${warned.more}
+      ${changes.map((change) => html`<${NetworkChange} app=${app} change=${change} />`)}${listed.more}
     <//>`;
 }

@@ -1,95 +1,95 @@
-// Each inference's latency over the run. A long run brings the extremes of each stretch.
-import { useMemo, useState } from "preact-hooks";
-import { count, duration, exactDuration, percent, signed, ticks } from "app/format.js";
-import { Tooltip, html, useSize } from "app/ui.js";
+// Each inference's latency, over the run and against the size of its input.
+import { useMemo } from "preact-hooks";
+import { count, counted, duration, exactDuration, percent, signed } from "app/format.js";
+import { Histogram } from "app/histogram.js";
+import { Landmarks } from "app/landmarks.js";
+import { STATES, groupColour } from "app/palette.js";
+import { Plot, greatest, least, linearAxis } from "app/plot.js";
+import { Card, Legend, html } from "app/ui.js";
 
-const MARGIN = { left: 68, right: 18, top: 16, bottom: 24 };
-const REACH_PX = 24;
+const HEIGHT = 220;
+const SIZE_NAMES = { prefill: "Tokens in the prompt", decode: "Tokens so far" };
 
-export const STATES = {
-  steady: ["Steady state", "var(--accent)"],
-  "warm-up": ["Warm-up", "var(--heat)"],
-  damaged: ["Incomplete", "var(--slower)"],
-};
-
-function place(network, width, height) {
-  const { id, number, duration_ns: durations, state } = network.latency;
-  const steady = durations.filter((_, index) => state[index] === "steady");
-  // A slow first run would flatten the rest, so it may go off the scale.
-  const most = Math.min(Math.max(...durations), steady.length ? Math.max(...steady) * 1.5 : Infinity);
-  const least = Math.max(Math.min(...durations), steady.length ? Math.min(...steady) / 1.5 : 0);
-  const padding = Math.max((most - least) * 0.08, most * 0.005, 1);
-  const [low, high] = [Math.max(least - padding, 0), most + padding];
-  const x = (at) => MARGIN.left + ((at - 0.5) / network.inferences.seen) * (width - MARGIN.left - MARGIN.right);
-  const y = (ns) =>
-    MARGIN.top + Math.min(Math.max((high - ns) / (high - low), 0), 1) * (height - MARGIN.top - MARGIN.bottom);
-  const points = durations.map((ns, index) => ({
-    ...{ id: id[index], number: number[index], state: state[index], ns },
-    ...{ x: x(number[index]), y: y(ns), off: ns > high ? 1 : ns < low ? -1 : 0 },
-  }));
-  return { points, x, y, low, high };
+function timeAxis(shortest, longest) {
+  const padding = Math.max((longest - shortest) * 0.08, longest * 0.005, 1);
+  return linearAxis(Math.max(shortest - padding, 0), longest + padding, (ns) => exactDuration(ns, longest));
 }
 
-function mark({ x, y, off, state }, r) {
-  if (off) return `M${x} ${y - 5 * off}l5 ${9 * off}h-10z`;
-  if (state === "steady") return `M${x - r} ${y}a${r} ${r} 0 1 0 ${2 * r} 0a${r} ${r} 0 1 0 ${-2 * r} 0`;
-  return state === "damaged" ? `M${x - 3} ${y - 3}h6v6h-6z` : `M${x} ${y - 5}l5 5l-5 5l-5 -5z`;
+/** A long run brings the two extremes of each stretch. Unless joined, they would look like two populations. */
+function ranges(steady, stretch, x, y) {
+  const open = new Map();
+  const paths = [];
+  for (const point of steady) {
+    const key = `${Math.floor(point.x / stretch)} ${point.group}`;
+    if (open.has(key)) paths.push(`M${x(point.x)} ${y(point.y)}V${y(open.get(key).y)}`);
+    open.set(key, point);
+  }
+  return paths.join("");
 }
 
-/** Joins the two ends of each stretch, which alone would look like two populations. */
-function ranges(points, stretch) {
+function runChart({ latency, groups }, median) {
+  const points = latency.id.map((id, index) => {
+    const [state, group] = [latency.state[index], latency.group[index]];
+    const colour = state === "steady" && groups.length > 1 ? groupColour(group) : STATES[state].colour;
+    return { id, state, group, colour, shape: STATES[state].shape, x: latency.number[index], y: latency.duration_ns[index] };
+  });
   const steady = points.filter(({ state }) => state === "steady");
-  const together = (a, b) => b && Math.floor(a.number / stretch) === Math.floor(b.number / stretch);
-  const joined = (point, index) => (together(point, steady[index + 1]) ? `M${point.x} ${point.y}V${steady[index + 1].y}` : "");
-  return steady.map(joined).join("");
+  const times = (steady.length ? steady : points).map(({ y }) => y);
+  // A slow first run would flatten the rest, so it may go off the scale.
+  const shortest = Math.max(least(latency.duration_ns), least(times) / 1.5);
+  const longest = Math.min(greatest(latency.duration_ns), greatest(times) * 1.5);
+  const [first, last] = [points[0].x - 0.5, points.at(-1).x + 0.5];
+  const lines = (x, y) => html`
+    <path class="range" d=${ranges(steady, latency.stretch, x, y)} />
+    ${median != null && html`<path class="median" d="M${x(first)} ${y(median)}H${x(last)}" />`}`;
+  return { points, lines, across: linearAxis(first, last, count), up: timeAxis(shortest, longest) };
 }
 
-export function LatencyChart({ app, height }) {
-  const { network, selection } = app;
-  const [ref, { width }] = useSize();
-  const [hover, setHover] = useState();
-  const { points, x, y, low, high } = useMemo(() => place(network, width, height), [network, width]);
-  const marks = useMemo(() => {
-    const radius = points.length > 600 ? 1.2 : points.length > 120 ? 2.4 : 3.6;
-    const dots = Object.entries(STATES).map(([state, [, colour]]) => {
-      const path = points.filter((point) => point.state === state).map((point) => mark(point, radius));
-      return html`<path d=${path.join("")} style=${{ fill: colour }} />`;
-    });
-    return html`<path class="range" d=${ranges(points, network.latency.stretch)} />${dots}`;
-  }, [points]);
-
-  const nearest = (event) => {
-    const box = ref.current.getBoundingClientRect();
-    const distance = (point) => Math.hypot(point.x + box.left - event.clientX, point.y + box.top - event.clientY);
-    const point = points.reduce((best, each) => (distance(each) < distance(best) ? each : best));
-    return distance(point) < REACH_PX ? { point, x: event.clientX, y: event.clientY } : undefined;
-  };
-  const open = (found) => found && app.openInference(found.point.id);
-  const median = network.inferences.median_ns;
-  const right = width - MARGIN.right;
-  const ringed = [hover?.point, points.find(({ id }) => id === selection.inference)].filter(Boolean);
+export function Latency({ app }) {
+  const { network } = app;
+  const { latency, histogram, groups } = network;
+  // One median would describe none of several groups, or of many sizes.
+  const isMixed = new Set(latency.group.filter((group) => group >= 0)).size > 1 || network.sizes.some(({ kind }) => kind !== "decode");
+  const median = isMixed ? null : network.inferences.median_ns;
+  const chart = useMemo(() => runChart(network, median), [network]);
+  const nameOf = ({ state, group }) => (state === "steady" && groups.length > 1 ? groups[group] : STATES[state].title);
+  const legend = [...new Map(chart.points.map((point) => [nameOf(point), point.colour]))].slice(0, 10);
+  const describe = (point) => ({
+    title: `Inference ${count(point.x)}`,
+    hint: "Click to open it",
+    rows: [
+      ["Latency", duration(point.y)],
+      ["Against the median", median ? signed(percent, point.y / median - 1) : null],
+      ["Group", groups.length > 1 && groups[point.group]],
+      ["State", STATES[point.state].title],
+    ],
+  });
   return html`
-    <div class="latency" ref=${ref}>
-      ${width > 0 && html`
-        <svg class="chart ${hover ? "pointing" : ""}" width=${width} height=${height} role="img"
-          aria-label="Latency of each inference" onPointerMove=${(event) => setHover(nearest(event))}
-          onPointerLeave=${() => setHover()} onClick=${(event) => open(nearest(event))}>
-          ${ticks(low, high, 6).map((ns) => html`
-            <path class="grid" d="M${MARGIN.left} ${y(ns)}H${right}" />
-            <text x=${MARGIN.left - 8} y=${y(ns) + 4} text-anchor="end">${exactDuration(ns, high)}</text>`)}
-          ${ticks(1, network.inferences.seen, width / 90).map((at) => html`
-            <text x=${x(at)} y=${height - 7} text-anchor="middle">${count(at)}</text>`)}
-          <path class="axis" d="M${MARGIN.left} ${height - MARGIN.bottom}H${right}" />
-          ${marks}
-          ${median != null && html`<path class="median" d="M${MARGIN.left} ${y(median)}H${right}" />`}
-          ${ringed.map((point) => html`<circle class="ring" cx=${point.x} cy=${point.y} r="7.5" />`)}
-        </svg>`}
-      ${hover && html`
-        <${Tooltip} x=${hover.x} y=${hover.y} title="Inference ${count(hover.point.number)}" hint="Click to open it"
-          rows=${[
-            ["Latency", duration(hover.point.ns)],
-            ["Against the median", median ? signed(percent, hover.point.ns / median - 1) : null],
-            ["State", STATES[hover.point.state][0]],
-          ]} />`}
+    <div class="split">
+      <${Card} title="Latency over the run" kind="latency" aside=${html`<${Legend} entries=${legend} /><${Landmarks} app=${app} />`}>
+        <${Plot} label="Latency of each inference" height=${HEIGHT} chart=${chart} describe=${describe}
+          isChosen=${({ id }) => id === app.inference} onChoose=${({ id }) => app.openInference(id)} />
+        ${latency.stretch > 1 && html`
+          <small>Each line runs from the fastest to the slowest of ${counted(latency.stretch, "inference")}</small>`}
+      <//>
+      ${histogram && html`<${Card} title="Distribution"><${Histogram} histogram=${histogram} height=${HEIGHT} /><//>`}
     </div>`;
+}
+
+export function TimeAgainstSize({ app, sizes }) {
+  const sizeName = SIZE_NAMES[sizes.kind] ?? "Size of the input";
+  const chart = useMemo(() => {
+    const points = sizes.id.map((id, at) => ({ id, x: sizes.size[at], y: sizes.duration_ns[at], colour: "var(--accent)" }));
+    const [smallest, largest] = [least(sizes.size), greatest(sizes.size)];
+    const margin = Math.max((largest - smallest) * 0.03, 0.5);
+    return { points, across: linearAxis(smallest - margin, largest + margin, count), up: timeAxis(0, greatest(sizes.duration_ns)) };
+  }, [sizes]);
+  const describe = ({ x, y }) => ({ title: sizes.name, rows: [[sizeName, count(x)], ["Latency", duration(y)]], hint: "Click to open it" });
+  return chart.points.length > 1 && html`
+    <${Card} title="Time against size: ${sizes.name}">
+      <${Plot} label="Time against size" height=${HEIGHT} chart=${chart} describe=${describe}
+        isChosen=${({ id }) => id === app.inference} onChoose=${({ id }) => app.openInference(id)} />
+      <small class="caption">${sizeName}</small>
+      ${sizes.medians.length > 0 && html`<p class="muted">Medians by size: ${sizes.medians.join(", ")}</p>`}
+    <//>`;
 }

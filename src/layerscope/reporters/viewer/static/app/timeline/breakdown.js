@@ -1,9 +1,11 @@
-// The layers of one inference in the order that they ran, each against its usual time.
-import { count, duration, matches, percent, printable, signed } from "app/format.js";
+// The layers of one inference in the order in which they ran, each against its usual time.
+import { count, duration, percent, signed } from "app/format.js";
 import { shownInference } from "app/landmarks.js";
-import { encloses, isConstant } from "app/model.js";
-import { STATES } from "app/overview/latency.js";
-import { Empty, Name, html, useAnswer, useFirst } from "app/ui.js";
+import { NAME } from "app/layers/columns.js";
+import { encloses, isConstant, layerMatches } from "app/model.js";
+import { STATES } from "app/palette.js";
+import { Table, numberColumn } from "app/table.js";
+import { Empty, Link, html, useAnswer } from "app/ui.js";
 
 // A layer is marked if it ran this much over its median, and by this much of the inference.
 const [OVER_ITSELF, OVER_INFERENCE] = [0.1, 0.01];
@@ -18,57 +20,61 @@ export function Breakdown({ app, colourBy, search }) {
     <//>`;
 }
 
+/** Each layer's own time in the inference, and its `excess` over the median of the inferences like it. */
+const compared = ({ layers }, inference) => inference.layers.filter((span) => layers.has(span.layer)).map((span) =>
+  ({ ...span, layer: layers.get(span.layer), excess: span.median_ns == null ? null : span.cost_ns - span.median_ns }));
+
+/** The layer that lost the most time. A wait for a GPU only repeats the loss of the kernels that it waits for. */
+function worstOf(spans, hasKernels) {
+  const suspects = spans.filter(({ excess, layer }) => excess > 0 && !(hasKernels && layer.role === "wait"));
+  return suspects.sort((a, b) => b.excess - a.excess)[0];
+}
+
 function Spans({ app, inference, colourBy, search }) {
-  const spans = inference.layers
-    .map((span) => ({ ...span, layer: app.run.layers.get(span.layer) }))
-    .filter(({ layer }) => layer && (search ? matches(layer.name, search) : !isConstant(layer)))
-    .map((span) => ({ ...span, ns: encloses(span.layer) ? span.duration_ns : span.cost_ns }))
-    .map((span) => ({ ...span, excess: span.layer.median_ns == null ? null : span.ns - span.layer.median_ns }));
-  const [shown, more] = useFirst(spans, 200);
-  const isOver = ({ excess, layer }) => excess > Math.max(OVER_ITSELF * layer.median_ns, OVER_INFERENCE * inference.length);
-  const [worst] = spans.filter(isOver).sort((a, b) => encloses(a.layer) - encloses(b.layer) || b.excess - a.excess);
-  const median = app.network.inferences.median_ns;
+  const spans = compared(app.run, inference);
+  const median = inference.median_ns;
+  const isOver = (span) => span.excess > Math.max(OVER_ITSELF * span.median_ns, OVER_INFERENCE * inference.length);
+  const isSlow = median != null && inference.duration_ns > median && inference.id !== app.network.landmarks.typical;
+  const worst = worstOf(isSlow ? spans : spans.filter(isOver), spans.some(({ layer }) => layer.timing === "kernels"));
+  const outside = inference.outside_ns - inference.median_outside_ns;
+  const isSelected = ({ layer }) => layer.id === app.layer?.id;
+  const rows = spans.filter((span) => isSelected(span) || (search ? layerMatches(span.layer, search) : !isConstant(span.layer)));
+
   const part = (ns) => `${(100 * ns) / (inference.length || 1)}%`;
+  const when = ({ layer, start, length }) => html`
+    <span class="bar when">
+      <i style=${{ marginLeft: part(start), width: part(length), background: app.model.colours[colourBy].of(layer) }} />
+    </span>`;
+  const difference = (span) => span === worst || isOver(span)
+    ? html`<span class="slower">▲ ${signed(duration, span.excess)}</span>`
+    : html`<span class="muted">${signed(duration, span.excess)}</span>`;
+  const columns = [
+    NAME,
+    { title: "When", width: Math.round(innerWidth / 4), spare: 2, cell: when },
+    numberColumn(spans.some(({ layer }) => encloses(layer)) ? "Own time" : "Time", (span) => span.cost_ns, duration),
+    ...(spans.every(({ excess }) => excess == null) ? [] : [
+      numberColumn("Median", (span) => span.median_ns, duration, 1),
+      { title: "Difference", kind: "number", width: 110, cell: difference },
+    ]),
+  ];
   return html`
     <section class="breakdown" aria-label="Selected inference">
       <header>
         <h2>Inference ${count(inference.number)}</h2>
         <b>${duration(inference.duration_ns)}</b>
-        ${inference.state !== "steady" && html`<span class="tag">${STATES[inference.state][0]}</span>`}
-        ${median > 0 && inference.duration_ns != null && html`
+        ${inference.state !== "steady" && html`<span class="tag">${STATES[inference.state].title}</span>`}
+        ${inference.inputs && html`<span class="tag">${inference.inputs}</span>`}
+        ${median > 0 && inference.outside_ns != null && html`
           <span class="muted">${signed(percent, inference.duration_ns / median - 1)} against the median</span>`}
         ${worst && html`
-          <button class="link name" onClick=${() => app.selectLayer(worst.layer)}>
-            ${signed(duration, worst.excess)} in ${printable(worst.layer.name)}
-          </button>`}
+          <${Link} onClick=${() => app.selectLayer(worst.layer)}>${signed(duration, worst.excess)} in ${worst.layer.label}<//>`}
+        ${isSlow && inference.outside_ns != null && outside > (worst?.excess ?? 0) && html`
+          <span>${signed(duration, outside)} outside any layer</span>`}
       </header>
       <div class="scroll">
-        <table>
-          <thead>
-            <tr>
-              <th class="third">Layer</th><th>When</th><th class="number">Time</th>
-              <th class="number">Median</th><th class="number">Difference</th>
-            </tr>
-          </thead>
-          <tbody>
-            ${shown.map((span) => html`
-              <tr aria-selected=${span.layer === app.layer} onClick=${() => app.selectLayer(span.layer)}
-                onDblClick=${() => app.openInference(inference.id, span.layer.id)}>
-                <td><${Name} text=${span.layer.name} /></td>
-                <td><span class="bar when"><i style=${{
-                  marginLeft: part(span.start),
-                  width: part(span.length),
-                  background: app.model.colours[colourBy].of(span.layer),
-                }} /></span></td>
-                <td class="number">${duration(span.ns)}</td>
-                <td class="number muted">${duration(span.layer.median_ns)}</td>
-                <td class="number ${isOver(span) ? "slower" : "muted"}">
-                  ${isOver(span) && "▲ "}${signed(duration, span.excess)}
-                </td>
-              </tr>`)}
-          </tbody>
-        </table>
-        ${more}
+        <${Table} ...${{ columns, rows, isSelected }} follow=${app.layer && `${app.layer.id} ${inference.id}`}
+          onChoose=${({ layer }) => app.selectLayer(layer)}
+          onOpen=${({ layer }) => app.openInference(inference.id, layer.network, layer)} />
       </div>
     </section>`;
 }

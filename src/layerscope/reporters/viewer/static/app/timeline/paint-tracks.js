@@ -1,5 +1,5 @@
 // Paints the entries of one track in one tile.
-import { count, duration, counted, printable } from "app/format.js";
+import { count, duration, counted, shortened } from "app/format.js";
 import { OTHER } from "app/palette.js";
 import { bisect } from "app/timeline/tiles.js";
 
@@ -30,7 +30,7 @@ export function paintSlices(context, scene, placed, { track, height }, entries, 
   context.font = `11px ${scene.colours.font}`;
 
   // Neighbours of one colour become one rectangle.
-  let run = { right: -1 };
+  let run = { left: -1, right: -1, colour: null, alpha: 1 };
   const flush = () => {
     if (!run.colour) return;
     [context.fillStyle, context.globalAlpha] = [run.colour, run.alpha];
@@ -49,7 +49,10 @@ export function paintSlices(context, scene, placed, { track, height }, entries, 
     const alpha = blurred || passedOver ? DIMMED : 1;
     const gap = right - left > 3 ? 1 : 0;
     if (run.right === left && run.colour === colour && run.alpha === alpha) run.right = right - gap;
-    else (flush(), (run = { left, right: right - gap, colour, alpha }));
+    else {
+      flush();
+      run = { left, right: right - gap, colour, alpha };
+    }
     const chosen = entries.count[index] === 1 && scene.isSelected(kind, entries, index);
     if (right - left > LABEL_PX || (chosen && gap)) wide.push({ index, left, right, chosen, alpha });
     index = firstEndingAfter(entries, placed, right + 0.5, index + 1);
@@ -60,7 +63,7 @@ export function paintSlices(context, scene, placed, { track, height }, entries, 
   for (const { index, left, right, chosen, alpha } of wide) {
     if (chosen) {
       [context.strokeStyle, context.lineWidth] = [scene.colours.text, 2];
-      context.strokeRect(left + 1, top, right - left - 3, tall);
+      context.strokeRect(left + 1, top, Math.max(right - left - 3, 0), tall);
     }
     const from = Math.max(left, placed.left) + 5;
     context.fillStyle = alpha < 1 ? scene.colours.muted : kind === "inference" ? scene.colours.text : ON_COLOUR;
@@ -77,12 +80,15 @@ function inferenceLabels(title, entries, index) {
   return [`${title} · ${time}`, `${number} · ${time}`, number];
 }
 
-function fitted(context, name, room) {
-  const text = printable(name.slice(0, Math.max(room / 3, 0)));
-  const needed = context.measureText(text).width;
-  if (needed <= room && text.length >= name.length) return text;
-  const letters = Math.floor(text.length * Math.min((room - 14) / needed, 1));
-  return letters > 1 ? `${text.slice(0, letters)}…` : "";
+/** Cuts the middle out of a name, until it is no wider than `room`. */
+export function fitted(context, name, room) {
+  let text = shortened(name, Math.max(Math.floor(room / 3), 1));
+  for (let width = context.measureText(text).width; width > room; width = context.measureText(text).width) {
+    const letters = Math.floor(([...text].length * room) / width);
+    if (letters < 4) return "";
+    text = shortened(name, letters);
+  }
+  return text;
 }
 
 export function paintCounter(context, { colours }, placed, { track, height }, entries, top) {

@@ -1,6 +1,4 @@
 // Stacks the tracks under headings for their process and thread.
-import { printable } from "app/format.js";
-
 const KINDS = {
   phase: ["Phases", 24],
   inference: ["Inferences", 26],
@@ -12,7 +10,7 @@ const KINDS = {
 };
 const [HEADING_HEIGHT, NESTED_HEIGHT] = [24, 24];
 
-function processLabel({ name, pid, source } = {}) {
+function processLabel({ name = null, pid = null, source = null } = {}) {
   return [name || source || "Process", pid != null && `pid ${pid}`].filter(Boolean).join(" · ");
 }
 
@@ -25,7 +23,7 @@ function groupLabel({ kind, thread, tid }) {
 export function stackRows(tracks, processes) {
   const rows = [];
   const bottom = () => (rows.length ? rows.at(-1).top + rows.at(-1).height : 0);
-  const add = (label, height, row) => rows.push({ top: bottom(), height, label: printable(label), ...row });
+  const add = (label, height, row) => rows.push({ top: bottom(), height, label, ...row });
   tracks.forEach((track, number) => {
     const above = tracks[number - 1];
     const sameProcess = above?.process === track.process;

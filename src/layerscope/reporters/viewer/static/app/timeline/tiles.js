@@ -39,7 +39,11 @@ export class TileCache {
   #busy = false;
 
   constructor({ source, side, fail }, onArrival) {
-    Object.assign(this, { source, side, fail, onArrival, tiles: source.tiles(side) });
+    this.source = source;
+    this.side = side;
+    this.fail = fail;
+    this.onArrival = onArrival;
+    this.tiles = source.tiles(side);
   }
 
   /** Returns whether the tiles at hand already show the window at its resolution. */
@@ -63,10 +67,11 @@ export class TileCache {
       tile.exact = tile.tracks.every((entries) => entries.count.every((count) => count === 1));
       // The widest tile so far stays underneath, to fill the screen until the next one arrives.
       this.tiles = this.tiles[0]?.length > tile.length ? [this.tiles[0], tile] : [tile];
-      this.#busy = false;
       this.onArrival();
     } catch (error) {
       this.fail(error);
+    } finally {
+      this.#busy = false;
     }
   }
 }

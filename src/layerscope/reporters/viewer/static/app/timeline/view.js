@@ -1,6 +1,7 @@
 // The timeline, with its tools and the layers of the selected inference.
-import { useEffect, useRef, useState } from "preact-hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact-hooks";
 import { Landmarks, shownInference } from "app/landmarks.js";
+import { SearchBox } from "app/search.js";
 import { Breakdown } from "app/timeline/breakdown.js";
 import { TimelineCanvas } from "app/timeline/canvas.js";
 import { Viewport } from "app/timeline/viewport.js";
@@ -8,69 +9,89 @@ import { Choice, Empty, Legend, html, useAnswer } from "app/ui.js";
 
 // The whole run is a poor place to start if an inference is a smaller part of it than this.
 const READABLE_PART = 1 / 100;
+const COLOURINGS = [["operator", "Operator"], ["backend", "Backend"]];
 
 export function Timeline({ app }) {
   const layout = useAnswer(app, "tracks");
   if (layout === undefined) return html`<${Empty} title="Sorting the timeline…" />`;
-  if (!layout?.tracks.length) {
-    return html`<${Empty} title="Nothing on the timeline">The trace has no spans, events or counter samples.<//>`;
-  }
-  const key = `timeline ${app.side}`;
-  if (!app.memory.has(key)) {
-    const long = app.network?.inferences.median_ns > 0 && app.network.inferences.median_ns < READABLE_PART * layout.length;
-    const start = long ? { inference: shownInference(app) } : undefined;
-    app.memory.set(key, { view: new Viewport(BigInt(layout.length)), start });
-  }
-  return html`<${Tracks} app=${app} layout=${layout} kept=${app.memory.get(key)} />`;
+  if (layout?.tracks.length) return html`<${Tracks} app=${app} layout=${layout} />`;
+  return html`
+    <${Empty} title="No timeline">
+      This input does not say when anything ran. It may hold only averages, or only a model.
+    <//>`;
 }
 
-function Tracks({ app, layout, kept }) {
-  const { view } = kept;
-  const layers = [...app.run.layers.values()];
-  const [colourBy, setColourBy] = useState(layers.some(({ operator }) => operator) ? "operator" : "backend");
-  const [search, setSearch] = useState("");
-  const [missed, setMissed] = useState(false);
-  const [reveal, setReveal] = useState();
-  const found = useRef();
+/**
+ * Moves the view to the place that the address gives: a stretch of time, or else the selected inference.
+ * `time=layer` asks for the selected layer in that inference. Returns where the tracks should scroll to.
+ */
+async function findPlace(app, view) {
+  const { state, source, side } = app;
+  if (view.restore(state.time)) return { scroll: Number(state.time.split("_")[2]) || 0 };
+  const id = shownInference(app);
+  const isChosen = ["inference", "network", "group"].some((name) => name in state);
+  const isLongRun = (app.network?.inferences.median_ns ?? Infinity) < READABLE_PART * view.length;
+  const place = id != null && (isChosen || isLongRun) && (await source.ask("place", { side, id }));
+  if (!place) {
+    view.showAll();
+    return {};
+  }
+  const inference = state.time === "layer" && (await source.ask("inference", { side, id }));
+  const span = inference?.layers?.find(({ layer }) => layer === app.layer?.id);
+  if (span) view.show(BigInt(place.start) + BigInt(span.start), span.length, 1);
+  else view.show(BigInt(place.start), place.length);
+  return { track: place.track };
+}
 
-  const focus = app.selection.focus ?? kept.start;
-  useEffect(() => {
-    if (!focus || focus === kept.focused) return;
-    kept.focused = focus;
-    app.source.ask("place", { side: app.side, id: focus.inference }).then(async (place) => {
-      if (!place || focus !== kept.focused) return;
-      const detail = focus.layer != null && (await app.source.ask("inference", { side: app.side, id: focus.inference }));
-      const span = detail?.layers?.find(({ layer }) => layer === focus.layer);
-      if (span) view.show(BigInt(place.start) + BigInt(span.start), span.length, 1);
-      else view.show(BigInt(place.start), place.length);
-      setReveal({ track: place.track });
+function Tracks({ app, layout }) {
+  const { state, address } = app;
+  const view = useMemo(() => new Viewport(BigInt(layout.length)), []);
+  const layers = useMemo(() => [...app.run.layers.values()], []);
+  const colourBy = state.colour === "backend" || !layers.some(({ operator }) => operator) ? "backend" : "operator";
+  const search = (state.search ?? "").trim();
+  const [reveal, setReveal] = useState(null);
+  const found = useRef(null);
+
+  useLayoutEffect(() => {
+    // A late answer must not move the view away from a newer place, so it goes to a copy first.
+    const copy = new Viewport(view.length);
+    let wanted = !app.isWaiting;
+    setReveal(null);
+    findPlace(app, copy).then((scrolling) => {
+      if (!wanted) return;
+      Object.assign(view, copy);
+      setReveal(scrolling);
     }, app.fail);
-  }, [focus]);
+    return () => {
+      wanted = false;
+    };
+  }, [address.visit]);
 
-  async function findNext(event) {
-    if (event.key !== "Enter" || !search) return;
-    const backwards = event.shiftKey;
-    const onScreen = found.current && view.to(found.current.start) >= 0 && view.to(found.current.start) <= view.span;
-    const from = onScreen ? found.current : { start: view.origin, track: -1 };
+  async function findNext(backwards) {
+    const last = found.current;
+    const onScreen = last?.search === search && view.to(last.start) >= 0 && view.to(last.start) <= view.span;
+    const from = onScreen ? last : { start: view.origin, track: -1 };
     const around = { start: backwards ? BigInt(layout.length) + 1n : -1n, track: -1 };
     const next = (after) => app.source.find(app.side, search, after, backwards).catch(app.fail);
     const hit = (await next(from)) ?? (await next(around));
-    setMissed(!hit);
-    if (!hit) return;
-    found.current = { start: BigInt(hit.start), track: hit.track };
+    if (!hit) return false;
+    found.current = { search, start: BigInt(hit.start), track: hit.track };
     view.show(found.current.start, hit.duration, 1);
     const layer = app.run.layers.get(hit.layer);
-    app.select({ layer: layer?.id, ...(layer && { network: layer.network, inference: hit.inference }) });
+    app.selectLayer(layer);
+    if (layer) app.selectInference(layer.network, hit.inference);
     setReveal({ track: hit.track });
+    return true;
   }
-  const type = (event) => (setSearch(event.target.value), setMissed(false), (found.current = undefined));
-  const move = (change) => () => (change(), setReveal({}));
+  const move = (change) => () => {
+    change();
+    setReveal({});
+  };
 
   return html`
     <div class="toolbar">
-      <input type="search" aria-label="Search the timeline" placeholder="Search; Enter for the next"
-        value=${search} onInput=${type} onKeyDown=${findNext} />
-      ${missed && html`<span class="muted" role="status">No match</span>`}
+      <${SearchBox} label="Search the timeline" placeholder="Search; Enter for the next" text=${state.search ?? ""}
+        onChange=${(text) => address.set({ search: text })} onFind=${findNext} />
       <${Landmarks} app=${app} />
       <div class="choice">
         <button aria-label="Zoom out" onClick=${move(() => view.zoom(2))}>−</button>
@@ -78,11 +99,12 @@ function Tracks({ app, layout, kept }) {
         <button onClick=${move(() => view.showAll())}>Whole run</button>
       </div>
       <span class="spring" />
-      <${Choice} label="Colour by" value=${colourBy} onChange=${setColourBy}
-        options=${[["operator", "Operator"], ["backend", "Backend"]]} />
+      <span class="wide-only">
+        <${Choice} label="Colour by" value=${colourBy} options=${COLOURINGS} onChange=${(colour) => address.set({ colour })} />
+      </span>
     </div>
     <${TimelineCanvas} ...${{ app, layout, view, reveal, search, colourBy }} />
-    <div class="toolbar thin">
+    <div class="toolbar thin wide-only">
       <${Legend} entries=${app.model.colours[colourBy].legend(layers)} />
       <span class="spring" />
       <small><kbd>W</kbd><kbd>S</kbd> or wheel to zoom, <kbd>A</kbd><kbd>D</kbd> or drag to pan</small>

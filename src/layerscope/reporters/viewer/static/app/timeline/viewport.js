@@ -27,6 +27,18 @@ export class Viewport {
     this.#move((duration - this.span) / 2);
   }
 
+  /** The place as a text for the address, which `restore` reads. */
+  toString() {
+    return `${this.origin}_${Math.round(this.span)}`;
+  }
+
+  /** Returns whether `text` gave a place. */
+  restore(text) {
+    const [, start, span] = text?.match(/^(-?\d{1,19})_(\d{1,19})/) ?? [];
+    if (span) this.show(BigInt(start), Math.min(Number(span), this.length * 2), 0);
+    return Boolean(span);
+  }
+
   /** `share` is a part of the screen's width. */
   pan(share) {
     this.#move(share * this.span);

@@ -1,0 +1,72 @@
+// What the graph draws: a node for each layer, or for each block of layers that is folded.
+import { isConstant, rankedCost } from "app/model.js";
+
+// Past this many layers, a graph that fits the screen cannot be read.
+const MOST_UNFOLDED = 150;
+
+const sum = (layers, value) => layers.reduce((total, layer) => total + (value(layer) ?? 0), 0);
+
+/** Whether folding by block is possible, and whether the graph should start so. */
+export function blockChoice({ layers }) {
+  const working = layers.filter((layer) => !isConstant(layer));
+  const nodes = new Set(working.map(({ block, id }) => block ?? id)).size;
+  return { possible: nodes > 1 && nodes < working.length, advised: working.length > MOST_UNFOLDED && nodes > 2 };
+}
+
+function nodeOf(id, layers) {
+  const [first] = layers;
+  const isBlock = layers.length > 1;
+  return {
+    id, layers, isBlock, constants: 0,
+    label: isBlock ? first.block : first.label,
+    short: isBlock ? first.short_block : first.short,
+    cost: sum(layers, rankedCost),
+    share: sum(layers, ({ share }) => share),
+  };
+}
+
+/** `isFolded(block)` says whether a block is one node. An edge is a pair of nodes. */
+export function graphOf({ layers, connections, critical }, withConstants, isFolded) {
+  const members = new Map();
+  for (const layer of layers.toSorted((a, b) => a.id - b.id)) {
+    if (isConstant(layer) && !withConstants) continue;
+    const id = layer.block != null && isFolded(layer.block) ? `block ${layer.block}` : `layer ${layer.id}`;
+    if (!members.has(id)) members.set(id, []);
+    members.get(id).push(layer);
+  }
+  const nodes = [...members].map(([id, own]) => nodeOf(id, own));
+  const nodeOfLayer = new Map(nodes.flatMap((node) => node.layers.map(({ id }) => [id, node])));
+  const step = new Map(critical.map((id, index) => [id, index]));
+  const edges = new Map();
+  for (const [producer, consumer] of connections) {
+    const [from, to] = [nodeOfLayer.get(producer), nodeOfLayer.get(consumer)];
+    if (to && !from) to.constants++;
+    if (!from || !to || from === to) continue;
+    const key = `${from.id}\n${to.id}`;
+    const isCritical = step.get(producer) + 1 === step.get(consumer);
+    if (isCritical || !edges.has(key)) edges.set(key, { from, to, kind: isCritical ? "critical" : "" });
+  }
+  const inOrder = nodes.slice(1).map((to, index) => ({ from: nodes[index], to, kind: "order" }));
+  const onPath = new Set(critical.map((id) => nodeOfLayer.get(id)));
+  return { nodes, edges: connections.length ? [...edges.values()] : inOrder, nodeOfLayer, onPath };
+}
+
+/** The `most` nodes nearest to `centre` along connections. If those run out, the costliest other node is next. */
+export function neighbourhood({ nodes, edges }, centre, most) {
+  if (nodes.length <= most) return nodes;
+  const neighbours = new Map(nodes.map((node) => [node, []]));
+  for (const { from, to } of edges) {
+    neighbours.get(from).push(to);
+    neighbours.get(to).push(from);
+  }
+  const reached = new Set();
+  for (const start of [centre, ...nodes.toSorted((a, b) => b.cost - a.cost)]) {
+    const queue = [start];
+    for (const node of queue) {
+      if (reached.size === most || reached.has(node)) continue;
+      reached.add(node);
+      queue.push(...neighbours.get(node));
+    }
+  }
+  return nodes.filter((node) => reached.has(node));
+}

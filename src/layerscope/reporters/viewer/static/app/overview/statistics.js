@@ -1,0 +1,70 @@
+// The headline figures of a network, and the table of its groups of inferences.
+import { count, duration, significant } from "app/format.js";
+import { Table } from "app/table.js";
+import { Card, Name, html } from "app/ui.js";
+
+const known = (word, ns) => (ns == null ? "" : `${word} ${duration(ns)}`);
+
+function timeTiles({ inferences, unprofiled, generation }) {
+  // One median over a prompt and its tokens would describe neither.
+  if (generation?.prompts) {
+    const speed = generation.tokens_per_second;
+    return [
+      ["First token", duration(generation.time_to_first_token_ns), `median of ${count(generation.prompts)}`],
+      speed != null && ["Tokens a second", significant(speed), `over ${count(generation.tokens)}`],
+    ];
+  }
+  const stats = unprofiled ?? inferences;
+  if (stats.median_ns == null) {
+    const range = [known("fastest", stats.min_ns), known("slowest", stats.max_ns)].filter(Boolean).join(", ");
+    return [[inferences.is_sum_of_layers ? "Sum of the layers" : "Mean", duration(stats.mean_ns), range]];
+  }
+  const speed = unprofiled ? 1e9 / unprofiled.mean_ns : inferences.per_second;
+  return [
+    stats.count === 1
+      ? ["Time", duration(stats.median_ns), "of one inference"]
+      : ["Median", duration(stats.median_ns), unprofiled ? "with the profiler off" : known("mean", stats.mean_ns)],
+    stats.p90_ns != null && ["p90", duration(stats.p90_ns), known("fastest", stats.min_ns)],
+    stats.p99_ns != null && ["p99", duration(stats.p99_ns), known("slowest", stats.max_ns)],
+    speed != null && ["Throughput", `${significant(speed)} /s`, "inferences a second"],
+  ];
+}
+
+function countTile({ inferences, latency, has_losses: hasLosses }, isGroup) {
+  const others = isGroup ? 0 : inferences.seen - inferences.whole - inferences.failed;
+  const numbers = { "warm-up": inferences.warmup, failed: isGroup ? 0 : inferences.failed, incomplete: others };
+  const apart = Object.entries(numbers).filter(([, number]) => number > 0).map(([word, number]) => `${count(number)} ${word}`);
+  const notes = [apart.length > 0 && `and ${apart.join(", ")}`, hasLosses && "more may have been lost"].filter(Boolean);
+  return ["Inferences", count(inferences.count), notes.join("; ") || (latency.id.length ? "all whole" : "")];
+}
+
+export function Statistics({ app: { network, model } }) {
+  const { inferences } = network;
+  const tiles = [
+    ...(inferences.count ? timeTiles(network) : []),
+    inferences.warmup > 0 && ["First inference", duration(inferences.first_ns), "not in the statistics"],
+    countTile(network, network.groups.includes(model.group)),
+  ];
+  return html`
+    <dl class="statistics">
+      ${tiles.filter(Boolean).map(([label, value, note]) => html`
+        <div class="card"><dt>${label}</dt><dd aria-label=${label}>${value}</dd><small>${note}</small></div>`)}
+    </dl>`;
+}
+
+const capitalised = (word) => (/^p\d/.test(word) ? word : word[0].toUpperCase() + word.slice(1));
+
+/** Columns for rows of text that the terminal prints too. The one at `nameAt` takes the spare room. */
+export const textColumns = (titles, nameAt, spare = {}) => titles.map((title, at) => at === nameAt
+  ? { title: capitalised(title), cell: (row) => html`<${Name} text=${row[at]} />` }
+  : { title: capitalised(title), kind: "number", width: 84, spare: spare[title], cell: (row) => row[at] });
+
+export function Groups({ app }) {
+  const [titles, ...rows] = app.network.words.groups;
+  const choose = ([name]) => app.showNetwork(app.network.id, app.side, name === app.model.group ? null : name);
+  return html`
+    <${Card} title="Groups of inferences" kind="listing" aside=${html`<small>Click a group to see only its inferences</small>`}>
+      <${Table} columns=${textColumns(titles, 0, { p90: 1, p99: 3, share: 2 })} rows=${rows} first=${8}
+        isSelected=${([name]) => name === app.model.group} onChoose=${choose} />
+    <//>`;
+}

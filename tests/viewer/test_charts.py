@@ -1,0 +1,98 @@
+"""Groups of inferences, sizes, failures, the roofline and explanations in the page."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from playwright.sync_api import expect
+
+import layerscope
+from layerscope.analysis.rating import GivenLimits
+from layerscope.cli.main import main
+from layerscope.reporters.viewer.subject import ViewerSubject
+from layerscope.text import duration
+from tests.support import CAPTURES, EVENT_LOGS, ROOT
+from tests.viewer.browser import open_view, table_rows
+from tests.viewer.traces import MINILM, run_of
+
+PROFILES = ROOT / "tests/data/profiles"
+
+
+def with_columns(trace, table, **columns):
+    series = (pl.Series(name, values) for name, values in columns.items())
+    return replace(trace, **{table: getattr(trace, table).with_columns(series)})
+
+
+def test_a_group_of_inferences_can_be_seen_alone(show):
+    trace = layerscope.load(MINILM)
+    page = show(trace)
+    page.get_by_role("row", name="[1,32]").click()
+    (network,) = layerscope.summarise(trace, group="[1,32]").networks
+    expect(page.get_by_label("Median")).to_have_text(duration(network.stats.median_ns))
+    page.reload()
+    open_view(page, "Layers")
+    costliest = max(network.layers, key=lambda layer: layer.self_ns)
+    first = table_rows(page)[0]
+    assert (first["Layer"], first["Median"]) == (costliest.label, duration(costliest.stats.median_ns))
+
+
+def test_an_inference_is_compared_only_with_those_of_its_shape(show_file):
+    costs_ns = [[1000, 1000], [50_000, 9000]] * 5
+    costs_ns[-1] = [50_000, 12_000]
+    page = show_file(with_columns(run_of(costs_ns), "inferences", input_shapes=[[[1, 8]], [[1, 64]]] * 5))
+    page.get_by_role("button", name="Slowest").click()
+    expect(page.locator(".breakdown header")).to_contain_text(
+        "[1,64]+5.1% against the median+3.00 µs in layer 1"
+    )
+
+
+def test_time_against_size_and_failed_inferences(show_file):
+    lengths = np.random.default_rng(1).permutation(np.arange(10, 50))
+    failed = np.arange(40) % 10 == 5
+    trace = run_of(1000 * lengths[:, None])
+    shapes = [[[1, int(length)]] for length in lengths]
+    page = show_file(with_columns(trace, "inferences", input_shapes=shapes, failed=failed, whole=~failed))
+    expect(page.locator(".statistics")).to_contain_text("4 failed")
+    expect(page.locator(".latency .legend")).to_contain_text("Failed")
+    chart = page.get_by_label("Time against size")
+    chart.hover(position={"x": chart.bounding_box()["width"] - 50, "y": 30})
+    expect(page.get_by_role("tooltip")).to_contain_text(f"Size of the input{lengths[~failed].max()}")
+
+
+def test_a_point_of_the_roofline_leads_to_the_layers_explanation(visit, serve):
+    sizes = {"macs": [10**6, 10**4], "activation_bytes": [10**4, 10**5], "operator": ["Conv", "Conv"]}
+    trace = with_columns(run_of([[10**5, 10**5]] * 3), "layers", **sizes)
+    limits = GivenLimits(None, 2e10, 5e9)
+    page = visit(serve(trace, limits=limits).url)
+    chart = page.get_by_label("Roofline")
+    expect(chart).to_contain_text("Peak 20.0 GMAC/s")
+    chart.scroll_into_view_if_needed()
+    points = chart.locator(".points").bounding_box()
+    page.mouse.click(points["x"] + points["width"] - 8, points["y"] + 8)
+    explanation = layerscope.explain(trace, 0, limits=limits)
+    assert "50%" in dict(explanation.facts)["bound"] and explanation.suggestions
+    for text in (dict(explanation.facts)["bound"], *(each.action for each in explanation.suggestions)):
+        expect(page.get_by_label("Selected layer")).to_contain_text(text)
+
+
+@pytest.mark.parametrize(
+    ("files", "sides", "has_model"),
+    [
+        ([PROFILES / "executorch-a.etdp", PROFILES / "executorch-a.pte"], 1, True),
+        ([CAPTURES / "23.08-resnet.pipe", EVENT_LOGS / "23.08-resnet.json"], 1, False),
+        ([CAPTURES / "23.08-vww.pipe", EVENT_LOGS / "23.08-resnet.json"], 2, False),
+        (["copy.etdp", PROFILES / "executorch-a.etdp", PROFILES / "executorch-a.pte"], 2, True),
+    ],
+)
+def test_a_model_or_a_log_joins_its_run_and_is_no_second_run(files, sides, has_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "copy.etdp").write_bytes((PROFILES / "executorch-a.etdp").read_bytes())
+    shown, subject_of = [], ViewerSubject.of
+    monkeypatch.setattr(
+        ViewerSubject, "of", lambda traces, *rest: shown.extend(traces) or subject_of(traces, *rest)
+    )
+    assert main(["view", *map(str, files), "-o", "page.html"]) == 0
+    assert [(len(trace.processes), trace.networks["model"].count() > 0) for trace in shown] == [
+        (1, has_model)
+    ] * sides
