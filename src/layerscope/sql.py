@@ -3,6 +3,7 @@
 import glob
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import polars as pl
@@ -41,7 +42,9 @@ def query(source: Trace | DataSet | Sequence[DataSet], sql: str) -> pl.DataFrame
         with duckdb.connect(config={"temp_directory": spill, **config}) as database:
             tables: list[str] = []
             try:
-                database.execute("SET enable_progress_bar = false")
+                # In a notebook without ipywidgets there is no progress bar, and DuckDB refuses the setting.
+                with suppress(duckdb.InvalidInputException):
+                    database.execute("SET enable_progress_bar = false")
                 tables += _attach(database, source)
                 relation = database.sql(sql)
                 if relation is None:

@@ -22,6 +22,7 @@ from layerscope.sql import query
 from tests.export.support import assert_same_data_set, make_farm
 from tests.support import CAPTURES, EVENT_LOGS, EXPECTED, ROOT, layerscope
 
+PROFILES = ROOT / "tests/data/profiles"
 VERSION_1 = ROOT / "tests/data/batch-v1"
 
 
@@ -275,17 +276,52 @@ def test_the_data_set_has_only_types_that_spark_has():
     }
 
 
-def test_a_stored_data_set_of_version_1_can_be_queried_and_extended(in_this_process, tmp_path):
-    sql = "SELECT release, inferences, max_ns FROM networks ORDER BY release"
+def test_a_data_set_that_release_0_1_wrote_can_be_queried_and_extended(in_this_process, tmp_path):
+    sql = "SELECT release, inferences, max_ns FROM networks WHERE format = 'pipe' ORDER BY release"
     assert query(DataSet(VERSION_1), sql).rows() == [
         (release, len(times), max(times))
         for release in ("20.02", "20.05")
         for times in [EXPECTED[f"{release}-branch.pipe"]["networks"][0]["whole_inference_ns"]]
     ]
     shutil.copytree(VERSION_1, tmp_path / "out")
-    extended = batch([CAPTURES / "20.08-vww.pipe"], tmp_path / "out").data_set
-    assert extended["networks"].height == 3
-    assert query([extended, DataSet(VERSION_1)], "SELECT count(*) FROM networks").item() == 5
+    result = batch([CAPTURES / "20.08-vww.pipe"], tmp_path / "out")
+    for name in DataSet.TABLES:
+        old = pl.read_parquet(VERSION_1 / f"{name}.parquet")
+        assert old.height
+        assert result.data_set[name].join(old, on="path", how="semi").select(old.columns).equals(old)
+    assert sum(group.files for model in overview(result).models for group in model.groups) == 4
+    assert query([result.data_set, DataSet(VERSION_1)], "SELECT count(*) FROM networks").item() == 7
+
+
+def test_float_and_int8_are_different_models_and_a_model_file_is_no_run(in_this_process, tmp_path):
+    log = (EVENT_LOGS / "23.08-resnet.json").read_text()
+    for folder, text in (("float", log), ("int8", log.replace("Float32", "QAsymmS8"))):
+        (tmp_path / f"farm/build={folder}").mkdir(parents=True)
+        (tmp_path / f"farm/build={folder}/run.json").write_text(text)
+    for name in ("executorch-a.etdp", "executorch-a.pte"):
+        put(tmp_path / "farm/build=pte" / name, PROFILES / name)
+    fleet = overview(batch(tmp_path / "farm", tmp_path / "out"))
+    assert sorted(model.data_types for model in fleet.models) == ["float32", "float32", "int8"]
+    assert fleet.update.data_set["networks"]["structure"].n_unique() == 3
+    assert (fleet.untimed, fleet.problems) == ([], [])
+
+
+def test_a_damaged_model_does_not_take_the_runs_beside_it(in_this_process, tmp_path):
+    put(tmp_path / "farm/run.etdp", PROFILES / "executorch-a.etdp")
+    (tmp_path / "farm/model.pte").write_bytes((PROFILES / "executorch-a.pte").read_bytes()[:200])
+    assert batch(tmp_path / "farm", tmp_path / "out").data_set["files"]["status"].to_list() == [
+        "unreadable",
+        "ok",
+    ]
+
+
+def test_an_input_with_only_averages_counts_by_its_mean(in_this_process, tmp_path):
+    result = batch(PROFILES / "benchmark-model-a.txt", tmp_path)
+    ((median_ns, mean_ns, inferences),) = (
+        result.data_set["networks"].select("median_ns", "mean_ns", "inferences").rows()
+    )
+    (group,) = overview(result).models[0].groups
+    assert (median_ns, inferences, group.median_ns, group.has_means) == (None, 50, mean_ns, True)
 
 
 def test_a_later_version_is_refused(tmp_path):

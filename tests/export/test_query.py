@@ -95,6 +95,25 @@ def test_bad_sql_is_one_line(sql, message):
     assert "\n" not in str(raised.value)
 
 
+def test_it_works_in_a_notebook_without_ipywidgets():
+    from jupyter_client.manager import start_new_kernel
+
+    code = f"""
+import sys
+sys.modules["ipywidgets"] = None
+import layerscope
+trace = layerscope.load({str(CAPTURES / "23.08-vww.pipe")!r})
+assert layerscope.query(trace, "SELECT count(*) FROM inferences").item() == 3
+"""
+    manager, client = start_new_kernel()
+    try:
+        reply = client.execute_interactive(code, timeout=120)["content"]
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+    assert reply["status"] == "ok", reply.get("evalue")
+
+
 def test_a_missing_extra_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "duckdb", None)
     assert main(["query", RESNET, "SELECT 1"]) == 2

@@ -1,5 +1,6 @@
 """Compares groups of a fleet's files, such as devices or builds, one model at a time."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from layerscope.trace.model import Role, Timing
 
 # Alignment is quadratic in the number of structures. Rarer ones are compared only with exact copies.
 _MOST_STRUCTURES_ALIGNED = 100
+_NO_NAME = re.compile(r"network \d+")
 
 
 class Group(NamedTuple):
@@ -23,6 +25,7 @@ class Group(NamedTuple):
     median_ns: float
     fastest_file_ns: float
     slowest_file_ns: float
+    has_means: bool  # some files have only averages, and count by their mean
 
 
 class LayerSpread(NamedTuple):
@@ -39,34 +42,45 @@ class LayerSpread(NamedTuple):
 @dataclass(frozen=True)
 class Model:
     name: str
+    data_types: str | None
+    input_groups: str | None
     example: str  # the path of a file that ran it
     structures: tuple[str, ...]  # its values in the `structure` column
     groups: tuple[Group, ...]  # the fastest first
     layers: tuple[LayerSpread, ...]  # the widest spread first
 
 
+def timed_networks(networks: pl.DataFrame) -> pl.DataFrame:
+    return networks.filter(pl.col("mean_ns").is_not_null())
+
+
 def compare_groups(networks: pl.DataFrame, layers: pl.DataFrame, by: Sequence[str]) -> list[Model]:
     """Takes a data set's tables. The model that most files ran comes first."""
     group = pl.struct(by).rank("dense") if by else pl.lit(0)
-    networks = networks.filter(pl.col("median_ns").is_not_null()).with_columns(_group=group)
-    layers = layers.select("path", "network", "name", "operator", "role", "timing", "median_ns").join(
-        networks.select("path", "network", "structure", "_group"),
+    networks = timed_networks(networks).with_columns(
+        _group=group,
+        _is_mean=pl.col("median_ns").is_null(),
+        median_ns=pl.coalesce("unprofiled_median_ns", "median_ns", "mean_ns"),
+        _variant=pl.concat_str("structure", pl.col("input_groups").fill_null("")),
+    )
+    layers = layers.with_columns(median_ns=pl.coalesce("median_ns", "mean_ns"))
+    layers = layers.select("path", "network", "name", "operator", "role", "timing", "macs", "median_ns").join(
+        networks.select("path", "network", "_variant", "_group"),
         on=["path", "network"],
         maintain_order="left",
     )
     layers = layers.with_columns(position=pl.int_range(pl.len()).over("path", "network"))
-    layers_of = layers.partition_by("structure", as_dict=True)
-    structures = sorted(networks.partition_by("structure"), key=len, reverse=True)
+    layers_of = layers.partition_by("_variant", as_dict=True)
+    structures = sorted(networks.partition_by("_variant"), key=len, reverse=True)
 
     families: list[_Family] = []
     for rank, runs in enumerate(structures):
-        timed = layers_of.get((runs["structure"][0],), layers.clear())
-        described = _described(timed)
-        # Unlike structures that ran side by side in a group are different models, however alike they look.
+        timed = layers_of.get((runs["_variant"][0],), layers.clear())
+        described, macs = _described(timed), _macs(timed)
         candidates = [
             family
             for family in (families if rank < _MOST_STRUCTURES_ALIGNED and described else ())
-            if family.layers and family.groups.isdisjoint(runs["_group"])
+            if family.layers and family.accepts(runs, macs)
         ]
         if found := match([Identity(described)], [Identity(family.layers) for family in candidates]):
             index, alignment = found[0]
@@ -84,17 +98,41 @@ def _described(layers: pl.DataFrame) -> list[Outline]:
     return [Outline(name or "", operator, role, None, time_ns) for _, name, operator, role, time_ns in rows]
 
 
+def _known_facts(runs: pl.DataFrame) -> dict[str, str]:
+    """Networks with the same layers are still different work if one of these differs."""
+    facts = {name: runs[name][0] for name in ("name", "layer_data_types", "input_groups")}
+    return {name: value for name, value in facts.items() if value and not _NO_NAME.fullmatch(value)}
+
+
+def _macs(layers: pl.DataFrame) -> float:
+    """Takes the layers of several runs of one network."""
+    return float(layers.unique("position")["macs"].cast(pl.Float64).sum())
+
+
 class _Family:
     """The structures that one model has under different releases, optimisers or formats."""
 
     def __init__(self, layers: list[Outline]) -> None:
         self.layers = layers
-        self.groups: set[int] = set()
+        self._groups: set[int] = set()
+        self._facts: dict[str, str] = {}
+        self._macs = 0.0
         self._runs: list[pl.DataFrame] = []
         self._times: list[pl.DataFrame] = []
 
+    def accepts(self, runs: pl.DataFrame, macs: float) -> bool:
+        """Structures that ran side by side in a group are different models, however alike they look."""
+        known = _known_facts(runs)
+        agrees = all(self._facts[name] == known[name] for name in self._facts.keys() & known.keys())
+        # Runtimes differ in which layers' MACs they know, so only a large difference counts.
+        fewer, more = sorted((self._macs, macs))
+        agrees &= not fewer or more <= 2 * fewer
+        return agrees and self._groups.isdisjoint(runs["_group"])
+
     def add(self, runs: pl.DataFrame, times: pl.DataFrame, positions: dict[int, int | None]) -> None:
-        self.groups.update(runs["_group"])
+        self._groups.update(runs["_group"])
+        self._facts |= _known_facts(runs)
+        self._macs = self._macs or _macs(times)
         self._runs.append(runs)
         known = pl.Series([positions[index] for index in range(len(positions))], dtype=pl.Int64)
         self._times.append(times.with_columns(position=known.gather(times["position"])))
@@ -102,7 +140,7 @@ class _Family:
     def model(self, by: Sequence[str]) -> Model:
         runs, time = pl.concat(self._runs), pl.col("median_ns")
         files = runs.group_by("_group", "path").agg(
-            *map(pl.first, by), pl.sum("inferences").alias("_runs"), time.median()
+            *map(pl.first, by), pl.sum("inferences").alias("_runs"), time.median(), pl.any("_is_mean")
         )
         groups = (
             files.group_by("_group")
@@ -113,11 +151,14 @@ class _Family:
                 time.median(),
                 _min=time.min(),
                 _max=time.max(),
+                _is_mean=pl.any("_is_mean"),
             )
             .sort("median_ns", "_group")
         )
         return Model(
             name=runs["name"][0],
+            data_types=self._facts.get("layer_data_types"),
+            input_groups=self._facts.get("input_groups"),
             example=runs["path"][0],
             structures=tuple(runs["structure"].unique(maintain_order=True)),
             groups=tuple(

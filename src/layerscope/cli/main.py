@@ -107,10 +107,33 @@ def _describe_crash(error: BaseException) -> str:
 
 def console_main() -> int:
     """The installed command."""
-    status = main()
+    is_gate = sys.platform == "linux" and sys.argv[1:2] in (["diff"], ["report"])
+    status = BAD_INPUT
+    try:
+        if is_gate:
+            _force_exit_status(BAD_INPUT)
+        status = main()
+    except SystemExit as request:
+        status = request.code if isinstance(request.code, int) else BAD_INPUT
+    except (MemoryError, ImportError):  # there is not even the memory to start, or to describe an error
+        os.write(2, b"layerscope: there is not enough memory\n")
+        os._exit(BAD_INPUT)
+    if is_gate:
+        _force_exit_status(status)
     # Python would otherwise search all of Numba and Polars for cycles before it exits.
     gc.freeze()
     return status
+
+
+def _force_exit_status(status: int) -> None:
+    """Makes C's exit() end with this status. The latest call wins.
+
+    NumPy's OpenBLAS calls exit(1) when memory runs out, which would read as a failed gate.
+    """
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(status), None)
 
 
 def _parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:

@@ -38,6 +38,8 @@ SCHEMAS: dict[str, dict[str, pl.DataType]] = {
         **METADATA,
         **dict.fromkeys(("inferences", "warmup", "damaged"), _INTEGER),
         **STATISTICS,
+        **dict.fromkeys(("failed_inferences", "unprofiled_median_ns"), _INTEGER),
+        **dict.fromkeys(("layer_data_types", "input_groups"), _TEXT),
     },
     "layers": {
         "path": _TEXT,

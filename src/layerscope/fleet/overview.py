@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import polars as pl
 from rich.text import Text
 
-from layerscope.analysis.fleet import Group, Model, compare_groups
+from layerscope.analysis.fleet import Group, Model, compare_groups, timed_networks
 from layerscope.errors import LayerscopeError
 from layerscope.fleet.dataset import JOINED, METADATA, VERSION, DataSet, Status, tag_column
 from layerscope.fleet.update import Update
@@ -28,7 +28,7 @@ class Overview(NamedTuple):
 def overview(update: Update, by: Sequence[str] | None = None) -> Overview:
     data_set = update.data_set
     files, networks = data_set["files"], data_set["networks"]
-    timed = networks.drop_nulls("median_ns")
+    timed = timed_networks(networks)
     by = _grouping(timed, data_set.tags, by)
     good = pl.col("status") == Status.OK.value
     runs = files.filter(good, pl.col("used_as").ne_missing(JOINED))
@@ -103,7 +103,8 @@ def print_overview(fleet: Overview, top: int) -> None:
 def _print_model(model: Model, by: list[str], top: int) -> None:
     groups = model.groups
     _line("")
-    _line(f"{model.name}, as in {_short(model.example)}", "bold")
+    title = ", ".join(filter(None, (model.name, model.data_types, model.input_groups)))
+    _line(f"{title}, as in {_short(model.example)}", "bold")
     rows = []
     for group in groups:
         ratio = f"{group.median_ns / groups[0].median_ns:.2f}x" if groups[0].median_ns else ""
@@ -113,6 +114,8 @@ def _print_model(model: Model, by: list[str], top: int) -> None:
     if (hidden := len(rows) - top) > 0:
         rows[top // 2 : top // 2 + hidden] = [[f"({hidden:,} more)"] + [""] * (len(titles) - 1)]
     _table(titles, rows, right=range(len(by), len(titles)))
+    if any(group.has_means for group in groups):
+        _line("Some files have only averages. Each of those counts by its mean.")
     rows = []
     for layer in model.layers[:top]:
         times = map(duration, (layer.slowest_ns - layer.fastest_ns, layer.fastest_ns, layer.slowest_ns))

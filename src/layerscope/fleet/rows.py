@@ -3,66 +3,82 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import msgspec
 import polars as pl
 
 from layerscope import __version__
+from layerscope.analysis.data_types import data_types
 from layerscope.analysis.summary import summarise
 from layerscope.errors import LayerscopeError
 from layerscope.fleet.dataset import JOINED, RUN, SCHEMAS, Status
 from layerscope.fleet.sources import Source
 from layerscope.reporters.export.tables import storable
-from layerscope.trace.load import join, read
-from layerscope.trace.model import Process, Trace
-from layerscope.trace.source import open_file, source_name
+from layerscope.trace.folders import format_of
+from layerscope.trace.load import load_separately
+from layerscope.trace.model import ProblemKind, Process, Trace
+from layerscope.trace.model_files import is_model
+from layerscope.trace.source import ReadOptions, source_name
 
 Rows = dict[str, list[dict[str, Any]]]
+# Even a fault of ours stops no other file.
+_ANY_ERROR = Exception, pl.exceptions.PanicException
 
 
 class _FilesOnly(msgspec.Struct):
     files: list[dict[str, Any]]
 
 
-def made_with(warmup: int | None) -> str:
-    return f"layerscope {__version__}" + ("" if warmup is None else f" --warmup {warmup}")
+class BatchOptions(NamedTuple):
+    """The options that change a file's rows."""
+
+    warmup: int | None
+    cycles_per_second: float | None
+
+    @property
+    def made_with(self) -> str:
+        warmup = "" if self.warmup is None else f" --warmup {self.warmup}"
+        cycles = "" if self.cycles_per_second is None else f" --cycles {self.cycles_per_second:.0f}Hz"
+        return f"layerscope {__version__}{warmup}{cycles}"
 
 
-def summary_rows(group: Sequence[Source], warmup: int | None) -> list[bytes]:
+def summary_rows(group: Sequence[Source], options: BatchOptions) -> list[bytes]:
     """Reads files that may be of one run. Each run's rows stand under the file that the others joined."""
-    summaries: dict[Source, bytes] = {}
-    traces: dict[Source, Trace] = {}
+    try:
+        return _summaries(group, options)
+    except _ANY_ERROR as error:
+        if len(group) == 1:
+            return [failure_rows(group[0], options, *_cause(group[0], error))]
+    # One bad file must not take the others with it.
+    alone = {source: summary_rows([source], options)[0] for source in group}
+    good = [source for source in group if decode_file_row(alone[source])["status"] == Status.OK]
+    if 1 < len(good) < len(group):
+        alone.update(zip(good, summary_rows(good, options), strict=True))
+    return list(alone.values())
 
-    @contextmanager
-    def failing(*sources: Source) -> Iterator[None]:
-        try:
-            yield
-        except (Exception, pl.exceptions.PanicException) as error:  # even a fault of ours stops no other file
-            summaries.update({each: failure_rows(each, warmup, *_cause(each, error)) for each in sources})
 
+def _summaries(group: Sequence[Source], options: BatchOptions) -> list[bytes]:
     for source in group:
-        with failing(source):
-            traces[source] = _read(source.path)
-    with failing(*traces):
-        runs = {trace.metadata.source: trace for trace in join(list(traces.values()))}
-        for source, trace in traces.items():
-            with failing(source):
-                run = runs.get(trace.metadata.source)
-                rows = _rows(run, warmup) if run else {}
-                rows["files"] = [{"status": Status.OK, "used_as": RUN if run else JOINED}]
-                rows["files"][0] |= _metadata(trace.metadata)
-                summaries[source] = _encode(source, warmup, rows)
-    return [summaries[source] for source in group]
-
-
-def _read(path: str) -> Trace:
-    # Opening a named pipe would wait for ever.
-    if stat.S_ISFIFO(mode := os.stat(path).st_mode) or stat.S_ISCHR(mode):
-        raise OSError("not a regular file")
-    return read(open_file(path))
+        # Opening a named pipe would wait for ever.
+        if stat.S_ISFIFO(mode := os.stat(source.path).st_mode) or stat.S_ISCHR(mode):
+            raise OSError("not a regular file")
+    paths = [source.path for source in group]
+    traces = load_separately(paths, ReadOptions(options.cycles_per_second), models_must_fit=False)
+    runs = {trace.metadata.source: trace for trace in traces if not is_model(trace) or len(group) == 1}
+    summaries = []
+    for source in group:
+        if run := runs.get(source_name(source.path)):
+            # A farm holds many models, and most are not of this run.
+            problems = tuple(each for each in run.problems if each.kind != ProblemKind.OTHER_MODEL)
+            rows = _rows(replace(run, problems=problems), options.warmup)
+            rows["files"] = [{"status": Status.OK, "used_as": RUN, **_metadata(run.metadata)}]
+        else:
+            rows = {"files": [{"status": Status.OK, "used_as": JOINED, "format": format_of(source.path)}]}
+        summaries.append(_encode(source, options, rows))
+    return summaries
 
 
 def _cause(source: Source, error: BaseException) -> tuple[Status, str]:
@@ -75,12 +91,12 @@ def _cause(source: Source, error: BaseException) -> tuple[Status, str]:
     return status, str(error).removeprefix(source_name(source.path)).lstrip(": ")
 
 
-def failure_rows(source: Source, warmup: int | None, status: Status, error: str) -> bytes:
-    return _encode(source, warmup, {"files": [{"status": status, "error": storable(error)}]})
+def failure_rows(source: Source, options: BatchOptions, status: Status, error: str) -> bytes:
+    return _encode(source, options, {"files": [{"status": status, "error": storable(error)}]})
 
 
-def _encode(source: Source, warmup: int | None, rows: Rows) -> bytes:
-    rows["files"][0] |= source._asdict() | {"path": storable(source.path), "made_with": made_with(warmup)}
+def _encode(source: Source, options: BatchOptions, rows: Rows) -> bytes:
+    rows["files"][0] |= source._asdict() | {"path": storable(source.path), "made_with": options.made_with}
     return msgspec.msgpack.encode(rows)
 
 
@@ -111,6 +127,8 @@ def _structure(name: str | None, layers: list[dict[str, Any]]) -> str:
         name,
         *([layer[key] for key in ("name", "operator", "role", "output_shapes")] for layer in layers),
     ]
+    if types := data_types(layers):
+        described.append(types)
     return hashlib.sha256(msgspec.msgpack.encode(described)).hexdigest()[:16]
 
 
@@ -131,12 +149,18 @@ def _rows(trace: Trace, warmup: int | None) -> Rows:
         structure = _structure(trace.networks["name"][network.network], layers)
         shared = {"network": network.network, "structure": structure}
         shared |= _metadata(trace.processes[network.process])
-        whole = len(network.samples.inferences)
-        counts = {
+        whole = len(network.samples.inferences) or network.stats.count
+        shapes = sorted(each.group.name for each in network.groups if each.group.name != "all")
+        facts = {
+            "name": network.name,
+            "layer_data_types": data_types(layers),
+            "input_groups": ", ".join(shapes) or None,
+            "unprofiled_median_ns": network.unprofiled.median_ns,
+            "failed_inferences": network.failed,
             "inferences": whole,
             "warmup": network.samples.warmup,
-            "damaged": network.inferences - whole,
+            "damaged": max(network.inferences - whole, 0),
         }
-        rows["networks"].append(shared | counts | network.stats._asdict() | {"name": network.name})
+        rows["networks"].append(shared | facts | network.stats._asdict())
         rows["layers"] += ({key: row.get(key) for key in SCHEMAS["layers"]} | shared for row in layers)
     return rows

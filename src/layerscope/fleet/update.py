@@ -13,14 +13,14 @@ import polars as pl
 
 from layerscope.errors import InputError
 from layerscope.files import PARTIAL_FILES
-from layerscope.fleet.dataset import JOINED, SCHEMAS, STATISTICS, DataSet, Status
+from layerscope.fleet.dataset import JOINED, RUN, SCHEMAS, STATISTICS, DataSet, Status
 from layerscope.fleet.journal import open_journal
-from layerscope.fleet.rows import decode_file_row, decode_rows, failure_rows, made_with, summary_rows
+from layerscope.fleet.rows import BatchOptions, decode_file_row, decode_rows, failure_rows, summary_rows
 from layerscope.fleet.sources import Source, find_sources, is_included, path_tags
 from layerscope.fleet.workers import run_locally, run_on_dask
 from layerscope.reporters.export.tables import storable
 from layerscope.text import counted
-from layerscope.trace.folders import group_files
+from layerscope.trace.folders import MODEL_FORMATS, group_files
 from layerscope.trace.readers.armnn.pipe.scan import USABLE_CORES
 
 Tables = dict[str, pl.DataFrame]
@@ -45,6 +45,7 @@ def batch(
     *,
     include: Sequence[str] = (),
     warmup: int | None = None,
+    cycles_per_second: float | None = None,
     keep_missing: bool = False,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -62,6 +63,7 @@ def batch(
     sources = {storable(source.path): source for source in find_sources(roots, include)}
     if not sources:
         raise InputError(f"found no files in {', '.join(roots)}")
+    options = BatchOptions(warmup, cycles_per_second)
     data_set = DataSet.create(folder)
     was_cut_short = data_set.unfinished
     with open_journal(data_set.folder / DataSet.JOURNAL) as journal:
@@ -71,15 +73,15 @@ def batch(
         saved = {row["path"]: row for row in map(decode_file_row, journal)}
         tables = _earlier_tables(data_set, sources.keys() | saved.keys(), say)
         known = {row["path"]: row for row in tables["files"].iter_rows(named=True)} | saved
-        groups = _groups_to_read(sources, known, warmup, keep_missing)
+        groups = _groups_to_read(sources, known, options, keep_missing)
         total = len({source for group in groups for source in group})
-        job = partial(summary_rows, warmup=warmup)
+        job = partial(summary_rows, options=options)
         if scheduler and groups:
             results = run_on_dask(job, groups, scheduler, say)
         else:
             results = run_locally(job, groups, min(jobs or USABLE_CORES, len(groups)))
         with closing(results):
-            for done, (row, summary) in enumerate(_summaries(results, warmup), 1):
+            for done, (row, summary) in enumerate(_summaries(results, options), 1):
                 if _would_lose_a_summary(known.get(row["path"]), row):
                     say(f"{row['path']} keeps its earlier rows, as it cannot be read now: {row['error']}")
                 else:
@@ -96,35 +98,43 @@ def batch(
 
 
 def _groups_to_read(
-    sources: dict[str, Source], known: dict[str, Row], warmup: int | None, keep_missing: bool
+    sources: dict[str, Source], known: dict[str, Row], options: BatchOptions, keep_missing: bool
 ) -> list[list[Source]]:
-    """A new or changed file is read together with the others of its run. Other folders are not opened."""
-    stale = {path for path, source in sources.items() if not _is_done(source, known.get(path), warmup)}
+    """A new or changed file is read together with the others of its run. The rest are not opened."""
+    stale = {
+        source.path for path, source in sources.items() if not _is_done(source, known.get(path), options)
+    }
+    done = {source.path: known[path] for path, source in sources.items() if source.path not in stale}
     if not keep_missing:
-        # A file that was joined to a deleted one is now a run of its own.
+        # A file that was joined to a deleted one may now be a run of its own.
         lost_a_file = {os.path.dirname(path) for path in known.keys() - sources.keys()}
-        joined = (path for path in sources.keys() - stale if known[path].get("used_as") == JOINED)
-        stale |= {path for path in joined if os.path.dirname(path) in lost_a_file}
-    folders = set(map(os.path.dirname, stale))
-    nearby = [source.path for path, source in sources.items() if os.path.dirname(path) in folders]
-    groups = (list(map(storable, group)) for group in group_files(nearby))
-    return [[sources[path] for path in group] for group in groups if stale.intersection(group)]
+        for path, row in done.items():
+            is_joined = row.get("used_as") == JOINED and row["format"] not in MODEL_FORMATS
+            if is_joined and os.path.dirname(path) in lost_a_file:
+                stale.add(path)
+    if not stale:
+        return []
+    by_path = {source.path: source for source in sources.values()}
+    groups = group_files(by_path, {path: row.get("format") for path, row in done.items()})
+    grouped = {path for group in groups for path in group}
+    groups += [(path,) for path in by_path if path not in grouped]
+    return [[by_path[path] for path in group] for group in groups if stale.intersection(group)]
 
 
 def _summaries(
-    results: Iterable[tuple[list[Source], list[bytes] | None]], warmup: int | None
+    results: Iterable[tuple[list[Source], list[bytes] | None]], options: BatchOptions
 ) -> Iterator[tuple[Row, bytes]]:
-    """A joined file can belong to many runs, so it comes last: it is done only when all of them are."""
-    joined = {}
+    """A file can be joined to many runs. It then comes last, as it is done only when all of them are."""
+    shared = {}
     for group, summaries in results:
-        failures = (failure_rows(source, warmup, Status.FAILED, _WORKER_DIED) for source in group)
+        failures = (failure_rows(source, options, Status.FAILED, _WORKER_DIED) for source in group)
         for summary in summaries or failures:
             row = decode_file_row(summary)
-            if row.get("used_as") == JOINED:
-                joined[row["path"]] = row, summary
-            else:
+            if len(group) == 1 or (row.get("used_as") == RUN and row["format"] not in MODEL_FORMATS):
                 yield row, summary
-    yield from joined.values()
+            else:
+                shared[row["path"]] = row, summary
+    yield from shared.values()
 
 
 def _earlier_tables(data_set: DataSet, at_hand: Set[str], say: Callable[[str], None]) -> Tables:
@@ -155,12 +165,12 @@ def _would_lose_a_summary(old: Row | None, new: Row) -> bool:
     return new["status"] == Status.FAILED or all(old[key] == new[key] for key in Source._fields)
 
 
-def _is_done(source: Source, row: Row | None, warmup: int | None) -> bool:
+def _is_done(source: Source, row: Row | None, options: BatchOptions) -> bool:
     return (
         row is not None
         and row["status"] != Status.FAILED
         and (row["size_bytes"], row["modified_ns"]) == (source.size_bytes, source.modified_ns)
-        and row["made_with"] == made_with(warmup)
+        and row["made_with"] == options.made_with
     )
 
 

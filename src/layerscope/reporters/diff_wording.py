@@ -120,7 +120,7 @@ def _differences(network: NetworkChange, before: NetworkSide, after: NetworkSide
     for subject, old, new in (
         ("input shapes", before.input_shapes, after.input_shapes),
         ("data types of the inputs", before.input_types, after.input_types),
-        ("main data types of the layers", before.data_type, after.data_type),
+        ("data types of the layers", before.data_types, after.data_types),
     ):
         if old and new and old != new:
             yield f"The {subject} differ: {shortened(old, 80)} in BEFORE, and {shortened(new, 80)} in AFTER."

@@ -2,10 +2,10 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from layerscope.errors import InputError
+from layerscope.errors import EmptyProfileError, InputError
 from layerscope.trace.load import JOINS, load, recognise
 from layerscope.trace.model import Trace
 from layerscope.trace.source import STANDARD_INPUT, PathLike, open_file
@@ -13,7 +13,7 @@ from layerscope.trace.source import STANDARD_INPUT, PathLike, open_file
 # Files of one run whose names differ are found by loading them together, which takes memory for them all.
 MOST_FILES_WITHOUT_PARTNER = 64
 MOST_MODELS = 64
-_MODEL_FORMATS = ("onnx", "pte", "tflite")
+MODEL_FORMATS = ("onnx", "pte", "tflite")
 # `load` finds these beside their capture.
 _SIDE_FORMATS = ("kept-model", "system-counters")
 
@@ -21,12 +21,18 @@ _SIDE_FORMATS = ("kept-model", "system-counters")
 def load_runs(paths: Iterable[PathLike], cycles_per_second: float | None = None) -> Iterator[Trace]:
     """Takes files and folders. Each process of each trace is one run. A model must fit at least one."""
     groups = group_files(list_files(paths))
-    has_model = False
+    has_model, empty = False, []
     for group in groups:
-        trace = load(*group, cycles_per_second=cycles_per_second, models_must_fit=False)
+        try:
+            trace = load(*group, cycles_per_second=cycles_per_second, models_must_fit=False)
+        except EmptyProfileError as error:  # a program's unused session is not a run
+            empty.append(error)
+            continue
         has_model |= trace.networks["model"].count() > 0
         yield trace
-    with_models = [group for group in groups if len(group) > 1 and _format_of(group[-1]) in _MODEL_FORMATS]
+    if empty and len(empty) == len(groups):
+        raise empty[0]
+    with_models = [group for group in groups if len(group) > 1 and format_of(group[-1]) in MODEL_FORMATS]
     if with_models and not has_model:
         load(*with_models[0])  # raises the error that says what differs
 
@@ -48,15 +54,16 @@ def list_files(paths: Iterable[PathLike]) -> list[str]:
     return list(files.values())
 
 
-def group_files(paths: Iterable[str]) -> list[tuple[str, ...]]:
+def group_files(paths: Iterable[str], known: Mapping[str, str | None] = {}) -> list[tuple[str, ...]]:
     """Groups the files that may be of one run: those of one name, and then the rest of their folder.
 
     A file that cannot be read is a group of its own, so that loading it gives the error. Model files come
     last in each group that they may belong to: load such a group with `models_must_fit=False`.
+    `known` has the formats of files that need not be opened again.
     """
-    formats = {path: _format_of(path) for path in paths}
-    models = [path for path in formats if formats[path] in _MODEL_FORMATS]
-    runs = {path: format for path, format in formats.items() if format not in _MODEL_FORMATS + _SIDE_FORMATS}
+    formats = {path: known[path] if path in known else format_of(path) for path in paths}
+    models = [path for path in formats if formats[path] in MODEL_FORMATS]
+    runs = {path: format for path, format in formats.items() if format not in MODEL_FORMATS + _SIDE_FORMATS}
     if not any(runs.values()) and STANDARD_INPUT not in runs:
         return [(path,) for path in (*runs, *models)]
     models_in = defaultdict(list)
@@ -99,7 +106,7 @@ def _joinable(paths: list[str], formats: dict[str, str | None]) -> tuple[str, ..
     return tuple(path for path in paths if formats[path] in wanted)
 
 
-def _format_of(path: str) -> str | None:
+def format_of(path: str) -> str | None:
     """A stream can be read only once, so it is not looked at."""
     try:
         reader = recognise(open_file(path)) if os.path.isfile(path) else None

@@ -70,6 +70,13 @@ def load(
     """
     paths = [os.fspath(each) for each in (path, *more)]
     options = ReadOptions(cycles_per_second, input_shapes or {}, keep_all_samples=keep_all_samples)
+    return combine(load_separately(paths, options, models_must_fit, progress))
+
+
+def load_separately(
+    paths: Sequence[str], options: ReadOptions, models_must_fit: bool = True, progress: Progress | None = None
+) -> list[Trace]:
+    """Returns a trace for each file that was not joined to another."""
     traces, model_files, empty = [], [], []
     for each in paths:
         try:
@@ -91,8 +98,8 @@ def load(
             traces.append(models.read_kept(open_file(beside)))
         except InputError as error:
             left_out.append(Problem(ProblemKind.JOIN, str(error)))
-    trace = combine(join(traces, models_must_fit))
-    return replace(trace, problems=(*trace.problems, *left_out))
+    first, *others = join(traces, models_must_fit)
+    return [replace(first, problems=(*first.problems, *left_out)), *others]
 
 
 def read(file: OpenFile) -> Trace:

@@ -169,6 +169,7 @@ class ProblemKind(StrEnum):
     NO_TIMELINE = "no-timeline"
     NOT_CLOSED = "not-closed"
     NOT_RUN = "not-run"
+    OTHER_MODEL = "other-model"
     REUSED_GUID = "reused-guid"
     SETTING = "setting"
     TRUNCATED = "truncated"

@@ -43,7 +43,9 @@ def join_models(traces: Sequence[Trace], runtime_of: RuntimeOf, must_fit: bool) 
             if model.metadata.info == run_identity(run):
                 run = with_model(run, model, place(run, model, runtime_of, []))
         if given and run.networks.height and not run.networks["model"].count():
-            run = _with_problem(run, f"{errors[0][-1]}.")
+            run = replace(
+                run, problems=(*run.problems, Problem(ProblemKind.OTHER_MODEL, f"{errors[0][-1]}."))
+            )
         joined.append(run)
     networks = sum(run.networks.height for run in runs)
     for own in errors:

@@ -95,7 +95,7 @@ def _judge(title: str, runs: Sequence[GroupRun], budget: Budget) -> Decision:
     allowed = f"the budget of {duration(budget.limit_ns)}"
     wait_share = sum(run.cpu_wait_share for run in runs) / len(runs)
     if value_ns > budget.limit_ns:
-        if wait_share and min(run.undisturbed_ns for run in runs) <= budget.limit_ns:
+        if wait_share and min(run.undisturbed_ns for run in runs) * (1 - wait_share) <= budget.limit_ns:
             cause = f"the program waited for a CPU for {percent(wait_share)} of the time"
             advice = "Record it again on a quiet machine."
             return decided(

@@ -32,16 +32,18 @@ def compare(
     warmup: int | None = None,
     however_unlike: bool = False,
     by: str | None = None,
+    cycles_per_second: float | None = None,
 ) -> Comparison:
     """Says what got slower or faster. Each side is a Trace, a file or a folder, or several: one for each run.
 
     `warmup` is the number of inferences to leave out of each run. By default it is as in a report.
     `however_unlike` pairs networks even if their names differ or they have few layers in common.
-    `by` also sums the layers by "operator" or by "block".
+    `by` also sums the layers by "operator" or by "block". `cycles_per_second` is as for `load`.
+    A model file among a side's inputs is joined to its runs.
     """
     if by not in (None, *LAYER_GROUPINGS):
         raise InputError(f"layers can be summed by {' or by '.join(LAYER_GROUPINGS)}, but not by {by!r}")
-    old_runs, new_runs = read_runs(before, warmup), read_runs(after, warmup)
+    old_runs, new_runs = (read_runs(side, warmup, cycles_per_second) for side in (before, after))
     old, new = gather(old_runs), gather(new_runs)
     found = _match(old, new, however_unlike)
     networks: list[NetworkChange] = []

@@ -8,6 +8,7 @@ from layerscope.analysis.diff.decision import Decision, Outcome, decided, worst_
 from layerscope.analysis.diff.latency import REAL_CHANGE
 from layerscope.analysis.diff.model import Change, Comparison, NetworkChange, NetworkSide
 from layerscope.analysis.diff.statistics import MEAN, MIN_INFERENCES, P99
+from layerscope.analysis.system import DISTURBED_SHARE
 from layerscope.text import counted, percent
 
 _MOST_RUNS_TO_ASK_FOR = 50
@@ -88,11 +89,7 @@ def _of_statistic(
     measured += f", which is {'over' if is_over else 'within'} {_allowed(limit)}"
     not_proven = Outcome.CANNOT_JUDGE if is_over else Outcome.UNSURE
 
-    if (
-        is_over
-        and after.cpu_wait_share
-        and _without_waits(network, before, after) < _SLOWDOWN_BY_LOAD * (1 + limit)
-    ):
+    if is_over and _is_explained_by_waits(network, before, after, limit):
         cause = f"AFTER waited for a CPU for {percent(after.cpu_wait_share)} of the time"
         return decided(Outcome.CANNOT_JUDGE, f"{measured}, but {cause}. {_QUIET_ADVICE}")
     if is_over and change.relative >= _PLAIN_CHANGE and network.input_growth >= 1 + _PLAIN_CHANGE:
@@ -166,6 +163,13 @@ def _of_conditions(
     if network.input_growth < 1:
         shapes = f"from {before.input_shapes} to {after.input_shapes}"
         yield decided(Outcome.UNSURE, f"The input of {network.title} shrank {shapes}, so it did less work.")
+
+
+def _is_explained_by_waits(
+    network: NetworkChange, before: NetworkSide, after: NetworkSide, limit: float
+) -> bool:
+    allowance = _SLOWDOWN_BY_LOAD if after.cpu_wait_share >= DISTURBED_SHARE else 1
+    return after.cpu_wait_share > 0 and _without_waits(network, before, after) < allowance * (1 + limit)
 
 
 def _without_waits(network: NetworkChange, before: NetworkSide, after: NetworkSide) -> float:

@@ -28,6 +28,7 @@ REAL_CHANGE = {MEDIAN: 0.02, MEAN: 0.02, P90: 0.05, P99: 0.25}
 # A change in the tail that is not certain is still the main result from this size.
 _STRIKING_CHANGE = 0.25
 _INFERENCES_FOR_P99 = 100
+_ERROR_OF_PROFILER_COST = 0.15
 
 
 def unprofiled(run: GroupRun) -> GroupRun:
@@ -68,10 +69,18 @@ def compare_latency(before: Sequence[GroupRun], after: Sequence[GroupRun]) -> di
     for statistic in statistics_of([*before, *after]):
         old, new = (over_runs(runs, statistic) if runs else None for runs in (before, after))
         if old and new:
-            found[statistic] = changes(difference(old, new), fewest >= MIN_INFERENCES)[0]
+            measured = difference(old, new)
+            error = np.hypot(
+                measured.standard_error, _ERROR_OF_PROFILER_COST * (_cost(after) - _cost(before))
+            )
+            found[statistic] = changes(measured._replace(standard_error=error), fewest >= MIN_INFERENCES)[0]
         else:
             found[statistic] = Change(*(round(side.value[0]) if side else None for side in (old, new)))
     return found
+
+
+def _cost(runs: Sequence[GroupRun]) -> float:
+    return sum(run.profiler_cost_ns for run in runs) / len(runs)
 
 
 def compare_undisturbed(before: Sequence[GroupRun], after: Sequence[GroupRun]) -> Change:

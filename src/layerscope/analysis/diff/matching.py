@@ -1,8 +1,7 @@
 """Decides which network of one run or side is which network of another."""
 
-from bisect import bisect
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from layerscope.analysis.diff.alignment import Alignment, Outline, align
@@ -27,19 +26,11 @@ def _names(network: Identity) -> Hashable:
     return tuple((layer.name, layer.operator) for layer in network.layers)
 
 
-def _operators(network: Identity) -> Hashable:
-    return tuple((layer.operator, layer.role) for layer in network.layers)
-
-
-def _shapes(network: Identity) -> Hashable:
-    return tuple(layer.shapes for layer in network.layers)
-
-
+# Networks that are equal in one of these are the same, and need no search. The strictest comes first.
 _KEYS: list[Callable[[Identity], Hashable]] = [
-    lambda network: (network.name, network.settings, _names(network), _shapes(network)),
-    lambda network: (network.name, network.settings, _names(network)),
-    lambda network: (network.name, _names(network)),
-    lambda network: (network.name, network.settings, _operators(network), _shapes(network)),
+    lambda each: (each.name, each.settings, _names(each), tuple(layer.shapes for layer in each.layers)),
+    lambda each: (each.name, each.settings, _names(each)),
+    lambda each: (each.name, _names(each)),
 ]
 
 
@@ -62,19 +53,18 @@ def match(before: Sequence[Identity], after: Sequence[Identity], however_unlike:
             waiting[key(after[new])].append(new)
         for old, network in enumerate(before):
             if old not in found and (alike := waiting.get(key(network))):
-                alignment = align(network.layers, after[alike[0]].layers)
-                if network.name or alignment.likeness >= _SAME_NETWORK:
-                    pair(old, alike.popleft(), alignment)
+                new = alike.popleft()
+                pair(old, new, align(network.layers, after[new].layers))
 
     ranked = []
     left = [old for old in range(len(before)) if old not in found]
-    for old, new in _candidates(before, after, left, sorted(free)):
+    for old, new, votes in _candidates(before, after, left, sorted(free)):
         names = {before[old].name, after[new].name}
         has_same_name = len(names) == 1 and None not in names
         if however_unlike or has_same_name or None in names:
             alignment = align(before[old].layers, after[new].layers)
             if however_unlike or has_same_name or alignment.likeness >= _SAME_NETWORK:
-                rank = has_same_name, before[old].settings == after[new].settings, alignment.likeness
+                rank = has_same_name, before[old].settings == after[new].settings, alignment.likeness, votes
                 ranked.append((rank, old, new, alignment))
     for _, old, new, alignment in sorted(ranked, key=lambda candidate: candidate[0], reverse=True):
         pair(old, new, alignment)
@@ -83,21 +73,25 @@ def match(before: Sequence[Identity], after: Sequence[Identity], however_unlike:
 
 def _candidates(
     before: Sequence[Identity], after: Sequence[Identity], left: list[int], free: list[int]
-) -> list[tuple[int, int]]:
-    """Returns, for each network, those that share the most rare names with it and those near its place."""
+) -> Iterator[tuple[int, int, int]]:
+    """Yields, for each network, those near its place and those that share the most rare marks with it.
 
-    def marks(network: Identity) -> set[Hashable]:
-        return {(network.name,), _operators(network), *(layer.name for layer in network.layers)}
-
+    The third number counts those marks.
+    """
     holders = defaultdict(list)
     for new in free:
-        for mark in marks(after[new]):
+        for mark in _marks(after[new]):
             holders[mark].append(new)
-    pairs = []
-    for old in left:
-        rare = (holders[mark] for mark in marks(before[old]) if len(holders[mark]) <= _CANDIDATES)
+    for place, old in enumerate(left):
+        rare = (holders[mark] for mark in _marks(before[old]) if len(holders[mark]) <= _CANDIDATES)
         votes = Counter(sorted(new for some in rare for new in some))
-        first = max(min(bisect(free, old) - _CANDIDATES // 2, len(free) - _CANDIDATES), 0)
+        first = max(min(place - _CANDIDATES // 2, len(free) - _CANDIDATES), 0)
         chosen = {*free[first : first + _CANDIDATES], *dict(votes.most_common(_CANDIDATES))}
-        pairs += [(old, new) for new in sorted(chosen)]
-    return pairs
+        yield from ((old, new, votes[new]) for new in sorted(chosen))
+
+
+def _marks(network: Identity) -> set[Hashable]:
+    """Its name, its operators in order, those with their shapes, and the name of each layer."""
+    operators = tuple(layer.operator for layer in network.layers)
+    shapes = tuple(layer.shapes for layer in network.layers)
+    return {("name", network.name), operators, (operators, shapes), *(layer.name for layer in network.layers)}

@@ -118,11 +118,11 @@ class NetworkSide(NamedTuple):
     has_all_layers: bool  # false where the input was cut short
     failed: int = 0  # inferences of any group that raised an error
     failed_share: float = 0
-    cpu_wait_share: float = 0  # of the time of these runs, if they were disturbed
+    cpu_wait_share: float = 0  # of the time of these runs, because of other programs
     profiler_cost_ns: int = 0  # for each inference. It was taken out of the latencies
     input_shapes: str | None = None
     input_types: str | None = None
-    data_type: str | None = None  # of the layers that take the most time
+    data_types: str | None = None  # of the layers
 
 
 @dataclass(frozen=True)

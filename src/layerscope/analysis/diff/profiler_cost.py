@@ -36,7 +36,7 @@ def profiler_costs(trace: Trace, networks: Sequence[NetworkSamples]) -> dict[int
         return {}
     start, duration = pl.col("start_ns"), pl.col("duration_ns")
     gaps = (
-        trace.spans.select("inference", "thread", "start_ns", "duration_ns")
+        trace.spans.select("inference", "start_ns", "duration_ns")
         .sort("inference", "start_ns")
         .with_columns(gap=start.shift(-1) - start - duration)
         .filter(pl.col("inference") == pl.col("inference").shift(-1), pl.col("gap") >= 0)
@@ -47,6 +47,6 @@ def profiler_costs(trace: Trace, networks: Sequence[NetworkSamples]) -> dict[int
         ratio, samples = ratios[trace.networks["process"][network]], networks[network]
         if ratio and rows.height >= _FEWEST_GAPS and samples.cost_ns.size:
             between_ns = float(np.sort(rows["gap"].to_numpy())[: int(_USUAL_GAPS * rows.height)].mean())
-            cheapest_ns = float(median(samples.cost_ns).min())
-            costs[network] = ProfilerCost(between_ns, min((ratio - 1) * between_ns, cheapest_ns))
+            inside_ns = np.minimum(median(samples.cost_ns), (ratio - 1) * between_ns).mean()
+            costs[network] = ProfilerCost(between_ns, float(inside_ns))
     return costs

@@ -10,6 +10,7 @@ from layerscope.analysis.diff.matching import Identity, match
 from layerscope.analysis.diff.model import NetworkSide
 from layerscope.analysis.diff.runs import GroupRun, NetworkRun, Placement, Run
 from layerscope.analysis.diff.statistics import Estimate
+from layerscope.analysis.system import DISTURBED_SHARE
 
 
 @dataclass
@@ -64,7 +65,7 @@ class Repeated:
         """None stands for all the groups together. Disturbed runs are left out if most runs were quiet."""
         found = [run.all_groups if name is None else run.groups.get(name) for run in self.runs]
         runs = {index: run for index, run in enumerate(found) if run}
-        quiet = {index: run for index, run in runs.items() if not run.cpu_wait_share}
+        quiet = {index: run for index, run in runs.items() if run.cpu_wait_share < DISTURBED_SHARE}
         kept = quiet if 2 * len(quiet) > len(runs) else runs
         positions = [self.positions[index] for index in kept]
         return RepeatedGroup(self, list(kept.values()), positions, len(runs) - len(kept))
@@ -98,7 +99,7 @@ class RepeatedGroup:
             profiler_cost_ns=round(sum(run.profiler_cost_ns for run in runs) / len(runs)),
             input_shapes=runs[0].input_shapes,
             input_types=" ".join(map(str, types)) if types else None,
-            data_type=network.runs[0].data_type,
+            data_types=network.runs[0].data_types,
         )
 
     def layer_times(self, statistic: str) -> list[Estimate]:

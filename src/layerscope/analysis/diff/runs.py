@@ -8,15 +8,18 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from layerscope.analysis.coverage import has_all_layers
+from layerscope.analysis.data_types import data_types
 from layerscope.analysis.diff.alignment import Outline
 from layerscope.analysis.diff.profiler_cost import NO_COST, ProfilerCost, profiler_costs
 from layerscope.analysis.diff.statistics import MEAN, MEDIAN, Estimate, estimate, undisturbed, with_run_spread
 from layerscope.analysis.groups import GroupKind, InferenceGroup, Ints
 from layerscope.analysis.samples import NetworkSamples, network_samples
 from layerscope.analysis.statistics import median
+from layerscope.analysis.system import waiting_share
 from layerscope.errors import InputError
 from layerscope.text import shapes_text
 from layerscope.trace.folders import load_runs
@@ -26,6 +29,7 @@ from layerscope.trace.source import PathLike
 Input = Trace | PathLike
 Inputs = Input | Iterable[Input]
 _Row = dict[str, Any]
+_NOTICEABLE_WAIT = 0.02
 
 
 class Placement(NamedTuple):
@@ -49,7 +53,7 @@ class GroupRun(NamedTuple):
     sizes: Ints | None = None
     unprofiled_ns: Ints | None = None
     profiler_cost_ns: float = 0
-    cpu_wait_share: float = 0  # 0 unless the run was disturbed
+    cpu_wait_share: float = 0  # 0 if it is too small to matter, or not known
     is_sum_of_layers: bool = False
 
     @property
@@ -78,7 +82,7 @@ class NetworkRun(NamedTuple):
     has_all_layers: bool
     failed: int
     started: int  # all its inferences, whole or not
-    data_type: str | None
+    data_types: str | None
     groups: dict[str, GroupRun]
     all_groups: GroupRun | None
 
@@ -90,11 +94,11 @@ class Run(NamedTuple):
     problems: list[Problem]
 
 
-def read_runs(side: Inputs, warmup: int | None) -> list[Run]:
+def read_runs(side: Inputs, warmup: int | None, cycles_per_second: float | None = None) -> list[Run]:
     """Each process is a run."""
     inputs = [side] if isinstance(side, Trace | str | os.PathLike) else list(side)
     traces = [each for each in inputs if isinstance(each, Trace)]
-    files = load_runs(each for each in inputs if not isinstance(each, Trace))
+    files = load_runs([each for each in inputs if not isinstance(each, Trace)], cycles_per_second)
     runs = [run for trace in chain(traces, files) for run in _runs(trace, warmup)]
     if not runs:
         raise InputError("each side of a comparison needs at least one run")
@@ -143,6 +147,11 @@ def _networks(trace: Trace, warmup: int | None) -> Iterator[tuple[int, NetworkRu
                 each.name: _of_samples(samples.of_group(each), counted, cost) for each in samples.groups
             }
 
+        if all_groups and trace.counter_tracks.height:
+            share = _cpu_wait_share(trace, samples, unprofiled.get((network,)))
+            all_groups = all_groups._replace(cpu_wait_share=share)
+            groups = {name: run and run._replace(cpu_wait_share=share) for name, run in groups.items()}
+
         has_times = all_groups and all_groups.layer_times
         times = all_groups.layer_times[MEAN].value.tolist() if all_groups and has_times else [0] * len(rows)
         yield (
@@ -156,20 +165,22 @@ def _networks(trace: Trace, warmup: int | None) -> Iterator[tuple[int, NetworkRu
                 has_all_layers=has_all_layers(trace, network),
                 failed=failed[network],
                 started=started.get(network, 0),
-                data_type=main_data_type(zip((row["data_type"] for row in rows), times, strict=False)),
+                data_types=data_types(rows),
                 groups={group: run for group, run in groups.items() if run},
                 all_groups=all_groups,
             ),
         )
 
 
-def main_data_type(layers: Iterable[tuple[str | None, float]]) -> str | None:
-    """Takes the data type and the time of each layer, and returns the type that has the most time."""
-    times: dict[str, float] = {}
-    for data_type, time_ns in layers:
-        if data_type:
-            times[data_type] = times.get(data_type, 0) + time_ns
-    return max(times, key=times.__getitem__, default=None)
+def _cpu_wait_share(trace: Trace, samples: NetworkSamples, unprofiled: pl.DataFrame | None) -> float:
+    share = waiting_share(trace, samples) or 0
+    if unprofiled is not None:
+        starts, durations = unprofiled.sort("start_ns").select("start_ns", "duration_ns").to_numpy().T
+        share = max(
+            share,
+            waiting_share(trace, samples._replace(warmup=0, start_ns=starts, duration_ns=durations)) or 0,
+        )
+    return share if share >= _NOTICEABLE_WAIT else 0
 
 
 def _outline(row: _Row, time_ns: float) -> Outline:

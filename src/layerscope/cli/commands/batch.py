@@ -38,6 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--keep-missing", action="store_true", help="keep the summaries of files that were deleted")
     inputs.add_warmup(parser)
+    inputs.add_cycles(parser)
     add("--by", action="append", metavar="TAG,TAG", help="group by these (default: the tags that differ)")
     add("--top", type=positive, default=10, metavar="N", help="the length of each printed list (default: 10)")
     add("--json", action="store_true", help="print the whole comparison as JSON")
@@ -67,6 +68,7 @@ def run(args: argparse.Namespace) -> int:
             args.output,
             include=args.include,
             warmup=args.warmup,
+            cycles_per_second=args.cycles,
             keep_missing=args.keep_missing,
             jobs=args.jobs,
             scheduler=args.scheduler,

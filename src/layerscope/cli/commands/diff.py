@@ -17,10 +17,12 @@ examples:
 """
 
 import argparse
+import os
 import sys
+from itertools import islice
 
 from layerscope.cli import gating
-from layerscope.cli.inputs import add_warmup
+from layerscope.cli.inputs import add_cycles, add_warmup
 from layerscope.errors import InputError
 
 
@@ -37,9 +39,14 @@ def _percentage(text: str) -> float:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = (
-        "%(prog)s [options] BEFORE AFTER\n       %(prog)s [options] --before FILE... --after FILE..."
+        "%(prog)s [options] BEFORE AFTER [MODEL]\n       %(prog)s [options] --before FILE... --after FILE..."
     )
-    parser.add_argument("sides", nargs="*", metavar="BEFORE AFTER", help="a file or a folder each")
+    parser.add_argument(
+        "sides",
+        nargs="*",
+        metavar="BEFORE AFTER",
+        help="a file or a folder each, then the model that both ran",
+    )
     for side in ("before", "after"):
         parser.add_argument(
             f"--{side}", nargs="+", action="extend", metavar="FILE", help=f"the runs from {side} the change"
@@ -58,6 +65,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     form.add_argument("--markdown", action="store_true", help="print Markdown for a pull request")
     parser.add_argument("--all", action="store_true", help="list every layer, in the order in which they run")
     add_warmup(parser)
+    add_cycles(parser)
     parser.add_argument(
         "--however-unlike",
         action="store_true",
@@ -65,21 +73,39 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> int:
-    sides = iter(args.sides)
-    before, after = args.before or next(sides, None), args.after or next(sides, None)
-    if before is None or after is None or next(sides, None) is not None:
-        raise InputError(
-            "diff takes BEFORE and AFTER; for several files, use --before FILE... --after FILE..."
-        )
+def _sides(args: argparse.Namespace) -> tuple[list[str], list[str]]:
+    """A model file that follows BEFORE and AFTER belongs to both."""
+    from layerscope.trace.folders import MODEL_FORMATS, format_of
 
+    words = iter(args.sides)
+    before, after = args.before or [*islice(words, 1)], args.after or [*islice(words, 1)]
+    models = list(words)
+    for model in models:
+        os.stat(model)  # says so if it is missing
+    if not before or not after or any(format_of(model) not in MODEL_FORMATS for model in models):
+        raise InputError(
+            "diff takes BEFORE, AFTER and, if you like, a model file. "
+            "For several files on a side, use --before FILE... --after FILE..."
+        )
+    return [*before, *models], [*after, *models]
+
+
+def run(args: argparse.Namespace) -> int:
+    before, after = _sides(args)
     is_gated = args.fail_above is not None or args.fail_on_fallback or args.budget
     if args.strict and not is_gated:
         raise InputError("--strict needs a gate: add --fail-above, --budget or --fail-on-fallback")
 
     from layerscope.analysis.diff import compare, gate
 
-    comparison = compare(before, after, warmup=args.warmup, however_unlike=args.however_unlike, by=args.by)
+    comparison = compare(
+        before,
+        after,
+        warmup=args.warmup,
+        however_unlike=args.however_unlike,
+        by=args.by,
+        cycles_per_second=args.cycles,
+    )
     decision = None
     if is_gated:
         decision = gate(

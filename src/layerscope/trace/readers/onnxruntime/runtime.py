@@ -38,7 +38,7 @@ RUNTIME = Runtime(
     backends=BACKENDS,
     bytes_kept_for_a_span=10_000,
     parse_name=_parse_name,
-    profiler_cost_per_gap=1.5,  # measured against runs with the profiler off
+    profiler_cost_per_gap=1.7,  # measured against runs with the profiler off
     advice={
         Topic.FALLBACK_WITHOUT_REASON: "ONNX Runtime's verbose log shows the placement. Use an operator that "
         "the provider supports.",
