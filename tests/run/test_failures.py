@@ -116,3 +116,8 @@ def test_no_file_is_replaced_unasked(command, small_tflite):
     assert Path("run.pipe").read_text() == "mine"
     command("run", small_tflite, "-o", "run.pipe", "--force", "--duration", "1ms")
     assert command("report", "run.pipe", "--json")["networks"][0]["name"] == small_tflite
+
+
+def test_a_budget_gates_the_run(command, small_tflite):
+    assert "is not a budget" in command("run", small_tflite, "--budget", "fast", status=2)
+    command("run", small_tflite, "--duration", "1ms", "--budget", "1ns", status=1)

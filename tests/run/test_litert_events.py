@@ -2,10 +2,12 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
 
 from layerscope import InputError, load, summarise
+from layerscope.trace.model import table
 from tests.support import ROOT
 
 PROFILES = ROOT / "tests/data/profiles"
@@ -74,3 +76,12 @@ def test_a_file_that_is_cut_short_says_so(tmp_path):
     (tmp_path / "cut.json").write_bytes((PROFILES / "litert-events-a.json").read_bytes()[:50_000])
     with pytest.raises(InputError, match="cut short"):
         load(tmp_path / "cut.json")
+
+
+def test_a_loop_is_not_blamed_for_what_the_profiler_adds():
+    trace = load(PROFILES / "litert-events-while.json")
+    plain = table("unprofiled", {"network": [0], "round": [0], "start_ns": [0], "duration_ns": [100_000]})
+    assert "dominant-layer" in [finding.kind for finding in summarise(trace).findings]
+    assert "dominant-layer" not in [
+        finding.kind for finding in summarise(replace(trace, unprofiled=plain)).findings
+    ]

@@ -67,7 +67,7 @@ def test_the_example_shows_its_layers(command):
     needs("ai_edge_litert")
     printed = command("run", "--example", *QUICK, "--all")
     assert "XNNPACK" in printed
-    assert "DepthwiseConv2D:1 " in printed
+    assert "1 DepthwiseConv2D as Convolution" in printed
 
 
 def test_litert_gives_each_step_and_the_capture_needs_no_other_file(command, small_tflite):

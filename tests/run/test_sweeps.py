@@ -5,10 +5,13 @@ from dataclasses import replace
 import pytest
 
 from layerscope import summarise
+from layerscope.analysis.samples import network_samples
 from layerscope.analysis.sweep import rank_runs
+from layerscope.analysis.system import waiting_share
 from layerscope.reporters.sweep import sweep_lines
 from layerscope.run.model_file import ModelFile
 from layerscope.run.variants import variants_of
+from layerscope.system_counters import CPU_TIME, CPU_WAIT_FOR_OTHERS
 from layerscope.trace.combine import combine
 from layerscope.trace.model import table
 from tests.support import chain
@@ -88,3 +91,25 @@ def test_a_real_sweep_keeps_the_runs_that_worked_and_its_capture_gives_the_same_
     assert [problem["kind"] for problem in report["problems"]] == ["not-run"]
     assert command("report", "sweep.pipe", "--json") == report
     assert "interval" in command("report", "sweep.pipe")
+
+
+def test_a_busy_machine_during_the_latency_pass_alone_is_found():
+    """The profiled inference is over before the waits begin."""
+    millisecond, times = 1_000_000, range(0, 500_000_000, 50_000_000)
+    latencies = {
+        "network": [0] * 8,
+        "round": [0] * 8,
+        "start_ns": times[1:-1],
+        "duration_ns": [50 * millisecond] * 8,
+    }
+    names = [CPU_TIME, CPU_WAIT_FOR_OTHERS]
+    values = [50 * millisecond] * 2 + [25 * millisecond] * 8 + [0] * 2 + [25 * millisecond] * 8
+    samples = {"track": [0] * 10 + [1] * 10, "time_ns": [*times] * 2, "value": values, "process": [0] * 20}
+    profiled_only = replace(
+        chain(["first", "second"]),
+        counter_tracks=table("counter_tracks", {"process": [0, 0], "name": names}),
+        counters=table("counters", samples),
+    )
+    trace = replace(profiled_only, unprofiled=table("unprofiled", latencies))
+    assert waiting_share(profiled_only, network_samples(trace)[0]) == 0
+    assert waiting_share(trace, network_samples(trace)[0]) == pytest.approx(0.5)

@@ -115,7 +115,7 @@ def _with_model(trace: Trace, variant: Variant, outcome: Outcome) -> Trace:
 def _with_operators_in_step_names(trace: Trace, tags: pl.Series) -> Trace:
     """XNNPACK names a step after its kernel, and may call a convolution `Fully Connected`."""
     is_placed = (pl.col("backend") == STEP_BACKEND) & pl.col("model_index").is_not_null()
-    named = pl.format("{}:{} {}", "operator", "model_index", pl.lit(tags))
+    named = pl.format("{} {} as {}", "model_index", "operator", pl.lit(tags))
     return replace(
         trace, layers=trace.layers.with_columns(name=pl.when(is_placed).then(named).otherwise("name"))
     )

@@ -43,6 +43,13 @@ def dominant(network: NetworkFacts) -> Iterator[Finding]:
             )
             yield network.finding("whole-subgraph", message, first.self_ns, first)
         return
+    # What a profiler adds inside a loop counts as the loop's own time.
+    is_loop = any(layer.parent == first.layer for layer in others)
+    if (
+        is_loop
+        and 2 * (network.summary.profiler_added_ns or 0) * network.summary.stats.count >= first.self_ns
+    ):
+        return
     has_run_once = first.stats.count == 1 and network.summary.inferences <= 1
     if not others or has_run_once or network.is_queued:
         return

@@ -16,7 +16,6 @@ examples:
 import argparse
 
 from layerscope.cli import gating, inputs, reporting
-from layerscope.errors import InputError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,13 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.strict and not args.budget:
-        raise InputError("--strict needs a gate: add --budget")
+    gating.check_options(args)
     # A second file can have counters that the findings need.
-    trace, decision = inputs.load(args.files, args, keep_all_samples=len(args.files) > 1), None
-    if args.budget:
-        from layerscope.analysis.diff import check_budget
-
-        decision = check_budget(trace, args.budget, warmup=args.warmup, group=args.group, strict=args.strict)
+    trace = inputs.load(args.files, args, keep_all_samples=len(args.files) > 1)
+    decision = gating.budget_decision(trace, args)
     reporting.show(trace, args, decision)
     return gating.exit_status(decision)

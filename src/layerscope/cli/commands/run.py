@@ -15,7 +15,7 @@ import argparse
 import os
 
 import layerscope
-from layerscope.cli import inputs, recording, reporting, running
+from layerscope.cli import gating, inputs, recording, reporting, running
 from layerscope.cli.messages import say
 from layerscope.errors import InputError
 
@@ -89,12 +89,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     running.add_device_arguments(parser)
     reporting.add_arguments(parser)
+    gating.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     models = [*args.models, EXAMPLE] if args.example else args.models
     if not models:
         raise InputError("name a model, as in: layerscope run model.tflite. Or try: layerscope run --example")
+    gating.check_options(args)
     running.check_system()
     from layerscope.run.device.task import DEFAULT_TIMEOUT
     from layerscope.run.runner import run_model
@@ -117,11 +119,12 @@ def run(args: argparse.Namespace) -> int:
             force=args.force,
             progress=progress,
         )
-    reporting.show(trace, args)
+    decision = gating.budget_decision(trace, args)
+    reporting.show(trace, args, decision)
     failures = [problem for problem in trace.problems if problem.kind == ProblemKind.NOT_RUN]
     for failure in failures:
         say(failure.message)
-    return 2 if failures else 0
+    return 2 if failures else gating.exit_status(decision)
 
 
 def _names(text: str) -> list[str]:

@@ -113,7 +113,8 @@ def share_done(task: Task, count: int, seconds: float, durations: Sequence[int])
     if task.runs:
         return count / task.runs
     if task.seconds:
-        return seconds / task.seconds
+        # The first inference of a profile is only its warm-up.
+        return min(seconds / task.seconds, count / 2)
     if seconds >= _SHORTEST_SECONDS and _is_steady(durations):
         return 1
     allowed = min(max(_USUAL_RUNS * seconds / count, _USUAL_SECONDS), _LONGEST_SECONDS)

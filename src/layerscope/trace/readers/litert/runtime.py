@@ -4,11 +4,18 @@ import re
 
 from layerscope.trace.model import Trace
 from layerscope.trace.model_facts import ModelFit
-from layerscope.trace.runtime import Backend, BackendKind, Reader, Runtime
+from layerscope.trace.runtime import Backend, BackendKind, NameParts, Reader, Runtime
 from layerscope.trace.source import Data, OpenFile
 
 _RUN_ORDER = re.compile(rb"Run(?: |\xc2\xa0)Order(?: |\xc2\xa0)===")
 _EVENTS = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"litert"\s*:')
+# How `layerscope run` names a step of XNNPACK that does the work of one of the model's operators.
+_PLACED_STEP = re.compile(r"([0-9]+) (\w+) as .*")
+
+
+def _parse_name(name: str) -> NameParts | None:
+    match = _PLACED_STEP.fullmatch(name)
+    return NameParts(f"{match[2]}:{match[1]}", numbered=(match[2], match[1])) if match else None
 
 
 def _are_events(data: Data) -> bool:
@@ -52,6 +59,7 @@ RUNTIME = Runtime(
             _read_benchmark,
         ),
     ],
+    parse_name=_parse_name,
     explain_unreadable=_explain_unreadable,
     backends={
         "XNNPACK": Backend(BackendKind.CPU),
