@@ -7,6 +7,16 @@ import polars as pl
 from layerscope.trace.model import ID, Problem, ProblemKind, Role, Timing, Trace, table
 from layerscope.trace.readers.armnn.same_run import Match, match_networks
 
+_FROM_THE_LOG = (
+    "timing",
+    "input_shapes",
+    "output_shapes",
+    "data_type",
+    "macs",
+    "weight_bytes",
+    "activation_bytes",
+)
+
 
 def join_same_run(capture: Trace, log: Trace) -> Trace | None:
     """Returns None if the log is of another run."""
@@ -56,10 +66,7 @@ def _layers(capture: Trace, log: Trace, pairs: pl.DataFrame) -> pl.DataFrame:
     is_copy = pl.col("role_log").is_in([Role.INPUT, Role.OUTPUT, Role.COPY])
     named_better = pl.col("operator_log").is_in(["ElementwiseBinary", "ElementwiseUnary", "Pooling2D"])
     known = both.with_columns(
-        *(
-            pl.coalesce(f"{column}_log", column).alias(column)
-            for column in ("timing", "input_shapes", "output_shapes", "data_type", "macs")
-        ),
+        *(pl.coalesce(f"{column}_log", column).alias(column) for column in _FROM_THE_LOG),
         operator=pl.when(at_an_end | named_better)
         .then(pl.coalesce("operator", "operator_log"))
         .when(is_copy)

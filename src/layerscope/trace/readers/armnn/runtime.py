@@ -5,36 +5,15 @@ import re
 from layerscope.side_files import SYSTEM_SUFFIX, find_side_files, suffix_of
 from layerscope.trace.model import Trace
 from layerscope.trace.model_facts import ModelFit
+from layerscope.trace.readers.armnn.advice import ADVICE, HINTS
 from layerscope.trace.readers.armnn.backends import BACKENDS
 from layerscope.trace.readers.armnn.names import parse_name
-from layerscope.trace.runtime import Reader, Runtime, Topic
+from layerscope.trace.runtime import Reader, Runtime
 from layerscope.trace.source import OpenFile
 from layerscope.trace.text import BETWEEN_TOKENS, garbage_collector_paused
 from layerscope.wire.resync import capture_order, is_incoming
 
 _EVENT_LOG = re.compile(BETWEEN_TOKENS.join([b'"ArmNN"', b":", rb"\{"]))
-_HINTS = {
-    b"Event Sequence - Name": "it holds the table of AnalyzeEventsAndWriteResults; save the JSON of "
-    "IProfiler::Print or ExecuteNetwork -e",
-    b"Wall clock time": 'it holds part of an event log, without the "ArmNN" line that begins it; '
-    "save the whole output",
-    b"ArmNN v": "it is Arm NN's console output without a profile; run ExecuteNetwork with -e, or the "
-    "delegate with enable-internal-profiling",
-}
-_ADVICE = {
-    Topic.ALL_ON_REFERENCE: "Put CpuAcc or GpuAcc first in the backend list, and check that your build "
-    "has it.",
-    Topic.FALLBACK_WITH_REASON: "Change the layer to avoid that, or try a newer Arm NN.",
-    Topic.FALLBACK_WITHOUT_REASON: "Arm NN gives the reason in a warning as it optimises: save the console "
-    "output, and report that.",
-    Topic.COPIES: "Each change of backend copies a tensor: remove the fallbacks, or use one backend "
-    "throughout.",
-    Topic.INPUT_OUTPUT: "Have your buffers used in place: --import-inputs-if-aligned, or the delegate's "
-    "memory-import.",
-    Topic.DEVICE_NOT_TIMED: "Get an event log with ExecuteNetwork -e, m_EnableGpuProfiling, or the "
-    "delegate's gpu-enable-profiling and gpu-kernel-profiling-enabled.",
-    Topic.DEVICE_WAIT: "For the slowest GPU layers, try tuning or FP16.",
-}
 
 
 def _read_capture(file: OpenFile) -> Trace:
@@ -70,7 +49,7 @@ def join_event_log(capture: Trace, log: Trace) -> Trace | None:
 def _explain_unreadable(start: bytes) -> str | None:
     if is_incoming(start):
         return "it holds the host's commands, not a profile; layerscope dump prints them"
-    return next((hint for sign, hint in _HINTS.items() if sign in start), None)
+    return next((hint for sign, hint in HINTS.items() if sign in start), None)
 
 
 def _place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
@@ -94,7 +73,7 @@ RUNTIME = Runtime(
         ),
     ],
     backends=BACKENDS,
-    advice=_ADVICE,
+    advice=ADVICE,
     parse_name=parse_name,
     name_suffix="Workload_Execute",
     explain_unreadable=_explain_unreadable,

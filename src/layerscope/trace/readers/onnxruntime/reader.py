@@ -6,7 +6,7 @@ import polars as pl
 
 from layerscope.errors import EmptyProfileError, InputError
 from layerscope.text import counted
-from layerscope.trace.model import ID, SCHEMAS, Problem, ProblemKind, Process, Timing, Trace, table
+from layerscope.trace.model import ID, Problem, ProblemKind, Process, Timing, Trace, table, table_of_rows
 from layerscope.trace.readers.onnxruntime.backends import QUEUEING_PROVIDERS
 from layerscope.trace.readers.onnxruntime.events import EventKind, Profile, read_events
 from layerscope.trace.readers.onnxruntime.inputs import run_inputs
@@ -94,11 +94,7 @@ def _layers(
         rows.append(describe_node(node, operands, has_gpu_times) | {"network": network})
     for _, of_network in groupby(rows, lambda row: row["network"]):
         remove_channel_padding(list(of_network))
-    layers = pl.DataFrame(
-        {column: [row[column] for row in rows] for column in rows[0]},
-        {column: SCHEMAS["layers"][column] for column in rows[0]},
-    )
-    layers = table("layers", layers.with_columns(parent=spans["layer"].gather(firsts["parent"])))
+    layers = table_of_rows("layers", rows).with_columns(parent=spans["layer"].gather(firsts["parent"]))
     return _per_inference(layers, spans)
 
 

@@ -4,8 +4,9 @@ import re
 
 from layerscope.trace.model import Trace
 from layerscope.trace.model_facts import ModelFit
+from layerscope.trace.readers.onnxruntime.advice import ADVICE
 from layerscope.trace.readers.onnxruntime.backends import BACKENDS
-from layerscope.trace.runtime import NameParts, Reader, Runtime, Topic
+from layerscope.trace.runtime import NameParts, Reader, Runtime
 from layerscope.trace.source import OpenFile
 from layerscope.trace.text import BETWEEN_TOKENS, garbage_collector_paused
 
@@ -39,11 +40,6 @@ RUNTIME = Runtime(
     bytes_kept_for_a_span=10_000,
     parse_name=_parse_name,
     profiler_cost_per_gap=1.7,  # measured against runs with the profiler off
-    advice={
-        Topic.FALLBACK_WITHOUT_REASON: "ONNX Runtime's verbose log shows the placement. Use an operator that "
-        "the provider supports.",
-        Topic.COPIES: "Each change of provider copies a tensor: remove the fallbacks, or use one provider.",
-        Topic.DEVICE_NOT_TIMED: "Profile with the provider's own tools.",
-    },
+    advice=ADVICE,
     model_joins={"onnx": _place_in_model},
 )

@@ -4,9 +4,15 @@ import re
 
 from layerscope.trace.model import Fallback
 from layerscope.trace.operators import canonical_operator
+from layerscope.trace.readers.armnn.names import KNOWN_OPERATORS
 
 _VERSION = re.compile(r"ArmNN v\d[\d.]*")
 _REFUSAL = re.compile(r"Layer of type (\w+) is not supported on requested backend (\w+)")
+_DELEGATE_REFUSAL = re.compile(
+    r"(?<!\w)([A-Z][A-Z0-9_]{1,40}): not supported by armnn(?:: (.*)|\r?$)", re.MULTILINE
+)
+_OPERATORS = {name.lower(): canonical_operator(name) for name in sorted(KNOWN_OPERATORS)}
+_OPERATORS["transposeconv2d"] = "TransposeConv"
 _FALLING_BACK = ", falling back to the next backend"
 _LONGEST_WARNING = 8192
 _MOST_STEPS = 100_000  # so that their sum cannot overflow
@@ -27,7 +33,7 @@ def software_version(console: str) -> str:
 
 
 def fallbacks(console: str) -> list[Fallback]:
-    """One for each warning, in order. A reason can run over several lines."""
+    """Reads the warnings of the optimiser, whose reasons can run over several lines, and of the delegate."""
     _, *fields = _REFUSAL.split(console)
     found = []
     for layer_type, backend, rest in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
@@ -35,6 +41,10 @@ def fallbacks(console: str) -> list[Fallback]:
         if is_fallback:
             reason = warning.partition("(reason: ")[2].removesuffix(")")
             found.append(Fallback(canonical_operator(layer_type), backend, " ".join(reason.split())))
+    for word, reason in _DELEGATE_REFUSAL.findall(console):
+        operator = _OPERATORS.get(word.replace("_", "").lower(), word)
+        # The delegate does not say which of its backends refused.
+        found.append(Fallback(operator, "Arm NN", reason[:_LONGEST_WARNING].strip()))
     return found
 
 

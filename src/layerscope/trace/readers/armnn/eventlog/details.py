@@ -6,34 +6,38 @@ from typing import Any, NamedTuple
 
 from layerscope.trace.macs import RANK_LIMIT, convolution_macs, dense_macs, matmul_macs
 from layerscope.trace.readers.armnn.eventlog.keys import Node
+from layerscope.trace.tensors import Tensor, size_columns
 
 _DIMENSION = re.compile(r"\d{1,18}")
+# The details do not say which inputs are constants. For these operators, all but the first usually are.
+_WITH_WEIGHTS = ("Conv2D", "Conv3D", "DepthwiseConv2D", "FullyConnected", "TransposeConv")
 
 
 class Details(NamedTuple):
-    inputs: list[list[int]]
-    outputs: list[list[int]]
-    data_type: str | None
+    inputs: list[Tensor]
+    outputs: list[Tensor]
     channel_axis: int
 
     def columns(self, operator: str | None) -> dict[str, Any]:
         """Returns the columns that these details give to a layer."""
-        shapes = {"input_shapes": self.inputs, "output_shapes": self.outputs}
-        return {**shapes, "data_type": self.data_type, "macs": self._macs(operator)}
+        inputs = self.inputs[:1]
+        inputs += [each._replace(is_constant=operator in _WITH_WEIGHTS) for each in self.inputs[1:]]
+        data_type = next((each.data_type for each in inputs + self.outputs if each.data_type), None)
+        return size_columns(inputs, self.outputs) | {"data_type": data_type, "macs": self._macs(operator)}
 
     def _macs(self, operator: str | None) -> int | None:
         if not self.inputs or not self.outputs:
             return None
-        source, result = self.inputs[0], self.outputs[0]
+        source, result = self.inputs[0].shape, self.outputs[0].shape
         match operator:
             case "FullyConnected":
                 return dense_macs(source, result)
             case "BatchMatMul":
                 return matmul_macs(source, result)
             case "Conv2D" | "Conv3D" | "DepthwiseConv2D" if len(self.inputs) > 1:
-                return convolution_macs(result, self.inputs[1], self.channel_axis)
+                return convolution_macs(result, self.inputs[1].shape, self.channel_axis)
             case "TransposeConv" if len(self.inputs) > 1:
-                return convolution_macs(source, self.inputs[1], self.channel_axis)
+                return convolution_macs(source, self.inputs[1].shape, self.channel_axis)
         return None
 
 
@@ -54,12 +58,8 @@ def read_details(root: Node) -> dict[int, Details]:
         inputs = _tensors(entry, "Input")
         if len(inputs) == 1:  # older releases keep the weights in the layer
             inputs += _tensors(entry, "Weights") + _tensors(entry, "Bias")
-        outputs = _tensors(entry, "Output")
-        data_type = next(
-            (str(tensor["DataType"]) for tensor in inputs + outputs if "DataType" in tensor), None
-        )
         channel_axis = 1 if entry.get("DataLayout") in ("NCHW", "NCDHW") else -1
-        found[guid] = Details(list(map(_shape, inputs)), list(map(_shape, outputs)), data_type, channel_axis)
+        found[guid] = Details(inputs, _tensors(entry, "Output"), channel_axis)
     return found
 
 
@@ -70,10 +70,10 @@ def _entries(root: Node) -> Iterator[Node]:
             yield from (entry for entry in entries if isinstance(entry, dict))
 
 
-def _tensors(entry: Node, kind: str) -> list[Node]:
-    tensors: list[Node] = []
+def _tensors(entry: Node, kind: str) -> list[Tensor]:
+    tensors: list[Tensor] = []
     while isinstance(tensor := entry.get(f"{kind} {len(tensors)}"), dict):
-        tensors.append(tensor)
+        tensors.append(Tensor(_shape(tensor), str(tensor["DataType"]) if "DataType" in tensor else None))
     return tensors
 
 

@@ -141,7 +141,10 @@ def _unused(document: Document, error: UnreadableError | None = None) -> Problem
 def _why_no_inference(documents: list[Document]) -> str:
     labels = {split_key(key)[0] for document in documents for key in document.root}
     if "Graph" in labels and "inference_measurements" not in labels:
-        return "the event log has tensor details but no times; use --output-network-details without -only"
+        return (
+            "the event log has tensor details but no times; use --output-network-details without "
+            "-only, or set the delegate's internal-profiling-detail to 1, not 2"
+        )
     return (
         "the event log has no inferences: the profiler must be on before they run, and printed after; "
         "it does not print asynchronous ones"

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from layerscope.trace.model import LONGEST_NS, Role, Timing, table
+from layerscope.trace.model import LONGEST_NS, Role, Timing, table, table_of_rows
 from layerscope.trace.readers.armnn.backends import GPU_BACKENDS
 from layerscope.trace.readers.armnn.eventlog.details import Details
 from layerscope.trace.readers.armnn.eventlog.events import (
@@ -104,8 +104,8 @@ class Tables:
             tables[name] = table(name, pl.DataFrame(series))
         layers = table("layers", self._layers)
         if self._details:
-            columns = {name: [row[name] for row in self._details] for name in self._details[0]}
-            layers = layers.update(table("layers", columns).select(list(columns)), on="layer")
+            details = table_of_rows("layers", self._details).select(list(self._details[0]))
+            layers = layers.update(details, on="layer")
         return tables | {"layers": layers}
 
     def _extend(self, table_name: str, **columns: NDArray[Any]) -> None:
