@@ -8,9 +8,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 
-from benchmarks.harness import ROOT, Result
+from benchmarks.harness import ROOT, Result, command, in_turn
 
 SPANS = 200_000
 MILLION = 1_000_000
@@ -50,6 +52,54 @@ def layerscope_on(path, count):
     return calling, time.process_time() - start
 
 
+def layerscope_with_asyncio(path, count):
+    """Each span must then find out whether an event loop is running."""
+    import asyncio  # noqa: F401
+
+    return layerscope_on(path, count)
+
+
+def tiny_modules(path, count):
+    """Returns what instrument() and torch.profiler add to `count` calls of modules, up to the saved file."""
+    import torch
+
+    from layerscope import Profiler
+
+    torch.set_num_threads(1)
+    model, x = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(100))), torch.rand(4)
+
+    def loop():
+        with torch.no_grad():
+            for _ in range(count // len(model)):
+                model(x)
+
+    with torch.profiler.profile():
+        model(x)  # its first use imports much of PyTorch
+    times = [time.process_time()]
+    loop()
+    times.append(time.process_time())
+    with Profiler(file=path) as profiler, profiler.instrument(model):
+        loop()
+    times.append(time.process_time())
+    with torch.profiler.profile(record_shapes=True) as peer:
+        loop()
+    peer.export_chrome_trace(f"{path}.json")
+    times.append(time.process_time())
+    plain, ours, theirs = (end - start for start, end in pairwise(times))
+    return ours - plain, theirs - plain
+
+
+def start_of_python(scratch: Path) -> Result:
+    from layerscope.host.plan import Plan
+    from layerscope.run.python_archive import with_python_archive
+
+    archive = scratch / "python.zip"
+    archive.write_bytes(with_python_archive(Plan()).python_archive)
+    jobs = (command("env", f"PYTHONPATH={folders}", sys.executable, "-c", "") for folders in (archive, ""))
+    ours, plain = (cost.seconds * 1e3 for cost in in_turn(*jobs, repeats=21))
+    return Result("the start of any Python under record, against without", ours, plain, "ms", 1.25)
+
+
 def layerscope_off(path, count):
     from layerscope.target.profiler import Profiler
 
@@ -76,22 +126,29 @@ def viztracer(path, count):
 def measure(job, path: Path, count: int) -> list[float]:
     """Returns the job's two times in nanoseconds for each span."""
     path.unlink(missing_ok=True)
-    command = [sys.executable, "-m", __name__, job.__name__, str(path), str(count)]
-    return [float(seconds) / count * 1e9 for seconds in subprocess.check_output(command, cwd=ROOT).split()]
+    words = [sys.executable, "-m", __name__, job.__name__, str(path), str(count)]
+    return [float(seconds) / count * 1e9 for seconds in subprocess.check_output(words, cwd=ROOT).split()]
 
 
 def run(scratch: Path, quick: bool) -> Iterator[Result]:
     from layerscope.trace.readers.armnn.pipe.tables import read_records
 
     path = scratch / "spans.pipe"
-    jobs = (layerscope_on, viztracer, layerscope_off)
+    jobs = (layerscope_on, layerscope_with_asyncio, viztracer, layerscope_off)
     rounds = [[measure(job, path, SPANS) for job in jobs] for _ in range(3 if quick else 7)]
-    ours, peer, off = (list(map(min, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True))
+    ours, beside_asyncio, peer, off = (
+        list(map(min, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)
+    )
     yield Result("a span on the calling thread, against viztracer's log_event", ours[0], peer[0], "ns", 1 / 4)
+    yield Result("the same in a program that imports asyncio", beside_asyncio[0], peer[0], "ns", 1 / 3)
     yield Result(
         "a span encoded and written, against viztracer's log and save", ours[1], peer[1], "ns", 1 / 3
     )
     yield Result("a span with profiling off, against an empty with block", *off, "ns", 1.5)
+    yield start_of_python(scratch)
+    if find_spec("torch"):
+        added = measure(tiny_modules, path, 20_000)
+        yield Result("a module under instrument(), against torch.profiler", *added, "ns", 1 / 2)
 
     measure(layerscope_on, path, MILLION)
     # Each span has two events, and so has their inference.

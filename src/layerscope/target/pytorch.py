@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import nullcontext
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -84,6 +84,9 @@ class ModuleHooks:
     def call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         layer = self._layer_of(module)
         assert layer
+        if self._state.flow:
+            with self._state.flow.switched(on=False):  # or it would follow our own look at each tensor
+                return self._call_layer(layer, module, args, kwargs)
         if self._state.device is not None:
             return self._call_layer(layer, module, args, kwargs)
         try:
@@ -117,13 +120,9 @@ class ModuleHooks:
             shapes, types = shapes[:-1], types[:-1]
         if self._synchronize:
             self._synchronize()
-        with ExitStack() as stack:
-            if is_inference:
-                stack.enter_context(profiler.inference(layer.name))
+        with profiler.inference(layer.name) if is_inference else nullcontext():
             if shapes:
                 profiler.set_inputs(shapes, types)
-            if state.flow:
-                stack.enter_context(state.flow)
             if is_one_piece or not is_inference:
                 return self._call_layer(layer, module, args, kwargs)
             return self._run(None, module, args, kwargs)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -29,32 +30,40 @@ class DataFlow(TorchFunctionMode):  # type: ignore[misc]
         self._producers = WeakIdKeyDictionary()
         self._ranks: dict[str, int] = {}
         self._latest: set[str] = set()
-        self._is_paused = False
+        self._is_on = self._is_unwatched = False
         self._calls = 0
         self._macs: int | None = 0
+
+    @contextmanager
+    def switched(self, on: bool) -> Iterator[None]:
+        """Under a mode of the program's own, this one cannot leave the stack, and stays on."""
+        if on == self._is_on or not (on or _get_current_function_mode() is self):
+            yield
+            return
+        self._switch(on)
+        try:
+            yield
+        finally:
+            self._switch(not on)
 
     def follow(self, name: str | None, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Calls the module. `name` is None for one that is no layer."""
         self._latest = producers = self._producers_of((args, kwargs))
         self._calls = calls = self._calls + 1
-        outer_macs, self._macs = self._macs, 0
-        pauses = _get_current_function_mode() is self and _must_run_unwatched(module)
-        if pauses:
-            self.__exit__(None, None, None)
-            self._is_paused = True
+        outer = self._macs, self._is_unwatched
+        self._macs, self._is_unwatched = 0, _must_run_unwatched(module)
         try:
-            output = torch_calls.plain_call(module, *args, **kwargs)
+            with self.switched(on=not self._is_unwatched):
+                output = torch_calls.plain_call(module, *args, **kwargs)
             if name is not None and self._calls == calls:
                 self._latest = self._add_layer(name, producers)
                 self._note_producers(output, self._latest)
-            elif pauses:
+            elif self._is_unwatched:
                 self._note_producers(output, self._producers_of(output))
             return output
         finally:
-            self.last_macs, self._macs = self._macs, outer_macs
-            if pauses:
-                self._is_paused = False
-                self.__enter__()
+            self.last_macs = self._macs
+            self._macs, self._is_unwatched = outer
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
@@ -68,6 +77,13 @@ class DataFlow(TorchFunctionMode):  # type: ignore[misc]
             self._macs = None if macs is None or self._macs is None else self._macs + macs
         return result
 
+    def _switch(self, on: bool) -> None:
+        self._is_on = on
+        if on:
+            self.__enter__()
+        else:
+            self.__exit__(None, None, None)
+
     def _add_layer(self, name: str, producers: set[str]) -> set[str]:
         """Connects the layer, and returns the producers of its output."""
         rank = self._ranks.setdefault(name, len(self._ranks))
@@ -79,7 +95,7 @@ class DataFlow(TorchFunctionMode):  # type: ignore[misc]
 
     def _producers_of(self, value: object) -> set[str]:
         tensors = tensors_in(value)
-        if self._is_paused and tensors and tensors[0] not in self._producers:
+        if self._is_unwatched and tensors and tensors[0] not in self._producers:
             self._producers[tensors[0]] = self._latest
         return {name for tensor in tensors for name in self._producers.get(tensor, ())}
 
