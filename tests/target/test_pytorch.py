@@ -16,6 +16,7 @@ try:
     import torch
     from torch import nn
     from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.utils.checkpoint import checkpoint
     from torch.utils.flop_counter import FlopCounterMode
 except ImportError:
     torch = None
@@ -375,3 +376,17 @@ def test_a_part_that_is_called_by_itself_is_a_network_and_the_model_can_be_freed
         del model
         assert reference() is None
     assert load(path).networks["name"].to_list() == ["encoder"]
+
+
+def test_recomputing_a_checkpoint_is_no_inference(path):
+    model, x = small(), torch.rand(4, requires_grad=True)
+    with Profiler(file=path) as profiler, profiler.instrument(model), torch.enable_grad():
+        checkpoint(model, x, use_reentrant=False).sum().backward()
+    assert load(path).inferences["whole"].to_list() == [True]
+
+
+def test_a_model_that_is_called_only_where_it_cannot_be_seen_gets_a_warning(path, caplog):
+    model = small()
+    with Profiler(file=path) as profiler, profiler.instrument(model):
+        torch.compile(lambda x: model(x) + 1, backend="eager", fullgraph=True)(torch.rand(4))
+    assert "no call of Sequential" in caplog.text and "compiled function" in caplog.text

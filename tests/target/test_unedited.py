@@ -139,6 +139,7 @@ def test_outermost_modules_are_networks_beside_the_sessions(folder):
         "Sequential (2)": (3, 0, ["0", "1"]),
         "Softmax": (3, 0, ["Softmax"]),
     }
+    assert "Resident memory" in trace.counter_tracks["name"]
     assert trace.inferences["start_ns"].is_between(start, end).all()
     assert (trace.layers["macs"].sum(), trace.problems) == (8 + 2 * 16, ())
 

@@ -110,6 +110,8 @@ def _add_sent_layers(capture: Capture) -> None:
         try:
             convert_sent_profiles(capture.path.resolve())
             capture.size = capture.path.stat().st_size
+            if capture.system_file:
+                capture.system_file.check_again()
         except (LayerscopeError, OSError, ValueError, zlib.error) as error:
             capture.error = f"the layers of ONNX Runtime could not be added to {capture.path}: {error}"
 

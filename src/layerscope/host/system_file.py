@@ -64,6 +64,15 @@ class SystemFile:
         except OSError:
             self._has_failed = True
 
+    def check_again(self) -> None:
+        """Ties the closed file to the capture again, after the capture was rewritten."""
+        if self._file:
+            self._checked = self._checksum = self._checked_in_file = 0
+            with suppress(OSError), open(self._capture, "rb") as capture:
+                self.check(capture.read(_MOST_CHECKED_BYTES))
+                self._file = open(self._file.name, "ab", buffering=0)  # noqa: SIM115
+                self.close()
+
     def close(self) -> None:
         if self._file:
             self.write(b"")

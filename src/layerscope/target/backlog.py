@@ -19,7 +19,7 @@ _SPAN_SIZE = 2 * EVENT_SIZE
 _BATCH_SPANS = 16_384
 
 
-class SpanCounts(NamedTuple):
+class ProfilerStats(NamedTuple):
     """After the close, `spans_written + spans_dropped == spans_made`. Before it, the rest is on its way."""
 
     spans_made: int = 0
@@ -44,7 +44,7 @@ class Backlog:
         self._pairer = Pairer(self.structure)
         self._batches: deque[Batch] = deque()
         self._size = 0
-        self._counts = dict.fromkeys(SpanCounts._fields, 0)
+        self._counts = dict.fromkeys(ProfilerStats._fields, 0)
         self._mode: Mode | None = None
         self._switched = 0.0
         self._overloaded = False
@@ -55,9 +55,9 @@ class Backlog:
         return self._size
 
     @property
-    def stats(self) -> SpanCounts:
+    def stats(self) -> ProfilerStats:
         with self._lock:
-            stats = SpanCounts(**self._counts)
+            stats = ProfilerStats(**self._counts)
             unpaired = self._recorder.skipped_spans.read() + self._pairer.lost_spans
             inferences = self._recorder.skipped_inferences.read() + self._pairer.lost_inferences
         return stats._replace(

@@ -13,7 +13,7 @@ from pathlib import Path
 from time import monotonic_ns
 from typing import TYPE_CHECKING, Any, overload
 
-from layerscope.target.backlog import SpanCounts
+from layerscope.target.backlog import ProfilerStats
 from layerscope.target.counters import CounterSampler, LiveCounter, Poll
 from layerscope.target.registry import CounterRegistry
 from layerscope.target.service import ServiceOptions, TargetService
@@ -217,8 +217,8 @@ class Profiler:
         return self._service.state if self._service else ConnectionState.UNINITIALISED
 
     @property
-    def stats(self) -> SpanCounts:
-        return self._service.backlog.stats if self._service else SpanCounts()
+    def stats(self) -> ProfilerStats:
+        return self._service.backlog.stats if self._service else ProfilerStats()
 
     @property
     def path(self) -> Path | None:

@@ -13,14 +13,26 @@ import torch
 
 from layerscope.target import torch_calls
 from layerscope.target.structure import LayerSizes
+from layerscope.target.threads import log
 from layerscope.target.torch_flow import DataFlow
-from layerscope.target.torch_sizes import describe_inputs, has_formula, shapes_of, sizes_of, tensors_in
+from layerscope.target.torch_sizes import (
+    WeightSummary,
+    describe_inputs,
+    has_formula,
+    shapes_of,
+    sizes_of,
+    summarise_weights,
+    tensors_in,
+)
 from layerscope.wire.conventions import CACHE_TYPE
 
 if TYPE_CHECKING:
     from layerscope.target.profiler import Profiler
 
 _SIZES_KEPT = 64
+_NEVER_CALLED = (
+    "layerscope saw no call of %s. It cannot see model.forward(x), or a call inside a compiled function."
+)
 
 
 class _ModuleLayer:
@@ -30,6 +42,7 @@ class _ModuleLayer:
         self.name = name
         self.operator = type(torch_calls.uncompiled(module)).__name__
         self.module = weakref.ref(module)
+        self.weights: dict[object, WeightSummary] = {}  # by the type of the output, which `half()` changes
         # Both are looked up by the shapes of a call. The MACs are those that `DataFlow` has counted.
         self.sizes: dict[object, LayerSizes] = {}
         self.counted_macs: dict[object, int | None] = {}
@@ -63,6 +76,7 @@ class ModuleHooks:
         }
         self._model = self._layers[id(model)]
         self._state = _ThreadState()
+        self._was_called = False
         self._first_inputs: dict[_ModuleLayer, object] = {}
 
     def start(self) -> ModuleHooks:
@@ -71,6 +85,8 @@ class ModuleHooks:
 
     def remove(self) -> None:
         torch_calls.remove_watcher(self)
+        if self._profiler.is_recording and not self._was_called:
+            log.warning(_NEVER_CALLED, self._model.name)
 
     def __enter__(self) -> ModuleHooks:
         return self
@@ -105,6 +121,7 @@ class ModuleHooks:
         self, layer: _ModuleLayer, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         profiler, state = self._profiler, self._state
+        self._was_called = True
         has_parts = next(module.children(), None) is not None
         is_one_piece = not has_parts or has_formula(module) or torch_calls.is_compiled(module)
         # A part that the program calls by itself, such as an encoder, is a network of its own.
@@ -145,14 +162,18 @@ class ModuleHooks:
         finally:
             state.device = outer_device
         outputs, is_leaf = tensors_in(output), state.calls == calls
-        key = (input_shapes, shapes_of(outputs), outputs[0].dtype if outputs else None, is_leaf)
+        data_type = outputs[0].dtype if outputs else None
+        key = (input_shapes, shapes_of(outputs), data_type, is_leaf)
         if state.flow:
             layer.counted_macs[key] = state.flow.last_macs
         sizes = layer.sizes.get(key)
         if sizes is None:
             if len(layer.sizes) >= _SIZES_KEPT:
                 layer.sizes.clear()
-            sizes = layer.sizes[key] = sizes_of(module, args, kwargs, outputs, is_leaf)
+            if is_leaf and data_type not in layer.weights:
+                layer.weights[data_type] = summarise_weights(module)
+            weights = layer.weights[data_type] if is_leaf else None
+            sizes = layer.sizes[key] = sizes_of(module, args, kwargs, outputs, weights)
         if sizes.macs is None and state.has_first_inputs and layer.counted_macs.get(key):
             sizes = sizes._replace(macs=layer.counted_macs[key])
         self._profiler.set_sizes(span, sizes)

@@ -23,13 +23,15 @@ class ModuleWatcher(Protocol):
 plain_call = torch.nn.Module.__call__
 _watchers: tuple[ModuleWatcher, ...] = ()
 _is_wrapped = False
-# No public function recognises code between two compiled graphs, or keeps one frame from being compiled.
+# PyTorch has no public functions for these.
 _compiler = torch._C._dynamo.eval_frame
 _active_compiler = getattr(_compiler, "get_eval_frame_callback", lambda: None)
+_backward_pass = torch._C._current_graph_task_id
 
 
 def _watched_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not is_compiling() and _active_compiler() is None and not is_tracing():
+    # The backward pass calls a module only to recompute a checkpoint, and ends that call with an error.
+    if not is_compiling() and _active_compiler() is None and not is_tracing() and _backward_pass() == -1:
         for watcher in _watchers:
             if watcher.watches(module):
                 return watcher.call(module, args, kwargs)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from inspect import isfunction
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -28,6 +28,15 @@ _NOT_COUNTED = {
     "gru",
     "__rmatmul__",
 }
+
+
+class WeightSummary(NamedTuple):
+    """What does not depend on a module's inputs."""
+
+    size: int | None = None  # in bytes
+    matrix_elements: int = 0
+    quantized_type: str | None = None
+    has_formula: bool = False
 
 
 def tensors_in(value: Any, depth: int = _DEPTH_LIMIT) -> list[Any]:
@@ -78,28 +87,38 @@ def has_formula(module: Any) -> bool:
         return owner.__name__ == "Conv1D" and owner.__module__.startswith("transformers.")
     if owner.__module__.startswith(("torch.nn.modules.container", "torch.jit", "torch._dynamo", "torch.fx")):
         return False  # these can have any attribute
-    is_usual = any(hasattr(module, name) for name in ("in_features", "in_channels", "hidden_size"))
+    is_usual = any(name in vars(module) for name in ("in_features", "in_channels", "hidden_size"))
     return is_usual or isinstance(module, (nn.MultiheadAttention, nn.TransformerEncoderLayer))
 
 
-def sizes_of(module: Any, args: Any, kwargs: dict[str, Any], outputs: list[Any], is_leaf: bool) -> LayerSizes:
-    """A call that is no leaf has called other modules, and those account for the MACs and bytes."""
-    inputs = tensors_in((args, kwargs))
+def summarise_weights(module: Any) -> WeightSummary:
+    # No module, however unusual, may make the program fail here.
+    try:
+        weights = _weights(module)
+        matrices = sum(weight.numel() for weight in weights if weight.dim() == 2)
+        quantized_type = _type_name(weights[0]) if weights and weights[0].is_quantized else None
+        return WeightSummary(_bytes(weights), matrices, quantized_type, has_formula(module))
+    except Exception:
+        return WeightSummary()
+
+
+def sizes_of(
+    module: Any, args: Any, kwargs: dict[str, Any], outputs: list[Any], weights: WeightSummary | None
+) -> LayerSizes:
+    """Without `weights`, the call has called other modules, and those account for the MACs and bytes."""
+    inputs = tensors_in((args, kwargs) if kwargs else args)
     input_shapes, output_shapes = shapes_of(inputs), shapes_of(outputs)
     if input_shapes is None or output_shapes is None:
         return LayerSizes()
-    sizes = LayerSizes(input_shapes, output_shapes, _data_type([*inputs[:1], *outputs[:1]]))
-    if not is_leaf:
-        return sizes
-    # No module, however unusual, may make the program fail here.
-    with suppress(Exception):
-        sizes = sizes._replace(activation_bytes=_bytes([*inputs, *outputs]))
-        weights = _weights(module)
-        sizes = sizes._replace(weight_bytes=_bytes(weights))
-        if weights and weights[0].is_quantized:
-            sizes = sizes._replace(data_type=_type_name(weights[0]))
-        sizes = sizes._replace(macs=_module_macs(module, args, kwargs, outputs[0], weights))
-    return sizes
+    data_type = _data_type([*inputs[:1], *outputs[:1]])
+    if weights is None:
+        return LayerSizes(input_shapes, output_shapes, data_type)
+    macs = None
+    if weights.has_formula:
+        with suppress(Exception):
+            macs = _module_macs(module, args, kwargs, inputs[0], outputs[0], weights)
+    data_type = weights.quantized_type or data_type
+    return LayerSizes(input_shapes, output_shapes, data_type, macs, weights.size, _bytes([*inputs, *outputs]))
 
 
 def function_macs(name: str, args: Any, result: Any) -> int | None:
@@ -136,11 +155,8 @@ def _einsum_macs(equation: str, operands: list[Any]) -> int | None:
 
 
 def _module_macs(
-    module: Any, args: Any, kwargs: dict[str, Any], output: Any, weights: list[Any]
-) -> int | None:
-    first = tensors_in((args, kwargs))[0]
-    if not has_formula(module):
-        return None
+    module: Any, args: Any, kwargs: dict[str, Any], first: Any, output: Any, weights: WeightSummary
+) -> int:
     if isinstance(module, nn.TransformerEncoderLayer):  # its fused path, which calls no other module
         source = args[0] if args else kwargs["src"]
         feed_forward = 2 * source.numel() * module.linear1.out_features
@@ -148,10 +164,10 @@ def _module_macs(
     if isinstance(module, nn.MultiheadAttention):
         named = {**dict(zip(("query", "key"), args)), **kwargs}
         return _attention_macs(module, named["query"], named["key"])
-    if hasattr(module, "hidden_size"):
+    if "hidden_size" in vars(module):
         steps = first.numel() // module.input_size
-        return int(steps * sum(weight.numel() for weight in weights if weight.dim() == 2))
-    if hasattr(module, "in_channels"):
+        return int(steps * weights.matrix_elements)
+    if "in_channels" in vars(module):
         kernel = prod(module.kernel_size)
         if module.transposed:
             return int(first.numel() * (module.out_channels // module.groups) * kernel)
@@ -170,7 +186,7 @@ def _attention_macs(attention: Any, query: Any, key: Any) -> int:
 
 def _weights(module: Any) -> list[Any]:
     """Quantized modules keep their weights packed, and give them through methods."""
-    if hasattr(module, "get_weight"):
+    if hasattr(type(module), "get_weight"):
         return tensors_in((module.get_weight(), module.get_bias()))
     if isfunction(getattr(type(module), "weight", None)):
         return tensors_in((module.weight(), module.bias() if hasattr(module, "bias") else None))

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from layerscope.errors import InputError
 from layerscope.target.profiler import Profiler
-from layerscope.wire.address import DEFAULT_SOCKET
+from layerscope.wire.address import DEFAULT_SOCKET, socket_address
 from layerscope.wire.sent_profiles import SOCKET_VARIABLE
 
 _SOCKET = os.environ.get(SOCKET_VARIABLE, DEFAULT_SOCKET)
@@ -49,6 +51,13 @@ def profiler() -> Profiler:
         if _profiler is None:
             _profiler = ProgramProfiler(collector=_SOCKET)
         return _profiler
+
+
+def name_model(path: str) -> None:
+    """Tells `record` of a model file, so that it keeps the model's sizes and connections."""
+    with suppress(OSError, InputError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notes:
+        note = b"model " + os.fsencode(os.path.abspath(path))
+        notes.sendto(note, socket.MSG_DONTWAIT, socket_address(f"{_SOCKET}.notes"))
 
 
 def close_on_sigterm() -> None:
