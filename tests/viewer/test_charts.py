@@ -12,8 +12,9 @@ from layerscope.analysis.rating import GivenLimits
 from layerscope.cli.main import main
 from layerscope.reporters.viewer.subject import ViewerSubject
 from layerscope.text import duration
+from layerscope.trace.combine import combine
 from tests.support import CAPTURES, EVENT_LOGS, ROOT
-from tests.viewer.browser import open_view, table_rows
+from tests.viewer.browser import open_view, sharp_timeline, table_rows
 from tests.viewer.traces import MINILM, run_of
 
 PROFILES = ROOT / "tests/data/profiles"
@@ -74,6 +75,39 @@ def test_a_point_of_the_roofline_leads_to_the_layers_explanation(visit, serve):
     assert "50%" in dict(explanation.facts)["bound"] and explanation.suggestions
     for text in (dict(explanation.facts)["bound"], *(each.action for each in explanation.suggestions)):
         expect(page.get_by_label("Selected layer")).to_contain_text(text)
+
+
+def test_a_sweep_is_ranked_and_leads_to_each_run(show):
+    def timed(cost_ns, threads):
+        unprofiled = {"network": [0] * 4, "round": [0, 0, 1, 1], "duration_ns": [cost_ns] * 4}
+        run = run_of([[cost_ns, 1000]] * 4, unprofiled=unprofiled)
+        return replace(run, processes=(run.metadata._replace(threads=threads),))
+
+    page = show(combine([timed(9000, 1), timed(3000, 2)]))
+    rows = table_rows(page, ".sweep")
+    assert [(row["Run"], row["Latency"]) for row in rows] == [
+        ("threads 2", "3.00 µs"),
+        ("threads 1", "9.00 µs"),
+    ]
+    expect(page.locator(".sweep .loss")).to_contain_text("layer 09.00 µs against 3.00 µs")
+    page.get_by_role("row", name="threads 2").click()
+    expect(page.get_by_label("Median")).to_have_text("3.00 µs")
+
+
+def test_the_systems_counters_come_first_on_the_timeline_in_their_own_units(show_file):
+    tracks = {
+        "process": [0] * 3,
+        "uid": [1, None, None],
+        "units": ["", "bytes", "ns"],
+        "delta": [True, False, True],
+    }
+    tracks["name"] = ["loads", "Resident memory", "CPU wait"]
+    samples = {"track": [0, 0, 1, 1, 2, 2], "time_ns": [0, 10**7] * 3, "value": [0, 1, 2e8, 3e8, 0, 4e6]}
+    page = show_file(run_of([[10**7]], 0, counter_tracks=tracks, counters=samples))
+    open_view(page, "Timeline")
+    for y, text in [(180, "Resident memoryValue200 MB"), (220, "CPU waitChange4.00 msOver10.0 ms")]:
+        sharp_timeline(page).hover(position={"x": 700, "y": y})
+        expect(page.get_by_role("tooltip")).to_contain_text(text)
 
 
 @pytest.mark.parametrize(

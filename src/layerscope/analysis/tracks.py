@@ -86,10 +86,11 @@ class SampledCounter(NamedTuple):
 
 
 def sampled_counters(trace: Trace) -> list[SampledCounter]:
-    """The counters that have a sample which can be drawn."""
+    """The counters that have a sample which can be drawn. Those of the system, such as memory, come first."""
     samples = trace.counters.select("track", "time_ns", "value").filter(pl.col("value").is_finite())
     parts = samples.partition_by("track", as_dict=True, include_key=False)
     rows = [row for row in trace.counter_tracks.iter_rows(named=True) if (row["track"],) in parts]
+    rows.sort(key=lambda row: row["uid"] is not None)
     uses = Counter((row["process"], row["name"]) for row in rows)
     counters = []
     for row in rows:

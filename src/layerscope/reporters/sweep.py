@@ -1,17 +1,20 @@
-"""The ranked table of a sweep, as JSON and for a terminal."""
+"""The ranked table of a sweep, as JSON and as text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from layerscope.analysis.sweep import LayerDifference, RankedRun
 from layerscope.text import aligned, byte_size, duration, printable, shortened
+
+SETTINGS = ("model", "runtime", "backend", "threads")
 
 
 def sweep_json(runs: Sequence[RankedRun]) -> list[dict[str, Any]]:
     return [run._asdict() | {"layers": [layer._asdict() for layer in run.layers]} for run in runs]
 
 
-def sweep_lines(runs: Sequence[RankedRun]) -> list[str]:
+def sweep_table(runs: Sequence[RankedRun]) -> tuple[str, dict[str, list[str]], list[str]]:
+    """Returns the title, the cells of each column, and the notes."""
     settings = {
         "model": [shortened(run.model, 28) for run in runs],
         "runtime": [run.runtime for run in runs],
@@ -29,21 +32,30 @@ def sweep_lines(runs: Sequence[RankedRun]) -> list[str]:
         "load": [duration(run.load_ns) if run.load_ns else "" for run in runs],
     }
     columns = {name: cells for name, cells in columns.items() if any(cells)}
-    figures = {index for index, name in enumerate(columns) if name not in ("model", "runtime", "backend")}
     title = ", ".join([f"{len(runs)} runs", *(f"{name} {cell}" for name, cell in common.items())])
-    lines = [printable(title), *aligned([list(columns), *zip(*columns.values(), strict=True)], right=figures)]
-    lines.append("The latency is the median with the profiler off.")
+    notes = ["The latency is the median with the profiler off."]
     if "interval" in columns:
-        lines.append("The interval is the range of that median over several new processes.")
+        notes.append("The interval is the range of that median over several new processes.")
+    return title, columns, notes
 
+
+def loss_sentences(runs: Sequence[RankedRun]) -> Iterator[tuple[RankedRun, str]]:
+    """What to say of each slower run, before the list of its layers."""
     for run in runs[1:]:
         if run.layers:
-            lines += ["", f"#{run.rank} loses most against #1 in these layers, with the profiler on:"]
-            lines += [
-                f"  {line}" for line in aligned([_layer_cells(each) for each in run.layers], right={1, 3})
-            ]
+            yield run, f"#{run.rank} loses most against #1 in these layers, with the profiler on:"
         elif run.rounds > 1 and runs[0].rounds > 1 and not run.is_clearly_slower:
-            lines += ["", f"#{run.rank} is not clearly slower than #1: their intervals overlap."]
+            yield run, f"#{run.rank} is not clearly slower than #1: their intervals overlap."
+
+
+def sweep_lines(runs: Sequence[RankedRun]) -> list[str]:
+    title, columns, notes = sweep_table(runs)
+    figures = {index for index, name in enumerate(columns) if name not in ("model", "runtime", "backend")}
+    table = aligned([list(columns), *zip(*columns.values(), strict=True)], right=figures)
+    lines = [printable(title), *table, *notes]
+    for run, sentence in loss_sentences(runs):
+        rows = [[shortened(name, 34), *rest] for name, *rest in map(layer_cells, run.layers)]
+        lines += ["", sentence, *(f"  {line}" for line in aligned(rows, right={1, 3}))]
     return lines
 
 
@@ -55,6 +67,6 @@ def _interval(run: RankedRun) -> str:
     return f"{number if high.endswith(f' {unit}') else low}-{high}"
 
 
-def _layer_cells(layer: LayerDifference) -> list[str]:
+def layer_cells(layer: LayerDifference) -> list[str]:
     fastest = "not in #1" if layer.fastest_ns is None else f"against {duration(layer.fastest_ns)}"
-    return [shortened(layer.name, 34), duration(layer.median_ns), fastest, f"{layer.share:.0%} of the loss"]
+    return [layer.name, duration(layer.median_ns), fastest, f"{layer.share:.0%} of the loss"]

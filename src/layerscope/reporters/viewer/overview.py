@@ -10,6 +10,7 @@ from layerscope.reporters.viewer.labels import add_labels
 from layerscope.reporters.viewer.latency import landmarks, latency_points, size_points
 from layerscope.reporters.viewer.layers import histogram
 from layerscope.reporters.viewer.subject import Side, ViewerSubject
+from layerscope.reporters.viewer.sweep import describe_sweep
 from layerscope.text import layer_labels
 from layerscope.trace.load import runtime_of
 from layerscope.trace.model import ProblemKind, Trace
@@ -73,6 +74,7 @@ def _run(whole: Side, group: str | None, limits: PageLimits) -> dict[str, Any]:
     ranked = sorted((each for network in networks for each in network["layers"]), key=lambda x: -x["self_ns"])
     _keep_layers(trace, networks, first(ranked, limits.layers, "layers", "costliest"))
     facts = {"set_up": wording.set_up(trace)[: limits.items], "skipped": wording.skipped(trace)}
+    run["sweep"] = describe_sweep(side.summary)
     return run | facts | {"networks": networks, "notes": notes, "inferences": side.inferences.height}
 
 

@@ -55,9 +55,9 @@ export function Statistics({ app: { network, model } }) {
 const capitalised = (word) => (/^p\d/.test(word) ? word : word[0].toUpperCase() + word.slice(1));
 
 /** Columns for rows of text that the terminal prints too. The one at `nameAt` takes the spare room. */
-export const textColumns = (titles, nameAt, spare = {}) => titles.map((title, at) => at === nameAt
+export const textColumns = (titles, nameAt, spare, widths = {}) => titles.map((title, at) => at === nameAt
   ? { title: capitalised(title), cell: (row) => html`<${Name} text=${row[at]} />` }
-  : { title: capitalised(title), kind: "number", width: 84, spare: spare[title], cell: (row) => row[at] });
+  : { title: capitalised(title), kind: "number", width: widths[title] ?? 84, spare: spare[title], cell: (row) => row[at] });
 
 export function Groups({ app }) {
   const [titles, ...rows] = app.network.words.groups;

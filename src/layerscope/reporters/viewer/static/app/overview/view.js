@@ -4,6 +4,7 @@ import { DiffSummary } from "app/overview/diff.js";
 import { Latency, TimeAgainstSize } from "app/overview/latency.js";
 import { Roofline } from "app/overview/roofline.js";
 import { Groups, Statistics } from "app/overview/statistics.js";
+import { Sweep } from "app/overview/sweep.js";
 import { Card, Empty, Facts, Link, Name, html, useFirst } from "app/ui.js";
 
 export function Overview({ app }) {
@@ -12,6 +13,7 @@ export function Overview({ app }) {
     <div class="overview">
       <${Messages} app=${app} title="Problems" kind="problems" messages=${run.problems} />
       ${model.diff && html`<${DiffSummary} app=${app} />`}
+      ${run.sweep && html`<${Sweep} app=${app} />`}
       ${network ? html`<${Heading} app=${app} />` : html`<${NoNetwork} />`}
       <${Messages} app=${app} title="Findings" kind="findings" messages=${run.findings} />
       ${network && html`<${Charts} key=${network.id} app=${app} />`}

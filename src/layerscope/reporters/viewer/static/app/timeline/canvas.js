@@ -49,7 +49,7 @@ export function TimelineCanvas({ app, layout, view, reveal, search, colourBy }) 
   const gutter = gutterOf(width);
   const canvas = useRef(null);
   const [hover, setHover] = useState(null);
-  const stack = useMemo(() => stackRows(layout.tracks, app.run.processes), [layout]);
+  const stack = useMemo(() => stackRows(layout.tracks, app.run), [layout]);
   const colours = useMemo(themeColours, [app.theme]);
   const matching = useMatching(search);
   const repaint = useFrame(draw);

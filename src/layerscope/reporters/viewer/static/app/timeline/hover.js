@@ -1,5 +1,5 @@
 // What lies under the pointer, and what to say about it.
-import { shortened, count, exactDuration } from "app/format.js";
+import { shortened, count, duration, exactDuration } from "app/format.js";
 import { counterValue } from "app/timeline/counters.js";
 import { RULER, placeTiles } from "app/timeline/paint.js";
 import { endOf, firstEndingAfter, sliceTitle } from "app/timeline/paint-tracks.js";
@@ -23,7 +23,8 @@ export function entryAt(scene, x, y) {
   if (index === undefined) return null;
   const values = Object.fromEntries(Object.entries(entries).map(([column, each]) => [column, each[index]]));
   const title = row.track.name ?? sliceTitle(row.track.kind, placed.tile, entries, index);
-  return { ...values, duration: values.duration ?? 0, title, track: row.track, start: placed.tile.origin + BigInt(values.start) };
+  const since = index > 0 && values.count === 1 ? values.start - entries.start[index - 1] : null;
+  return { ...values, since, duration: values.duration ?? 0, title, track: row.track, start: placed.tile.origin + BigInt(values.start) };
 }
 
 export function describe(entry, { run, source }, origins) {
@@ -32,8 +33,9 @@ export function describe(entry, { run, source }, origins) {
   const times = [["Start", exactDuration(start)], ["Timestamp", `${start + BigInt(origins[track.process])} ns`]];
   if (track.kind === "counter") {
     const value = [...new Set([entry.low, entry.high])].map((each) => counterValue(track, each)).join(" to ");
+    const period = ["Over", track.delta && entry.since != null && duration(entry.since)];
     const samples = ["Samples", entry.count > 1 && count(entry.count)];
-    return { title, rows: [[track.delta ? "Change" : "Value", value], samples, ...times] };
+    return { title, rows: [[track.delta ? "Change" : "Value", value], period, samples, ...times] };
   }
   if (entry.count > 1) {
     const hint = source.served ? "Zoom in to tell them apart" : "This file does not hold them one by one";

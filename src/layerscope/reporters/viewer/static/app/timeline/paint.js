@@ -55,7 +55,11 @@ function paintLabel(context, { width, gutter, colours }, { heading, track, label
   if (track?.kind !== "counter") {
     return context.fillText(shortened(label, 120), 14, top + height / 2 + 1);
   }
-  context.fillText(fitted(context, label, gutter - 18), 14, top + 13);
+  // A long name goes on over the curve, since its end may be all that tells it from the next.
+  const name = fitted(context, label, width - 28);
+  [context.strokeStyle, context.lineWidth] = [colours.surface, 3];
+  context.strokeText(name, 14, top + 13);
+  context.fillText(name, 14, top + 13);
   context.font = `10px ${colours.font}`;
   context.fillStyle = colours.faint;
   context.fillText(fitted(context, counterRange(track), gutter - 18), 14, top + 27);

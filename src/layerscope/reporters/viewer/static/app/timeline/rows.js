@@ -10,8 +10,11 @@ const KINDS = {
 };
 const [HEADING_HEIGHT, NESTED_HEIGHT] = [24, 24];
 
-function processLabel({ name = null, pid = null, source = null } = {}) {
-  return [name || source || "Process", pid != null && `pid ${pid}`].filter(Boolean).join(" · ");
+/** The runs of a sweep have one name, so each also gets that of its network. */
+function processLabel({ processes, networks, sweep }, process) {
+  const { name, pid, source } = processes[process] ?? {};
+  const setting = sweep && networks.find((network) => network.process === process)?.name;
+  return [name || source || "Process", setting, pid != null && `pid ${pid}`].filter(Boolean).join(" · ");
 }
 
 function groupLabel({ kind, thread, tid }) {
@@ -20,7 +23,7 @@ function groupLabel({ kind, thread, tid }) {
 }
 
 /** Each row has `top`, `height` and `label`, and either `heading` or `track` and its `number`. */
-export function stackRows(tracks, processes) {
+export function stackRows(tracks, run) {
   const rows = [];
   const bottom = () => (rows.length ? rows.at(-1).top + rows.at(-1).height : 0);
   const add = (label, height, row) => rows.push({ top: bottom(), height, label, ...row });
@@ -28,7 +31,7 @@ export function stackRows(tracks, processes) {
     const above = tracks[number - 1];
     const sameProcess = above?.process === track.process;
     const sameGroup = sameProcess && above.thread === track.thread;
-    if (!sameProcess) add(processLabel(processes[track.process]), HEADING_HEIGHT + 2, { heading: "process" });
+    if (!sameProcess) add(processLabel(run, track.process), HEADING_HEIGHT + 2, { heading: "process" });
     if (!sameGroup && groupLabel(track)) add(groupLabel(track), HEADING_HEIGHT, { heading: "group" });
     const [label, height] = KINDS[track.kind];
     if (track.kind === "counter") add(track.name, height, { track, number });
