@@ -45,6 +45,8 @@ _TEXTS = [
     f"[{'9' * 18},9,9,9]",
     *("model_run", "model_loading_uri", "SequentialExecutor::Execute", "a_kernel_time", "Kernel", "Session"),
     *("Node", "CUDAExecutionProvider", "MemcpyToHost", "Conv", "ConvTranspose", "MatMul", "Gemm"),
+    *("Api", "front&Conv&p", "a_fence_before", "If", "Loop", "ReorderOutput", "a_nchwc_kernel_time"),
+    *("QLinearConv", "FusedConv", "float", "int4", "9" * 18, "-7", "#011", "\xa0"),
 ]  # fmt: skip
 _STRUCTURE = ["", "{", "}", "[", "]", "[" * 5000, '{"a_#1": ' * 900, '{\n"a_#1": ' * 100, "\r\n", "\0"]
 _CONSOLE = [
@@ -56,6 +58,15 @@ _CONSOLE = [
     '{"cat":"Session","tid":11904,"dur":5,"ts":9,"name":"SequentialExecutor::Execute"},',
     '"ArmNN": {',
     "...",
+    "[",
+    "]",
+    "\x1b[0m #011",
+    "WARNING: RESIZE: not supported by armnn: why",
+    '{"cat":"Session","tid":3,"dur":99999,"ts":2000,"name":"model_run"},',
+]  # fmt: skip
+_FAULTS = [
+    *("cuda-reshape.json", "delegate-fallback.log", "excerpt-ort.json", "failed-runs.json"),
+    *("graph-replay.json", "kernel-no-parent.json", "nameless.json", "shared-file.json", "webgpu-times.json"),
 ]  # fmt: skip
 
 
@@ -64,6 +75,7 @@ def _samples():
     logs = TESTS / "data/event-logs"
     profile = TESTS / "logs/data/onnxruntime.json"
     paths = [*sorted(logs.glob("made-up-*")), logs / "20.05-branch.json", logs / "23.08-resnet.json"]
+    paths += [TESTS / f"data/faults/{name}" for name in _FAULTS]
     return [path.read_text(errors="replace").split("\n") for path in (*paths, profile, profile)]
 
 
@@ -77,6 +89,8 @@ def log(data):
         index, action = dice.below(len(lines)), dice.below(16)
         if action < 2:
             dice.reorder(lines)
+        elif action == 5:
+            del lines[index : index + dice.pick([1, 5, 20])]
         elif action == 2:
             lines.insert(index, dice.pick(_CONSOLE))
         elif tokens := _TOKEN.findall(lines[index]):

@@ -114,7 +114,7 @@ def _timelines():
 
 def _logs():
     made_up = sorted((TESTS / "data/event-logs").glob("made-up-*"))
-    return [*(bytes([sample]) for sample in range(6)), *(RAW + path.read_bytes() for path in made_up)]
+    return [*(bytes([sample]) for sample in range(16)), *(RAW + path.read_bytes() for path in made_up)]
 
 
 TARGETS = {
