@@ -27,6 +27,8 @@ _QUIET_SECONDS, _LEAVING_SECONDS, _HANG_UP_SECONDS = 0.1, 3.0, 1.0
 _PACING_BYTES, _PACING_SECONDS = 4 << 20, 0.25
 # After a target connects. A model may be opened before the runtime is created, or long after it.
 _MODEL_SEARCH_SECONDS = (0, 0.1, 1, 10, 60)
+# Waking the collector for each sample would cost more than taking it.
+_SAMPLE_BATCH_SECONDS = 0.5
 _UNSENT_LIMIT, _RESEND_SECONDS = 32 << 20, 0.005
 _DROPPABLE = (Header.TIMELINE_MESSAGES, Header.PERIODIC_COUNTER_CAPTURE)
 _NOT_PRELOADED = (
@@ -56,6 +58,7 @@ class Client:
         self.refusal: str | None = None
         self.conversation = Conversation(plan, self.notify)
         self._sampler: Sampler | None = None
+        self._samples, self._samples_due = b"", 0.0
         self._plan = plan
         self._outbox = outbox
         self._numbers = numbers
@@ -136,7 +139,10 @@ class Client:
             del self._searches_due[0]
             self._models.look_at(self.pid)
         if self._sampler and now >= self._sampler.due:
-            self._outbox.put(Kind.SYSTEM, self.number, self._sampler.sample(clients))
+            self._samples += self._sampler.sample(clients)
+            if now >= self._samples_due or self._sampler.due == inf:
+                self._outbox.put(Kind.SYSTEM, self.number, self._samples)
+                self._samples, self._samples_due = b"", now + _SAMPLE_BATCH_SECONDS
         return min([self._sampler.due if self._sampler else inf, *self._searches_due])
 
     def send(self, packets: list[bytes]) -> None:
