@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import suppress
 from statistics import median
 
 import polars as pl
@@ -148,3 +149,14 @@ def test_a_program_that_has_not_closed_is_a_problem_only_once_its_stream_has_end
     assert (running.networks[0].whole, running.problems) == (1, [])
     (problem,) = ended.problems
     assert "before the program closed its profiler" in problem
+
+
+def test_inferences_that_raised_are_counted_apart_and_are_no_loss(tmp_path):
+    with Profiler(file=tmp_path / "run.pipe") as profiler:
+        for run in range(100):
+            with suppress(ValueError), profiler.inference(), profiler.span("step"):
+                if run % 5 == 4:
+                    raise ValueError
+    (target,) = watched((tmp_path / "run.pipe").read_bytes(), 10_000, piece=7_000)[-1]
+    (network,) = target.networks
+    assert (network.whole, network.failed, network.incomplete, target.problems) == (80, 20, 0, [])

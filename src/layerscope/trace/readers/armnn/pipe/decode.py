@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerscope.trace.jit import inlined, kernel
+from layerscope.trace.source import Data
 from layerscope.trace.unaligned import number_at
 from layerscope.wire.counters import CAPTURE_HEADS, SAMPLE_LAYOUT
 from layerscope.wire.layouts import SKIPPED, layouts
@@ -89,19 +90,19 @@ class Columns:
         self.samples = np.empty((3, size // _SAMPLE_SIZE + 1 if samples else 0), np.int64)
         self.counts = [0] * (LAST_DAMAGED + 1)
 
-    def fill(self, data: NDArray[np.uint8], start: int, end: int, big_endian: bool, steps: int) -> None:
+    def fill(self, data: Data, start: int, end: int, big_endian: bool) -> None:
         counts = np.zeros(len(self.counts), np.int64)
-        tables = (
-            self.label_guids,
-            self.text,
-            self.entities,
-            self.classes,
-            self.link_types,
-            self.links,
-            self.events,
-        )
-        decode.sized(steps)(data, start, end, big_endian, self.plan, *tables, self.samples, counts)
+        # The first chunk is short, so it stands for the whole file in the choice of the kernel's form.
+        steps = (end - start if start else len(data)) // BYTES_PER_RECORD
+        decode.sized(steps)(
+            np.frombuffer(data, np.uint8), start, end, big_endian, self.plan, self.label_guids, self.text,
+            self.entities, self.classes, self.link_types, self.links, self.events, self.samples, counts,
+        )  # fmt: skip
         self.counts = counts.tolist()
+
+    @property
+    def has_records(self) -> bool:
+        return any(self.counts[:TEXT])
 
     def labels(self) -> tuple[Ints, NDArray[np.uint8]]:
         return self.label_guids[: self.counts[LABELS]], self.text[: self.counts[TEXT]]
@@ -133,9 +134,9 @@ def skip_packets(data: Any, at: int, stop: int, big: bool, actions: Any) -> tupl
 
 
 @inlined
-def _after_strings(data: Any, at: int, end: int, big: bool, plan: Any, row: int) -> int:
+def _after_strings(data: Any, at: int, end: int, big: bool, plan: Any, row: int, count: int) -> int:
     """Returns where the record's strings end, or something past `end` if they are damaged."""
-    for index in range(plan[row, _STRINGS]):
+    for index in range(count):
         length = number_at(data, at, 4, big) if at + 4 <= end else 0
         if length == 0:
             return end + 1
@@ -144,17 +145,13 @@ def _after_strings(data: Any, at: int, end: int, big: bool, plan: Any, row: int)
 
 
 @inlined
-def _fields(plan: Any, row: int) -> tuple[int, ...]:
+def _layout(plan: Any, row: int) -> tuple[int, int, int, tuple[int, ...]]:
+    """Returns a row of the plan as a tuple, which a compiled loop keeps in registers."""
     at = _FIELDS
-    return (
+    return plan[row, _ID], plan[row, _SIZE], plan[row, _STRINGS], (
         plan[row, at], plan[row, at + 1], plan[row, at + 2], plan[row, at + 3], plan[row, at + 4],
         plan[row, at + 5], plan[row, at + 6], plan[row, at + 7], plan[row, at + 8], plan[row, at + 9],
     )  # fmt: skip
-
-
-@inlined
-def _layout(plan: Any, row: int) -> tuple[int, int, int, tuple[int, ...]]:
-    return plan[row, _ID], plan[row, _SIZE], plan[row, _STRINGS], _fields(plan, row)
 
 
 _USUAL = tuple(_layout(plan_for(TimelineDirectory()).data, kind) for kind in (LINKS, EVENTS, ENTITIES))
@@ -170,9 +167,8 @@ def _samples(data: Any, at: int, end: int, big: bool, kind: int, samples: Any, c
     row = counts[SAMPLES]
     for sample in range(first, end if samples.shape[1] else first, _SAMPLE_SIZE):
         samples[TIME, row], samples[JOB, row] = time, job
-        samples[UID_AND_VALUE, row] = number_at(data, sample, 2, big) << 32 | number_at(
-            data, sample + 2, 4, big
-        )
+        uid, value = number_at(data, sample, 2, big), number_at(data, sample + 2, 4, big)
+        samples[UID_AND_VALUE, row] = uid << 32 | value
         row += 1
     counts[SAMPLES] = row
     return True
@@ -213,7 +209,6 @@ def _decode_packets(
     link_id, link_size, link_strings, link = common[0]
     event_id, event_size, event_strings, event = common[1]
     entity_id, entity_size, entity_strings, entity = common[2]
-    strings = link_strings + event_strings + entity_strings > 0
     link_count = event_count = entity_count = 0
     while packet + HEADER_SIZE <= stop:
         header, at, end = _frame(data, packet, big)
@@ -221,9 +216,7 @@ def _decode_packets(
         while kind == _TIMELINE and at + 4 <= end:
             record_id = number_at(data, at, 4, big)
             if record_id == link_id:
-                after = (
-                    _after_strings(data, at + link_size, end, big, plan, LINKS) if strings else at + link_size
-                )
+                after = _after_strings(data, at + link_size, end, big, plan, LINKS, link_strings)
                 link_type = number_at(data, at + link[0], link[1], big) if after <= end else NONE
                 if not 0 <= link_type < _LINK_TYPES:
                     break
@@ -234,8 +227,7 @@ def _decode_packets(
                 links[ATTRIBUTE, link_count] = number_at(data, at + link[8], link[9], big)
                 link_count += 1
             elif record_id == event_id:
-                after = at + event_size
-                after = _after_strings(data, after, end, big, plan, EVENTS) if strings else after
+                after = _after_strings(data, at + event_size, end, big, plan, EVENTS, event_strings)
                 if after > end:
                     break
                 events[TIME, event_count] = number_at(data, at + event[0], event[1], big)
@@ -243,8 +235,7 @@ def _decode_packets(
                 events[EVENT_GUID, event_count] = number_at(data, at + event[4], event[5], big)
                 event_count += 1
             elif record_id == entity_id:
-                after = at + entity_size
-                after = _after_strings(data, after, end, big, plan, ENTITIES) if strings else after
+                after = _after_strings(data, at + entity_size, end, big, plan, ENTITIES, entity_strings)
                 if after > end:
                     break
                 entities[entity_count] = number_at(data, at + entity[0], entity[1], big)
@@ -278,11 +269,11 @@ def _rare_record(
         row += 1
     if row == plan.shape[0]:
         return end + 1
-    string = at + plan[row, _SIZE]
-    after = _after_strings(data, string, end, big, plan, row)
+    _, size, strings, field = _layout(plan, row)
+    string = at + size
+    after = _after_strings(data, string, end, big, plan, row, strings)
     if after > end:
         return after
-    field = _fields(plan, row)
     if row == LABELS:
         label_guids[counts[LABELS]] = number_at(data, at + field[0], field[1], big)
         size = counts[TEXT]

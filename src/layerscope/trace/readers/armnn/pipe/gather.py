@@ -131,7 +131,7 @@ def gather(
     def summarise(chunk: Chunk, columns: d.Columns) -> _ChunkSummary:
         class_names = dict(columns.classes[:, : columns.counts[d.CLASSES]].T.tolist())
         # If these words are wrong, nothing folds, and the last linking has the right ones.
-        if chunk.stream not in words and any(columns.counts[: d.TEXT]):
+        if chunk.stream not in words and columns.has_records:
             words[chunk.stream] = link_words(vocabulary(label_texts(*columns.labels()), class_names))
         # Such times need repair before they can make spans.
         if fits_short_clock(chunk.stream, columns.events[d.TIME, : columns.counts[d.EVENTS]]):

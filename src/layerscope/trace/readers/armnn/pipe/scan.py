@@ -6,9 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
-
-import numpy as np
 
 from layerscope.errors import DecodeError, InputError
 from layerscope.trace.readers.armnn.pipe import decode as d
@@ -29,77 +28,65 @@ USABLE_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") 
 WORKERS = min(8, USABLE_CORES)
 
 
+@dataclass
 class Scan(Generic[T]):
     """Calls `summarise` with each chunk's columns. Unless it `keeps` them, the next chunk overwrites them."""
 
-    def __init__(
-        self,
-        data: Data,
-        source: str,
-        chunk_size: int,
-        summarise: Callable[[Chunk, d.Columns], T],
-        keeps: bool,
-        thorough: bool,
-    ) -> None:
-        self._data, self._bytes, self._source = data, np.frombuffer(data, np.uint8), source
-        self._chunk_size, self._summarise, self._keeps, self._thorough = (
-            chunk_size,
-            summarise,
-            keeps,
-            thorough,
-        )
-        self._steps = len(data) // d.BYTES_PER_RECORD
-        self._scratch = threading.local()
+    data: Data
+    source: str
+    chunk_size: int
+    summarise: Callable[[Chunk, d.Columns], T]
+    keeps: bool
+    thorough: bool
+    _scratch: threading.local = field(default_factory=threading.local)
 
     def __iter__(self) -> Iterator[tuple[Chunk, T]]:
-        order = capture_order(self._data)
+        order = capture_order(self.data)
         if order is None:
-            raise InputError(f"{self._source} is not a capture of Arm NN's pipe: it has no stream metadata")
-        running: deque[tuple[Chunk, Future[tuple[list[int], T]]]] = deque()
+            raise InputError(f"{self.source} is not a capture of Arm NN's pipe: it has no stream metadata")
+        running: deque[Future[tuple[Chunk, list[int], T]]] = deque()
         with ThreadPoolExecutor(WORKERS) as pool:
-            for chunk in chunks(self._data, order, self._chunk_size, self._thorough):
+            for chunk in chunks(self.data, order, self.chunk_size, self.thorough):
                 # A stream's first records settle its layout and its labels for the chunks after them.
                 settled = chunk.stream.has_records
                 while len(running) > (2 * WORKERS if settled else 0):
-                    yield self._finish(running[0][0], *running.popleft()[1].result())
+                    yield self._finish(*running.popleft().result())
                 if settled:
-                    running.append((chunk, pool.submit(self._work, chunk)))
+                    running.append(pool.submit(self._work, chunk))
                 else:
-                    yield self._finish(chunk, *self._work(chunk))
+                    yield self._finish(*self._work(chunk))
             while running:
-                yield self._finish(running[0][0], *running.popleft()[1].result())
+                yield self._finish(*running.popleft().result())
 
-    def _work(self, chunk: Chunk) -> tuple[list[int], T]:
-        stream = chunk.stream
+    def _work(self, chunk: Chunk) -> tuple[Chunk, list[int], T]:
         columns = self._decode(chunk, _directory(chunk))
-        if not stream.has_records and (any(columns.counts[: d.TEXT]) or _damaged(chunk, columns.counts)):
-            if chunk.directory is None or _damaged(chunk, columns.counts):
-                self._guess_directory(chunk, _damaged(chunk, columns.counts))
+        if not chunk.stream.has_records:
+            damaged = _damaged(chunk, columns.counts)
+            if damaged or (columns.has_records and chunk.directory is None):
+                self._guess_directory(chunk, damaged)
                 columns = self._decode(chunk, _directory(chunk))
-            stream.has_records = any(columns.counts[: d.TEXT])
-        return columns.counts, self._summarise(chunk, columns)
+            chunk.stream.has_records = columns.has_records
+        return chunk, columns.counts, self.summarise(chunk, columns)
 
     def _decode(self, chunk: Chunk, directory: TimelineDirectory) -> d.Columns:
         plan, size = d.plan_for(directory), chunk.end - chunk.start
         columns: d.Columns | None = getattr(self._scratch, "columns", None)
-        if self._keeps:
+        if self.keeps:
             columns = d.Columns(plan, size, samples=False)
         elif columns is None or columns.plan is not plan or columns.size < size:
             columns = self._scratch.columns = d.Columns(plan, size + size // 8, samples=True)
-        big_endian = chunk.stream.order is ByteOrder.BIG
-        columns.fill(self._bytes, chunk.start, chunk.end, big_endian, self._steps)
-        self._steps = 0
+        columns.fill(self.data, chunk.start, chunk.end, chunk.stream.order is ByteOrder.BIG)
         return columns
 
     def _guess_directory(self, chunk: Chunk, damaged: int) -> None:
         """Looks for a usual layout that fits where the directory is lost, or does not fit its records."""
         best = guess_directory(self._first_records(chunk), chunk.stream.order)
-        counts = self._decode(chunk, best).counts
-        if not any(counts[: d.TEXT]) or (chunk.directory and 2 * _damaged(chunk, counts) >= damaged):
+        columns = self._decode(chunk, best)
+        if not columns.has_records or (chunk.directory and 2 * _damaged(chunk, columns.counts) >= damaged):
             return
         if chunk.directory and is_old_dialect(chunk.directory) and not is_old_dialect(best):
             raise InputError(
-                f"{self._source}: the records from byte {chunk.start:,} are longer than their directory "
+                f"{self.source}: the records from byte {chunk.start:,} are longer than their directory "
                 "declares, as in Arm NN's development snapshots of May and June 2020. Record with a release."
             )
         chunk.stream.guessed_directory = best
@@ -109,39 +96,34 @@ class Scan(Generic[T]):
     def _first_records(self, chunk: Chunk) -> list[Packet]:
         packets, at, size = [], chunk.start, 0
         with suppress(DecodeError):
-            while (
-                size < WAIT_LIMIT
-                and (frame := frame_at(self._data, at, chunk.stream.order))
-                and frame.end <= chunk.end
-            ):
+            while size < WAIT_LIMIT and (frame := frame_at(self.data, at, chunk.stream.order)):
+                if frame.end > chunk.end:
+                    break
                 if frame.header & KIND_MASK == Header.TIMELINE_MESSAGES:
-                    packets.append(frame.packet(self._data))
+                    packets.append(frame.packet(self.data))
                     size += frame.end - at
                 at = frame.end
         return packets
 
     def _finish(self, chunk: Chunk, counts: list[int], result: T) -> tuple[Chunk, T]:
-        release(self._data, chunk.start, chunk.end)
+        release(self.data, chunk.start, chunk.end)
         chunk.stream.skipped_records += counts[d.SKIPPED_RECORDS]
         if damaged := _damaged(chunk, counts):
             at = counts[d.FIRST_DAMAGED]
-            if not self._thorough and hidden_stream(self._data, at + 1, chunk.end):
+            if not self.thorough and hidden_stream(self.data, at + 1, chunk.end):
                 raise HiddenStreamError
             cause = self._cause(chunk, at)
             message = f"The packet at byte {at:,} is damaged and the rest of it was skipped{cause}."
-            more = (
-                f" The same happened to {damaged - 1:,} more packets before byte {chunk.end:,}."
-                if damaged > 1
-                else ""
-            )
-            chunk.stream.note(message + more, at)
+            if damaged > 1:
+                message += f" The same happened to {damaged - 1:,} more packets before byte {chunk.end:,}."
+            chunk.stream.note(message, at)
         return chunk, result
 
     def _cause(self, chunk: Chunk, at: int) -> str:
         """The kernel only counts damage. The per-record decoder can say what it is."""
         try:
-            if frame := frame_at(self._data, at, chunk.stream.order):
-                packet = frame.packet(self._data)
+            if frame := frame_at(self.data, at, chunk.stream.order):
+                packet = frame.packet(self.data)
                 decode_message(packet)
                 if packet.kind == Header.TIMELINE_MESSAGES:
                     deque(TimelineCodec(_directory(chunk), packet.order).decode(packet), maxlen=0)

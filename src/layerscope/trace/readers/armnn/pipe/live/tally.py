@@ -1,7 +1,6 @@
 """Running totals and recent statistics, from Traces that overlap."""
 
 from collections import Counter, deque
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -57,35 +56,14 @@ class InferenceTally:
             is_first=pl.col("network").is_first_distinct() & has_ended,
         ).filter(~pl.col("guid").is_in(self._settled.implode()))
 
-        pending = self._running | self._incomplete
-        new_starts = fresh.filter(~pl.col("guid").is_in(_guids(pending)))["start_ns"]
+        new_starts = fresh.filter(~pl.col("guid").is_in(self._pending()))["start_ns"]
         self._seen += len(new_starts)
         # A window shows only part of a running total.
-        self._check.add(
-            trace.counters.clear() if trace.counter_tracks["is_total"].any() else trace.counters, new_starts
-        )
-        for guid in pending.keys() - set(fresh["guid"]):
-            network, since = pending[guid]
-            # Our target can withdraw an inference, which then vanishes while its packets are still there.
-            network.lost += is_armnn or since not in steps
+        has_totals = trace.counter_tracks["is_total"].any()
+        self._check.add(trace.counters.clear() if has_totals else trace.counters, new_starts)
 
-        self._running, self._incomplete = {}, {}
-        untimed = {problem.network for problem in trace.problems if problem.kind == ProblemKind.ASYNCHRONOUS}
-        rest = fresh.filter(~pl.col("whole")).select("guid", "network", "failed", "is_over", "is_first")
-        for guid, number, failed, is_over, is_first in rest.rows():
-            network = networks[number]
-            if failed:
-                network.failed += 1
-            elif number in untimed and is_over and not network.whole:
-                self.lacks_latency = True
-            # A timeline that comes on during an inference misses some of it, which is no loss.
-            elif network.whole or not is_first:
-                group = self._incomplete if is_over else self._running
-                group[guid] = pending.get(guid, (network, steps[-1]))
-        self._settled = trace.inferences.filter(
-            ~pl.col("guid").is_in(_guids(self._running | self._incomplete))
-        )["guid"]
-
+        self._classify(trace, fresh, networks, steps)
+        self._settled = trace.inferences.filter(~pl.col("guid").is_in(self._pending()))["guid"]
         for (number,), whole in fresh.filter("whole").partition_by("network", as_dict=True).items():
             _extend(networks[number], whole, trace)
         self._now = max([self._now, *new_starts.drop_nulls(), *trace.counters["time_ns"].tail(1)])
@@ -100,6 +78,32 @@ class InferenceTally:
         incomplete = len(self._incomplete) + sum(network.lost for network in self._networks.values())
         return Losses(self._seen, incomplete, self._orphans, self._check.missing(ended))
 
+    def _pending(self) -> pl.Series:
+        return pl.Series([*self._running, *self._incomplete], dtype=pl.UInt64).implode()
+
+    def _classify(
+        self, trace: Trace, fresh: pl.DataFrame, networks: list[_NetworkTally], steps: range
+    ) -> None:
+        """Decides for each inference that is not whole whether it is running, has failed or has lost data."""
+        before, self._running, self._incomplete = self._running | self._incomplete, {}, {}
+        for guid in before.keys() - set(fresh["guid"]):
+            network, since = before[guid]
+            # Our target can withdraw an inference, which then vanishes while its packets are still there.
+            if since not in steps or not conventions.are_used(trace.metadata):
+                network.lost += 1
+        untimed = {problem.network for problem in trace.problems if problem.kind == ProblemKind.ASYNCHRONOUS}
+        rest = fresh.filter(~pl.col("whole")).select("guid", "network", "failed", "is_over", "is_first")
+        for guid, number, failed, is_over, is_first in rest.rows():
+            network = networks[number]
+            if failed:
+                network.failed += 1
+            elif number in untimed and is_over and not network.whole:
+                self.lacks_latency = True
+            # A timeline that comes on during an inference misses some of it, which is no loss.
+            elif network.whole or not is_first:
+                group = self._incomplete if is_over else self._running
+                group[guid] = before.get(guid, (network, steps[-1]))
+
     def _count_orphans(self, trace: Trace) -> None:
         """Counts executions with no inference, except at the ends of the window, which cut inferences."""
         start = pl.col("start_ns")
@@ -110,10 +114,6 @@ class InferenceTally:
         starts = orphans.filter(start > self._orphans_until)["start_ns"].to_list()
         self._orphans += len(starts)
         self._orphans_until = max(starts, default=self._orphans_until)
-
-
-def _guids(inferences: Iterable[int]) -> pl.Series:
-    return pl.Series(list(inferences), dtype=pl.UInt64).implode()
 
 
 def _extend(network: _NetworkTally, new: pl.DataFrame, trace: Trace) -> None:
