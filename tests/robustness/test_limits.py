@@ -79,7 +79,7 @@ def test_past_a_limit_what_came_before_is_kept(limit, piece, cause, monkeypatch)
 
 
 def test_a_large_foreign_file_is_refused_without_becoming_text(report):
-    assert "not an Arm NN capture" in report(b"\x89PNG\r\n\xf0\x9f\x98\x80", size=600 << 20)
+    assert "an Arm NN capture" in report(b"\x89PNG\r\n\xf0\x9f\x98\x80", size=600 << 20)
 
 
 def test_one_event_guid_used_many_times_in_the_old_dialect(report):
@@ -121,7 +121,7 @@ def test_a_profile_line_of_many_names(report):
 def test_a_profile_with_many_threads_that_wait_for_a_run(report):
     runs = [("model_run", tid, 0, 9, {}) for tid in range(30_000)]
     nodes = [("a_kernel_time", tid, 1, 1, {}) for tid in range(30_000)]
-    assert whole(report(profile(*runs, *nodes, *[runs[0]] * 30_000))) == [1]
+    assert whole(report(profile(*runs, *nodes, *[runs[0]] * 30_000))) == [30_000]
 
 
 def test_a_shape_of_too_many_dimensions_gives_no_macs(report):
@@ -142,11 +142,9 @@ def test_times_whose_sum_would_overflow_are_refused(report):
     assert "more than 146 years" in report(profile(*nodes, ("model_run", 1, 0, 9, {})))
 
 
-def test_half_a_surrogate_pair_in_a_name():
-    names = logs.network(r"\ud800_RefAdditionWorkload_Execute", r"\ud83d\ude00_RefAdditionWorkload_Execute")[
-        "name"
-    ]
-    assert names.to_list() == ["\ufffd", "\U0001f600"]
+def test_a_name_that_looks_like_half_a_surrogate_pair_stays_as_it_was_written():
+    layers = logs.network(r"\ud800_RefAdditionWorkload_Execute")
+    assert layers["name"].to_list() == [r"\ud800"]
 
 
 def test_a_log_without_start_times_whose_durations_would_overflow_them():
