@@ -20,6 +20,8 @@ COUNTS = {
     "etdump": 30,
     "benchmark-model": 60,
     "torch-profiler": 40,
+    "litert-events": 40,
+    "stored-run": 10,
     "commands": 2000,
 }
 

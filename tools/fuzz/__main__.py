@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 NAMES = ("packets", "directories", "timeline", "kernels", "live", "event-log", "commands")
-NAMES += ("models", "etdump", "benchmark-model", "torch-profiler")
+NAMES += ("models", "etdump", "benchmark-model", "torch-profiler", "litert-events", "stored-run")
 SECONDS_PER_INPUT, MEGABYTES = 120, 2048
 
 

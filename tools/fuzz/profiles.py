@@ -1,10 +1,16 @@
 """Real model files and profiles, with the changes that a fuzzer's bytes choose."""
 
+import io
+import re
 import tempfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from layerscope.run.capture import write_capture
+from layerscope.trace.combine import combine
 from layerscope.trace.load import join, read
+from layerscope.trace.model import Problem, ProblemKind, table
 from layerscope.trace.readers.models.kept import encode_kept
 from layerscope.trace.source import open_bytes
 from tools.fuzz.checks import report
@@ -89,6 +95,42 @@ def check_benchmark(choices):
 
 def check_torch(choices):
     report(_opened(_with_changed_lines(_short_torch_trace(), Dice(choices))))
+
+
+def check_litert_events(choices):
+    start = _sample("litert-events-while.json").split(b"\n")[:110]
+    events = b"\n".join(start).rstrip(b",") + b"\n]}"
+    run = _opened(_with_changed_lines(events, Dice(choices)))
+    report(join([run, _opened(_models()[0])], models_must_fit=False)[0])
+
+
+@cache
+def _sweep():
+    """Returns a capture of two runs with every stored table, and the places of its labels' values."""
+    latencies = {
+        "network": [0] * 4,
+        "round": [0, 0, 1, 1],
+        "start_ns": range(4),
+        "duration_ns": [250_000] * 4,
+    }
+    run = _opened((TESTS / "data/faults/cuda-reshape.json").read_bytes())
+    run = replace(
+        run,
+        unprofiled=table("unprofiled", latencies),
+        problems=(Problem(ProblemKind.SETTING, "x", network=0),),
+    )
+    file = io.BytesIO()
+    write_capture(combine([run, run]), file)
+    texts = re.finditer(rb"\[\[[ -~]+\]\]", file.getvalue())
+    return file.getvalue(), [at for text in texts for at in range(*text.span())]
+
+
+def check_stored_run(choices):
+    dice, (capture, places) = Dice(choices), _sweep()
+    changed = bytearray(capture)
+    while dice:
+        changed[dice.pick(places)] = dice.pick(b'0123456789 0 0-e.,[]"%')
+    report(_opened(bytes(changed)))
 
 
 def seeds():

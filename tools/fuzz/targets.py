@@ -128,5 +128,7 @@ TARGETS = {
     "etdump": Target(profiles.check_etdump, profiles.seeds),
     "benchmark-model": Target(profiles.check_benchmark, profiles.seeds),
     "torch-profiler": Target(profiles.check_torch, profiles.seeds),
+    "litert-events": Target(profiles.check_litert_events, profiles.seeds),
+    "stored-run": Target(profiles.check_stored_run, profiles.seeds),
     "commands": Target(_commands, lambda: [b"LIST\nSET 10000 1, 2\nWAIT +500\n# no\nENABLE\r\nDISABLE\n"]),
 }

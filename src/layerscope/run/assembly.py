@@ -7,7 +7,7 @@ import polars as pl
 
 from layerscope.errors import InputError
 from layerscope.run.device.drivers.armnn import REFERENCE
-from layerscope.run.device.task import Outcome, PassResult, RunError
+from layerscope.run.device.task import PassOutcome, PassResult, RunError
 from layerscope.run.system_state import with_system_state
 from layerscope.run.variants import DRIVERS, Variant
 from layerscope.trace.load import join, read
@@ -75,12 +75,12 @@ def assemble(variant: Variant, rounds: Sequence[PassResult], profiled: PassResul
     return with_system_state(trace, rounds, profiled)
 
 
-def _latencies(outcome: Outcome, number: int) -> pl.DataFrame:
+def _latencies(outcome: PassOutcome, number: int) -> pl.DataFrame:
     times = pl.DataFrame({"start_ns": outcome.starts_ns, "duration_ns": outcome.durations_ns})
     return table("unprofiled", times.with_columns(network=pl.lit(0, ID), round=pl.lit(number, ID)))
 
 
-def _on_the_monotonic_clock(trace: Trace, outcome: Outcome) -> Trace:
+def _on_the_monotonic_clock(trace: Trace, outcome: PassOutcome) -> Trace:
     """Each runtime has a clock of its own. Its last inference ended when the driver's last call returned."""
     last_end = trace.inferences.select((pl.col("start_ns") + pl.col("duration_ns").fill_null(0)).max()).item()
     shift = outcome.end_ns - last_end
@@ -93,7 +93,7 @@ def _on_the_monotonic_clock(trace: Trace, outcome: Outcome) -> Trace:
     )
 
 
-def _with_model(trace: Trace, variant: Variant, outcome: Outcome) -> Trace:
+def _with_model(trace: Trace, variant: Variant, outcome: PassOutcome) -> Trace:
     """The times hold even where the model's sizes cannot be added."""
     model = variant.model
     if model.operators is None:

@@ -8,7 +8,7 @@ from layerscope.errors import LayerscopeError
 from layerscope.host.remote import BOARD_PARTS, Remote, board_files, start_on_board
 from layerscope.run.device.board import GREETING, receive, send
 from layerscope.run.device.supervisor import PassProgress, Supervisor
-from layerscope.run.device.task import MissingRuntimeError, Outcome, PassResult, RunError, Task
+from layerscope.run.device.task import MissingRuntimeError, PassOutcome, PassResult, RunError, Task
 
 _BLOCK = 8 << 20
 _SECONDS_TO_CLEAN_UP = 10
@@ -61,7 +61,7 @@ class BoardLink:
         while True:
             message, blocks = self._receive()
             if "outcome" in message:
-                return PassResult(Outcome(*message["outcome"]), *blocks)
+                return PassResult(PassOutcome(*message["outcome"]), *blocks)
             progress(message["done"])
 
     def close(self) -> None:

@@ -13,7 +13,7 @@ from layerscope.analysis.limits import FLOAT32, INT8, MEMORY, DeviceLimits, Rate
 from layerscope.host.remote import Remote
 from layerscope.run.board_link import BoardLink, open_device
 from layerscope.run.device.supervisor import Supervisor
-from layerscope.run.device.task import MissingRuntimeError, Outcome, RunError, Task
+from layerscope.run.device.task import MissingRuntimeError, PassOutcome, RunError, Task
 from layerscope.text import byte_size
 
 # The matrices of every arithmetic kernel are ROWS x DEPTH and DEPTH x COLUMNS.
@@ -90,7 +90,7 @@ def _task(kernel: LimitKernel, device: Supervisor | BoardLink, folder: Path) -> 
     return task._replace(model=device.add_file(str(path), kernel.model))
 
 
-def _rate(kernel: LimitKernel, threads: int, outcome: Outcome) -> Rate:
+def _rate(kernel: LimitKernel, threads: int, outcome: PassOutcome) -> Rate:
     if kernel.kind == MEMORY:
         work = outcome.bytes_moved
         job = f"{byte_size(work)} {'read' if kernel.backend == 'read' else 'read and written'}"

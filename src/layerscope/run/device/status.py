@@ -10,7 +10,7 @@ STATUS_FILE = "status"
 LOG_FILE = "log"
 
 
-class Status:
+class StatusFile:
     def __init__(self, folder: str) -> None:
         self.folder = folder
 

@@ -17,7 +17,14 @@ from typing import Any, Callable
 
 from layerscope.host.sampler import Sampler
 from layerscope.run.device.status import LOG_FILE, STATUS_FILE
-from layerscope.run.device.task import PROFILE_FILE, MissingRuntimeError, Outcome, PassResult, RunError, Task
+from layerscope.run.device.task import (
+    PROFILE_FILE,
+    MissingRuntimeError,
+    PassOutcome,
+    PassResult,
+    RunError,
+    Task,
+)
 from layerscope.run.device.worker import TASK_FILE, worker_command
 
 # Gets the share of the pass that is done, about 40 times a second.
@@ -92,7 +99,7 @@ def _run_pass(task: Task, python: str, folder: Path, progress: PassProgress) -> 
     profile = folder / PROFILE_FILE
     if task.profile and not profile.exists():
         raise RunError(f"the runtime ran the model, but gave no profile{_errors_in_log(folder)}")
-    return PassResult(Outcome(*facts["outcome"]), profile.read_bytes() if task.profile else b"", system)
+    return PassResult(PassOutcome(*facts["outcome"]), profile.read_bytes() if task.profile else b"", system)
 
 
 def _watch(

@@ -36,7 +36,7 @@ class Task(NamedTuple):
     timeout: float = DEFAULT_TIMEOUT
 
 
-class Outcome(NamedTuple):
+class PassOutcome(NamedTuple):
     """Times are on the device's monotonic clock. The warm-up of a pass without a profile is left out."""
 
     version: str
@@ -57,6 +57,6 @@ class Outcome(NamedTuple):
 
 
 class PassResult(NamedTuple):
-    outcome: Outcome
+    outcome: PassOutcome
     profile: bytes  # in the runtime's own format
     system: bytes  # the system's counters, in the pipe's format

@@ -8,8 +8,8 @@ from time import monotonic_ns
 from typing import Callable, Sequence
 
 from layerscope.run.device.inputs import InputSpec, InputTensor, make_inputs
-from layerscope.run.device.status import Status
-from layerscope.run.device.task import PROFILE_FILE, Outcome, Task
+from layerscope.run.device.status import StatusFile
+from layerscope.run.device.task import PROFILE_FILE, PassOutcome, Task
 
 # A pass without a profile keeps an even selection of at most this many latencies.
 KEPT_LIMIT = 10_000
@@ -43,7 +43,7 @@ class ModelSession:
         """Writes the runtime's own profile."""
 
 
-def time_session(session: ModelSession, task: Task, status: Status) -> Outcome:
+def time_session(session: ModelSession, task: Task, status: StatusFile) -> PassOutcome:
     status.report(stage="loading the model")
     load_start = monotonic_ns()
     specs = session.load()
@@ -58,7 +58,7 @@ def time_session(session: ModelSession, task: Task, status: Status) -> Outcome:
     if task.profile:
         status.report(stage="saving the profile")
         session.save_profile(status.path(PROFILE_FILE))
-    return Outcome(
+    return PassOutcome(
         session.version,
         session.threads,
         (load_start, load_ns),
@@ -81,7 +81,7 @@ def _warm_up(infer: Callable[[], object]) -> None:
 
 
 def _repeat(
-    infer: Callable[[], object], between: Callable[[], None], task: Task, status: Status
+    infer: Callable[[], object], between: Callable[[], None], task: Task, status: StatusFile
 ) -> tuple[int, list[int], list[int], int]:
     starts, durations = array("q"), array("q")
     count, stride, last = 0, 1, task.runs or task.most_runs

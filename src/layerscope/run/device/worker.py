@@ -13,7 +13,7 @@ from pathlib import Path
 from layerscope.errors import LayerscopeError
 from layerscope.machine import this_machine
 from layerscope.run.device.drivers.armnn import prefers_pipe
-from layerscope.run.device.status import Status
+from layerscope.run.device.status import StatusFile
 from layerscope.run.device.task import PROFILE_FILE, MissingRuntimeError, Task
 
 TASK_FILE = "task"
@@ -36,7 +36,7 @@ def worker_command(python: str, folder: str) -> list[str]:
 def main(folder: str, through_pipe: str = "") -> None:
     # A crash must not leave a core file behind.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    status = Status(folder)
+    status = StatusFile(folder)
     task = Task(**json.loads(Path(folder, TASK_FILE).read_bytes()))._replace(through_pipe=bool(through_pipe))
     try:
         if not through_pipe and prefers_pipe(task) and _record(status):
@@ -54,7 +54,7 @@ def main(folder: str, through_pipe: str = "") -> None:
         status.report(failure=str(error).strip() or type(error).__name__)
 
 
-def _record(status: Status) -> bool:
+def _record(status: StatusFile) -> bool:
     """Runs the driver in another process, as `layerscope record` would. False if the pipe cannot be used."""
     from layerscope.host.collector import Collector
     from layerscope.host.plan import Plan

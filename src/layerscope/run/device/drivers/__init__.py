@@ -1,1 +1,1 @@
-"""One module for each way to run a model. Each defines `run(task, status) -> Outcome`."""
+"""One module for each way to run a model. Each defines `run(task, status) -> PassOutcome`."""

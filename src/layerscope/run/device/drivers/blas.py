@@ -7,8 +7,8 @@ from functools import partial
 from typing import Callable, Sequence
 
 from layerscope.run.device.inputs import InputSpec, InputTensor
-from layerscope.run.device.status import Status
-from layerscope.run.device.task import MissingRuntimeError, Outcome, Task
+from layerscope.run.device.status import StatusFile
+from layerscope.run.device.task import MissingRuntimeError, PassOutcome, Task
 from layerscope.run.device.timing import ModelSession, time_session
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
@@ -16,7 +16,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 _TUNED_LIBRARIES = ("openblas", "mkl", "blis", "armpl")
 
 
-def run(task: Task, status: Status) -> Outcome:
+def run(task: Task, status: StatusFile) -> PassOutcome:
     return time_session(BlasSession(task), task, status)
 
 

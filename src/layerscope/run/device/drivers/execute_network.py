@@ -11,8 +11,8 @@ from typing import Mapping, NamedTuple, Sequence
 
 from layerscope.run.device.drivers.armnn import DATA_TYPES, backends_of
 from layerscope.run.device.inputs import CODES, InputSpec, InputTensor, make_inputs
-from layerscope.run.device.status import Status
-from layerscope.run.device.task import PROFILE_FILE, MissingRuntimeError, Outcome, Task
+from layerscope.run.device.status import StatusFile
+from layerscope.run.device.task import PROFILE_FILE, MissingRuntimeError, PassOutcome, Task
 from layerscope.run.device.timing import KEPT_LIMIT, planned_runs
 
 PROGRAM = "ExecuteNetwork"
@@ -27,12 +27,12 @@ _RUNS_LIMIT = 200_000
 
 
 class _Printed(NamedTuple):
-    outcome: Outcome
+    outcome: PassOutcome
     specs: list[InputSpec]
     other_lines: list[str]
 
 
-def run(task: Task, status: Status) -> Outcome:
+def run(task: Task, status: StatusFile) -> PassOutcome:
     # Only the last call may be recorded.
     unrecorded = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     environment = unrecorded if task.through_pipe else os.environ
@@ -78,7 +78,7 @@ def _write_as_text(tensor: InputTensor, path: str) -> str:
 
 
 def _execute(
-    command: Sequence[str], runs: int, environment: Mapping[str, str], status: Status, is_trial: bool
+    command: Sequence[str], runs: int, environment: Mapping[str, str], status: StatusFile, is_trial: bool
 ) -> _Printed:
     status.report(stage="loading the model")
     began = reported = loaded = monotonic_ns()
@@ -116,7 +116,7 @@ def _execute(
         status.report(exit_status=process.returncode)
         raise RuntimeError(f"{PROGRAM} stopped after {len(durations)} of {runs} inferences")
     end_ns = starts[-1] + durations[-1]
-    outcome = Outcome(
+    outcome = PassOutcome(
         version, None, (began, loaded - began), runs, starts, durations, end_ns, pid=process.pid
     )
     return _Printed(outcome, specs, other_lines)

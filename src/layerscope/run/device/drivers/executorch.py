@@ -7,8 +7,8 @@ from functools import partial
 from typing import Callable, Sequence
 
 from layerscope.run.device.inputs import InputSpec, InputTensor
-from layerscope.run.device.status import Status
-from layerscope.run.device.task import MissingRuntimeError, Outcome, RunError, Task
+from layerscope.run.device.status import StatusFile
+from layerscope.run.device.task import MissingRuntimeError, PassOutcome, RunError, Task
 from layerscope.run.device.timing import ModelSession, time_session
 
 # Older wheels were built without the profiler.
@@ -19,7 +19,7 @@ _DATA_TYPES = {
 }  # fmt: skip
 
 
-def run(task: Task, status: Status) -> Outcome:
+def run(task: Task, status: StatusFile) -> PassOutcome:
     if task.backend:
         raise RunError("a .pte file gets its backends when it is exported, so --backend cannot choose one")
     return time_session(ExecuTorchSession(task), task, status)

@@ -12,8 +12,8 @@ from functools import partial
 from typing import Any, Callable, Sequence
 
 from layerscope.run.device.inputs import InputSpec, InputTensor, shape_text
-from layerscope.run.device.status import Status
-from layerscope.run.device.task import MissingRuntimeError, Outcome, RunError, Task
+from layerscope.run.device.status import StatusFile
+from layerscope.run.device.task import MissingRuntimeError, PassOutcome, RunError, Task
 from layerscope.run.device.timing import ModelSession, time_session
 
 # The C interface changes between versions, and a call with the wrong arguments would crash or mislead.
@@ -57,7 +57,7 @@ class _ProfiledEvent(ctypes.Structure):
     )
 
 
-def run(task: Task, status: Status) -> Outcome:
+def run(task: Task, status: StatusFile) -> PassOutcome:
     return time_session(LiteRtSession(task), task, status)
 
 

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Callable, Sequence
 
 from layerscope.run.device.inputs import InputSpec, InputTensor
-from layerscope.run.device.status import Status
-from layerscope.run.device.task import Outcome, Task
+from layerscope.run.device.status import StatusFile
+from layerscope.run.device.task import PassOutcome, Task
 from layerscope.run.device.timing import ModelSession, time_session
 
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 64 << 20, 1 << 30
 _TIMES_THE_CACHE = 6
 
 
-def run(task: Task, status: Status) -> Outcome:
+def run(task: Task, status: StatusFile) -> PassOutcome:
     cache_bytes = _largest_cache()
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     size = min(max(_TIMES_THE_CACHE * (cache_bytes or 0), _SMALLEST_BLOCK), _LARGEST_BLOCK, installed // 8)

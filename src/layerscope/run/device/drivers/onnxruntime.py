@@ -7,20 +7,20 @@ from functools import partial
 from typing import Any, Callable, Sequence
 
 from layerscope.run.device.inputs import InputSpec, InputTensor
-from layerscope.run.device.status import Status
-from layerscope.run.device.task import MissingRuntimeError, Outcome, RunError, Task
+from layerscope.run.device.status import StatusFile
+from layerscope.run.device.task import MissingRuntimeError, PassOutcome, RunError, Task
 from layerscope.run.device.timing import ModelSession, time_session
 
 _DATA_TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 _SUFFIX = "ExecutionProvider"
 
 
-def run(task: Task, status: Status) -> Outcome:
+def run(task: Task, status: StatusFile) -> PassOutcome:
     return time_session(OnnxSession(task, status), task, status)
 
 
 class OnnxSession(ModelSession):
-    def __init__(self, task: Task, status: Status) -> None:
+    def __init__(self, task: Task, status: StatusFile) -> None:
         # Its telemetry would leave files in the home folder, and report our runs to its makers.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         try:

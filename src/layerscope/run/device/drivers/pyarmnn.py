@@ -7,12 +7,12 @@ from typing import Callable, Sequence
 
 from layerscope.run.device.drivers.armnn import DATA_TYPES, REFERENCE, backends_of
 from layerscope.run.device.inputs import InputSpec, InputTensor
-from layerscope.run.device.status import Status
-from layerscope.run.device.task import MissingRuntimeError, Outcome, RunError, Task
+from layerscope.run.device.status import StatusFile
+from layerscope.run.device.task import MissingRuntimeError, PassOutcome, RunError, Task
 from layerscope.run.device.timing import ModelSession, time_session
 
 
-def run(task: Task, status: Status) -> Outcome:
+def run(task: Task, status: StatusFile) -> PassOutcome:
     session = PyArmnnSession(task)
     outcome = time_session(session, task, status)
     session.close()
