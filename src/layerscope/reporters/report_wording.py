@@ -63,7 +63,8 @@ def network_facts(network: NetworkSummary) -> list[str]:
 def sizes(network: NetworkSummary) -> list[str]:
     macs = known_sum(layer.macs for layer in network.layers)
     weights = known_sum(layer.weight_bytes for layer in network.layers)
-    parts = [quantity(macs, "MAC")] if macs else []
+    # Layers whose shapes vary have no MACs, so the sum would be too low.
+    parts = [quantity(macs, "MAC")] if macs and not network.has_varying_work else []
     return [*parts, f"{byte_size(weights)} of weights"] if weights else parts
 
 
