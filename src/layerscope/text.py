@@ -20,7 +20,7 @@ _PREFIXES = ("", "k", "M", "G", "T")
 _WIDEST_COLUMN = 60
 _SHORTEST_ENDING = 5
 _BLOCK_NUMBER = re.compile(r"(?<=[._/])\d+(?=[./])")
-_NAMED_NUMBER_START = re.compile(r"[^\W\d_]*[\W_]?\d*$")
+_NAMED_NUMBER_START = re.compile(r"[^\W_]*[\W_]?\d*$")
 _WORD_START = re.compile(r"[^\W_]*$")
 _WORD_END = re.compile(r".?[^\W_]*", re.DOTALL)
 

@@ -15,6 +15,7 @@ from layerscope.trace.runtime import BackendKind, Topic
 
 _NEGLIGIBLE_SHARE = 0.01
 _CLEARLY_FASTER = 1.5
+_FAR_BELOW = 0.25  # of its bound. Under this, the bound says little about what would help.
 # With one of these findings, a slow layer need not be the fault of its kernel.
 _ABOUT_THE_MACHINE = ("disturbed", "throttled")
 # The explanation itself says what these findings say.
@@ -46,6 +47,8 @@ def describe_bound(summary: Summary, network: NetworkSummary, layer: LayerSummar
         return f"{text} Its data fits in the cache, which can be faster still."
     if rating.is_near:
         return f"Bound by {rating.bound}: {text}"
+    if rating.share_of_bound >= _FAR_BELOW:
+        return text
     return (
         f"Far from both limits: {text}" if layer.macs and layer.bytes_moved else f"Far from its limit: {text}"
     )
@@ -103,8 +106,8 @@ def _from_rating(
     facts: NetworkFacts, limits: RunLimits, layer: LayerSummary, best: LayerSummary | None
 ) -> Iterator[Suggestion]:
     rating = layer.rating
-    if rating and rating.bound is not Bound.BEST_LAYER and rating.is_near:
-        yield from _near_its_limit(facts, limits, layer, rating)
+    if rating and rating.bound is not Bound.BEST_LAYER and rating.share_of_bound >= _FAR_BELOW:
+        yield from _move_the_bound(facts, limits, layer, rating)
         return
     if rating and rating.bound is not Bound.BEST_LAYER:
         evidence = _gain(rating)
@@ -136,7 +139,7 @@ def _gain(rating: Rating) -> str:
     return f"At its limit it would take {only}{duration(rating.gain_ns)} less."
 
 
-def _near_its_limit(
+def _move_the_bound(
     facts: NetworkFacts, limits: RunLimits, layer: LayerSummary, rating: Rating
 ) -> Iterator[Suggestion]:
     evidence = _gain(rating)

@@ -35,16 +35,18 @@ class _Report:
 
     def lines(self, height: int) -> list[Text]:
         summary = self._summary
-        lines = [*self._processes(), *self._findings()]
         costliest = sorted(summary.networks, key=lambda network: -network.stats.total_ns)
         detailed = sorted(self._first(costliest, _NETWORKS), key=lambda network: network.network)
         around_tables = [(list(self._latency(each)), list(self._totals(each))) for each in detailed]
         others_title = [Text(), Text("Spans outside inferences", "bold")] if summary.other_spans else []
         foot = [*self._brief(costliest[len(detailed) :]), *self._process_facts(), *self._problems()]
 
-        taken = len(lines) + len(others_title) + len(foot)
-        taken += sum(len(above) + len(below) for above, below in around_tables)
+        taken = len(others_title) + len(foot) + sum(len(above) + len(below) for above, below in around_tables)
         tables = len(detailed) + (1 if summary.other_spans else 0)
+        lines = [*self._processes(), *self._findings(_FINDINGS)]
+        if tables == 1 and taken + len(lines) + _FEWEST_TABLE_LINES > height + 1:
+            lines = [*self._processes(), *self._findings(1)]
+        taken += len(lines)
         room = max((height - taken) // max(tables, 1), _FEWEST_TABLE_LINES)
         table = LayerTable(self._selection, room, self._width)
         for network, (above, below) in zip(detailed, around_tables, strict=True):
@@ -62,7 +64,7 @@ class _Report:
         if self._selection != Selection() or len({each.source for each in self._trace.processes}) > 1:
             return lines + self.lines(height)
         hint = Text("Use --top 10 or --all to see the layers of each run.", "dim")
-        return [*lines, *self._findings(), *self._problems(), hint]
+        return [*lines, *self._findings(_FINDINGS), *self._problems(), hint]
 
     def _first(self, items: Sequence[T], count: int) -> Sequence[T]:
         return items if self._selection.show_all else items[:count]
@@ -88,8 +90,8 @@ class _Report:
                 yield from wrapped("  on ", process.machine, "", self._width)
         yield from self._more(len(self._trace.processes) - len(shown), "source")
 
-    def _findings(self) -> Iterator[Text]:
-        shown = self._first(self._summary.findings, _FINDINGS)
+    def _findings(self, most: int) -> Iterator[Text]:
+        shown = self._first(self._summary.findings, most)
         for finding in shown:
             yield from wrapped("» ", finding.message, "bold yellow", self._width)
         yield from self._more(len(self._summary.findings) - len(shown), "finding")

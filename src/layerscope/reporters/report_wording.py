@@ -103,7 +103,7 @@ def notes(network: NetworkSummary, process: Process) -> list[str]:
     if (added_ns := network.profiler_added_ns) is not None:
         profiled = duration(network.stats.median_ns or 0)
         added = f"added {duration(added_ns)}" if added_ns > 0 else "added no time that shows"
-        found.append(f"The profiler {added}: the layers are from inferences of {profiled}.")
+        found.append(f"The profiler {added}. The layers' times are parts of {profiled}.")
     if resolution_ns := process.clock_resolution_ns:
         times = [layer.typical_ns for layer in network.layers if layer.role == Role.COMPUTE]
         if count := sum(ns is not None and ns < resolution_ns for ns in times):
@@ -196,14 +196,16 @@ def limits_used(network: NetworkSummary, limits: RunLimits, in_full: bool = Fals
     """Each limit of the device and how it was obtained, if a layer is rated against them."""
     if not any(layer.rating and layer.rating.bound is not Bound.BEST_LAYER for layer in network.layers):
         return []
-    parts = []
+    by_source: dict[str, list[str]] = {}
     for kind, rate in limits.rates.items():
         figure = quantity(rate.per_second, "B/s" if kind == MEMORY else "MAC/s")
         if rate.method == STATED:
-            parts.append(f"{figure} ({STATED})")
+            by_source.setdefault(STATED, []).append(figure)
         else:
-            parts.append(f"{kind} {figure} ({describe_source(rate) if in_full else 'measured'})")
-    return list(dict.fromkeys(parts))
+            by_source.setdefault(describe_source(rate) if in_full else "measured", []).append(
+                f"{kind} {figure}"
+            )
+    return [f"{', '.join(dict.fromkeys(figures))} ({source})" for source, figures in by_source.items()]
 
 
 def set_up(trace: Trace) -> list[str]:
