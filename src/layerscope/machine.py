@@ -27,6 +27,10 @@ def this_machine() -> str:
     return f"{re.sub('[^ -$&-~]', '', name)}, {system.machine}, {os.cpu_count()} CPUs, id {checksum:08x}"
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _read(path: str) -> str:
     try:
         with open(path, encoding="ascii", errors="replace") as file:

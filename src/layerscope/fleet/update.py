@@ -18,10 +18,10 @@ from layerscope.fleet.journal import open_journal
 from layerscope.fleet.rows import BatchOptions, decode_file_row, decode_rows, failure_rows, summary_rows
 from layerscope.fleet.sources import Source, find_sources, is_included, path_tags
 from layerscope.fleet.workers import run_locally, run_on_dask
+from layerscope.machine import usable_cores
 from layerscope.reporters.export.tables import storable
 from layerscope.text import counted
 from layerscope.trace.folders import MODEL_FORMATS, group_files
-from layerscope.trace.readers.armnn.pipe.scan import USABLE_CORES
 
 Tables = dict[str, pl.DataFrame]
 Row = dict[str, Any]
@@ -79,7 +79,7 @@ def batch(
         if scheduler and groups:
             results = run_on_dask(job, groups, scheduler, say)
         else:
-            results = run_locally(job, groups, min(jobs or USABLE_CORES, len(groups)))
+            results = run_locally(job, groups, min(jobs or usable_cores(), len(groups)))
         with closing(results):
             for done, (row, summary) in enumerate(_summaries(results, options), 1):
                 if _would_lose_a_summary(known.get(row["path"]), row):

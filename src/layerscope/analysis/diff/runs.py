@@ -8,7 +8,6 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from layerscope.analysis.coverage import has_all_layers
@@ -30,6 +29,8 @@ Input = Trace | PathLike
 Inputs = Input | Iterable[Input]
 _Row = dict[str, Any]
 _NOTICEABLE_WAIT = 0.02
+# Where its data lies in memory makes a layer differ between runs by this much more than a whole inference.
+_LAYER_SPREAD = 0.022
 
 
 class Placement(NamedTuple):
@@ -147,8 +148,8 @@ def _networks(trace: Trace, warmup: int | None) -> Iterator[tuple[int, NetworkRu
                 each.name: _of_samples(samples.of_group(each), counted, cost) for each in samples.groups
             }
 
-        if all_groups and trace.counter_tracks.height:
-            share = _cpu_wait_share(trace, samples, unprofiled.get((network,)))
+        share = waiting_share(trace, samples) if trace.counter_tracks.height else None
+        if all_groups and share and share >= _NOTICEABLE_WAIT:
             all_groups = all_groups._replace(cpu_wait_share=share)
             groups = {name: run and run._replace(cpu_wait_share=share) for name, run in groups.items()}
 
@@ -170,17 +171,6 @@ def _networks(trace: Trace, warmup: int | None) -> Iterator[tuple[int, NetworkRu
                 all_groups=all_groups,
             ),
         )
-
-
-def _cpu_wait_share(trace: Trace, samples: NetworkSamples, unprofiled: pl.DataFrame | None) -> float:
-    share = waiting_share(trace, samples) or 0
-    if unprofiled is not None:
-        starts, durations = unprofiled.sort("start_ns").select("start_ns", "duration_ns").to_numpy().T
-        share = max(
-            share,
-            waiting_share(trace, samples._replace(warmup=0, start_ns=starts, duration_ns=durations)) or 0,
-        )
-    return share if share >= _NOTICEABLE_WAIT else 0
 
 
 def _outline(row: _Row, time_ns: float) -> Outline:
@@ -246,6 +236,7 @@ def _layer_times(
     fastest = undisturbed(times)
     # Load seldom moves the median of a layer, so that gets no allowance for it.
     medians = estimate(times, MEDIAN, np.inf)
+    medians.variance[:] += (_LAYER_SPREAD * medians.value) ** 2
     # A layer that only some inferences run costs its time in those, times their share.
     for row in np.flatnonzero((presence > 0) & (presence < inferences)):
         ran = times[row][times[row] > 0]

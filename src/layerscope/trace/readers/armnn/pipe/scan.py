@@ -1,6 +1,5 @@
 """Decodes a capture's chunks on all cores, and gives the results in stream order."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from layerscope.errors import DecodeError, InputError
+from layerscope.machine import usable_cores
 from layerscope.trace.readers.armnn.pipe import decode as d
 from layerscope.trace.readers.armnn.pipe.streams import Chunk, HiddenStreamError, chunks
 from layerscope.trace.source import Data, release
@@ -24,8 +24,7 @@ from layerscope.wire.timeline_directory import RELEASED_DIRECTORIES, TimelineDir
 
 T = TypeVar("T")
 
-USABLE_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-WORKERS = min(8, USABLE_CORES)
+WORKERS = min(8, usable_cores())
 
 
 @dataclass
