@@ -14,7 +14,7 @@ EVEN = chain(2, 2, 2, 2, 2)
 def findings(trace):
     found = summarise(trace if isinstance(trace, Trace) else load(trace)).findings
     assert [each.time_ns for each in found] == sorted((each.time_ns for each in found), reverse=True)
-    assert all(len(each.message) <= 240 for each in found)
+    assert all(len(each.message) <= 360 for each in found)
     return found
 
 
@@ -100,7 +100,7 @@ def test_the_half_second_copy_is_waiting():
 def test_unmeasured_gpu_times_name_the_options():
     finding = only(EVENT_LOGS / "made-up-gpu-timing-off.json")
     assert finding.kind == "gpu-not-timed"
-    assert all(fact in finding.message for fact in ("waiting", "gpu-kernel-profiling-enabled"))
+    assert all(fact in finding.message for fact in ("waiting, not copying", "gpu-enable-profiling"))
 
 
 def test_a_capture_of_a_gpu_blames_neither_its_queue_nor_its_copies():

@@ -48,6 +48,7 @@ def test_a_prefill_is_not_warm_up(report):
     assert network["generation"]["tokens_per_second"] == pytest.approx(1e9 / 2_107_000)
     assert (network["inferences"]["warmup"], kinds(found)) == (0, ["dominant-layer"])
     assert "84.0 ms to the first token, then 475 tokens a second" in text
+    assert re.search(r"prefill \[1,40,64\] +1 .*\n  decode \[1,1,64\] +5 ", text)
 
 
 def test_one_group_alone(report, capsys):
@@ -151,7 +152,7 @@ def test_layer_times_without_attribution(report):
     text, found = report("parallel-and-concurrent.json")
     (network,) = found["networks"]
     assert (network["inferences"]["whole"], [layer["count"] for layer in network["layers"]]) == (30, [30] * 5)
-    assert (kinds(found), "outside" in text) == ([], False)
+    assert (kinds(found), "outside" in text, network["inferences"]["per_second"]) == ([], False, None)
 
 
 def test_a_layers_number_is_the_one_that_sql_gives(report):

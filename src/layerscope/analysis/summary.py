@@ -31,6 +31,9 @@ from layerscope.trace.load import load
 from layerscope.trace.model import Role, Timing, Trace
 from layerscope.trace.source import PathLike
 
+# Inferences ran at once if their times add up to this many times the length of the run.
+_AT_ONCE = 1.2
+
 
 class NetworkSummary(NamedTuple):
     """Statistics are over the whole inferences after the warm-up."""
@@ -84,8 +87,10 @@ class NetworkSummary(NamedTuple):
 
     @property
     def per_second(self) -> float | None:
-        """The throughput when inferences run back to back."""
-        return None if self.is_cold or self.is_sum_of_layers else self.stats.per_second
+        """The throughput when inferences run back to back, which inferences that ran at once do not tell."""
+        starts, durations = self.samples.start_ns, self.samples.duration_ns
+        ran_at_once = len(starts) and durations.sum() > _AT_ONCE * ((starts + durations).max() - starts[0])
+        return None if self.is_cold or self.is_sum_of_layers or ran_at_once else self.stats.per_second
 
     @property
     def generation(self) -> Generation | None:

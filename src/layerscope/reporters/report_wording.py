@@ -9,7 +9,16 @@ from layerscope.analysis.limits import MEMORY
 from layerscope.analysis.rating import STATED, RunLimits, describe_source
 from layerscope.analysis.statistics import Stats
 from layerscope.analysis.summary import CounterSummary, NetworkSummary, Summary
-from layerscope.text import byte_size, counted, duration, percent, quantity, shortened, significant
+from layerscope.text import (
+    byte_size,
+    counted,
+    duration,
+    percent,
+    quantity,
+    shapes_text,
+    shortened,
+    significant,
+)
 from layerscope.trace.model import Problem, Process, Role, Timing, Trace
 
 # A step of generation whose time grows less than this with the context gets no line about that.
@@ -133,7 +142,15 @@ def group_rows(groups: Sequence[GroupSummary], total_ns: int) -> list[list[str]]
     rows = [["group", "count", "median", "p90", "p99", "share"]]
     for each in groups:
         share = percent(each.stats.total_ns / total_ns) if total_ns else "-"
-        rows.append([each.group.name, f"{each.stats.count:,}", *_percentiles(each.stats), share])
+        name, shape = each.group.name, shapes_text((each.group.input_shapes or ())[:1])
+        rows.append(
+            [
+                name if shape in name else f"{name} {shape}",
+                f"{each.stats.count:,}",
+                *_percentiles(each.stats),
+                share,
+            ]
+        )
     return rows
 
 

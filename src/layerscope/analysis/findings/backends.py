@@ -166,7 +166,8 @@ def gpu(network: NetworkFacts) -> Iterator[Finding]:
     waited_ns = total_ns(network.with_role(*roles))
     waited = duration(network.each_ns(waited_ns))
     if network.is_queued:
-        waiting = f" The {waited} in copies includes waiting for the GPU." if waited_ns else ""
+        what = "includes waiting for the GPU" if _hides_waiting(network) else "is waiting, not copying"
+        waiting = f" The {waited} in copies {what}." if waited_ns else ""
         message = f"GPU times were not measured.{waiting} {network.advice(Topic.DEVICE_NOT_TIMED)}"
         on_cpu_ns = total_ns(layer for layer in network.working if layer.timing != Timing.QUEUE)
         yield network.finding("gpu-not-timed", message, max(network.total_ns - on_cpu_ns, waited_ns))
