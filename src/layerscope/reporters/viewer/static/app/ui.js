@@ -20,7 +20,7 @@ export const Brief = ({ text }) => html`<span class="brief" title=${text}>${text
 
 /** The whole name, on as many lines as it needs. It breaks between its parts where it can. */
 export const Name = ({ text }) =>
-  html`<span class="name">${text.split(/(?<=[/_])/).map((part, index) => (index ? [h("wbr", null), part] : part))}</span>`;
+  html`<span class="name">${text.split(/(?<=[/_:;])/).map((part, index) => (index ? [h("wbr", null), part] : part))}</span>`;
 
 export const Swatch = ({ colour }) => html`<i class="swatch" style=${{ background: colour }} />`;
 

@@ -7,7 +7,7 @@ const largest = (values) => values.reduce((most, value) => Math.max(most, value 
 const sizeOf = (change) => Math.abs(change?.change_ns ?? 0);
 
 /** A block shows the largest change among its layers. */
-const changeOf = ({ layers }) =>
+export const changeOf = ({ layers }) =>
   layers.map(({ change }) => change).filter((change) => MARKED.includes(change?.verdict)).sort((a, b) => sizeOf(b) - sizeOf(a))[0];
 
 export function colouring(by, nodes, { colours }) {

@@ -1,12 +1,13 @@
 // The nodes and edges of a graph that is laid out.
-import { counted, duration, percent, shortened, signed } from "app/format.js";
+import { counted, duration, percent, shortened } from "app/format.js";
+import { changeOf } from "app/graph/colouring.js";
 import { NODE } from "app/graph/layout.js";
 import { isUntimed, layerMatches } from "app/model.js";
 import { VERDICTS } from "app/palette.js";
 import { themeColours } from "app/theme.js";
 import { html } from "app/ui.js";
 
-const PADDING = 10;
+const [PADDING, MOST_SQUEEZE] = [10, 1.12];
 const ROOM = NODE.width - 2 * PADDING;
 const ruler = document.createElement("canvas").getContext("2d");
 ruler.font = `600 12px ${themeColours().font}`;
@@ -17,10 +18,10 @@ export function labelLines(label) {
   const letters = [...label];
   const breakAt = (index) => [letters.slice(0, index).join(""), letters.slice(index).join("")];
   const middle = Math.ceil(letters.length / 2);
-  const places = [...letters.keys()].filter((index) => /[/_.: …]/.test(letters[index - 1] ?? ""));
+  const places = [...letters.keys()].filter((index) => /^([/_ …].|[.:]\D)/u.test(letters.slice(index - 1, index + 1).join("")));
   places.sort((a, b) => Math.abs(a - middle) - Math.abs(b - middle));
-  const fits = (lines) => lines.every((line) => ruler.measureText(line).width <= ROOM);
-  return places.slice(0, 2).map(breakAt).find(fits) ?? breakAt(middle);
+  const fits = (lines) => lines.every((line) => ruler.measureText(line).width <= ROOM * MOST_SQUEEZE);
+  return places.map(breakAt).find(fits) ?? breakAt(middle);
 }
 
 /** A line that is still too wide is squeezed, since every letter may be the one that tells it apart. */
@@ -32,8 +33,9 @@ function caption(node, colourBy) {
   const [layer] = node.layers;
   const { change } = layer;
   if (node.isBlock) {
-    const changed = node.layers.reduce((ns, each) => ns + (each.change?.change_ns ?? 0), 0);
-    const detail = colourBy === "change" ? signed(duration, changed) : node.cost > 0 && percent(node.share);
+    const { verdict } = changeOf(node) ?? {};
+    const changed = verdict && `${node.layers.filter((each) => each.change?.verdict === verdict).length} ${verdict}`;
+    const detail = colourBy === "change" ? changed : node.cost > 0 && percent(node.share);
     return [counted(node.layers.length, "layer"), detail].filter(Boolean).join(" · ");
   }
   if (colourBy === "change" && change) {

@@ -17,9 +17,9 @@ export const NAME = {
 };
 
 const operator = ({ colours }) => ({
-  title: "Operator", width: 176, spare: 6, value: ({ layer }) => layer.operator,
+  title: "Operator", width: 200, spare: 6, value: ({ layer }) => layer.operator,
   cell: ({ layer }) => html`
-    <span class="pair"><${Swatch} colour=${colours.operator.of(layer)} /><${Brief} text=${layer.operator ?? "–"} /></span>`,
+    <span class="pair"><${Swatch} colour=${colours.operator.of(layer)} /><${Name} text=${layer.operator ?? "–"} /></span>`,
 });
 
 const text = (title, value, spare, width) => ({ title, value, spare, width, cell: (row) => html`<${Brief} text=${value(row) ?? "–"} />` });

@@ -9,7 +9,7 @@ const COLUMNS = [
   { title: "Layer", cell: ({ layer, note }) => html`<${Name} text=${layer} /><small>${note}</small>` },
   figure("Before", 2),
   figure("After", 2),
-  figure("Change", 0, 112),
+  figure("Change", 0, 120),
   figure("Explains", 3),
   { title: "Verdict", width: 104, cell: ({ verdict }) => verdict && html`<${Verdict} verdict=${verdict} />` },
 ];

@@ -42,7 +42,7 @@ function Charts({ app }) {
   const hasRun = network.layers.some((layer) => layer.count);
   return html`
     ${network.groups.length > 1 && html`<${Groups} app=${app} />`}
-    ${network.latency.id.length > 0 && html`<${Latency} app=${app} />`}
+    ${network.latency.id.length > 1 && html`<${Latency} app=${app} />`}
     ${network.sizes.slice(0, 4).map((sizes) => html`<${TimeAgainstSize} app=${app} sizes=${sizes} />`)}
     ${hasRun ? html`<${Costs} app=${app} /><${Roofline} app=${app} />` : html`<${Sizes} app=${app} />`}`;
 }
