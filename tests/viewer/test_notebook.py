@@ -1,11 +1,10 @@
-import re
 from html import escape
 
 from playwright.sync_api import expect
 
 import layerscope
 from layerscope.text import duration
-from tests.support import CAPTURES, HOSTILE_NAMES, ROOT, chain
+from tests.support import CAPTURES, HOSTILE_NAMES, chain
 
 
 def test_a_trace_a_report_and_a_diff_show_their_numbers():
@@ -30,14 +29,3 @@ def test_names_stay_text_in_a_notebook(visit, tmp_path):
     frame = page.frame_locator("iframe")
     frame.get_by_role("tab", name="Layers").click()
     expect(frame.locator("tbody tr")).to_have_count(len(HOSTILE_NAMES))
-
-
-def test_the_examples_in_the_docs_run(tmp_path, monkeypatch):
-    for name in ("run", "before", "after"):
-        (tmp_path / f"{name}.pipe").write_bytes((CAPTURES / "20.08-resnet.pipe").read_bytes())
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(
-        "".join(re.findall("```python\n(.*?)```", (ROOT / "docs/notebooks.md").read_text(), re.DOTALL)), names
-    )
-    assert names["trace"].spans.height

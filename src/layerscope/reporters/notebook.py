@@ -9,10 +9,13 @@ from html import escape
 
 from layerscope.analysis.diff import Comparison
 from layerscope.analysis.layer_summary import LayerSummary
+from layerscope.analysis.rating import GivenLimits
 from layerscope.analysis.summary import NetworkSummary, Summary
-from layerscope.reporters import diff_wording as wording
-from layerscope.text import duration, printable
-from layerscope.trace.model import Role, Trace
+from layerscope.reporters import diff_wording, report_wording
+from layerscope.text import duration, printable, quantity
+from layerscope.trace.load import load
+from layerscope.trace.model import Process, Role, Trace
+from layerscope.trace.source import PathLike
 
 _MOST_ROWS, _MOST_LETTERS, _BAR_LETTERS = 20, 2000, 16
 
@@ -46,6 +49,10 @@ def _messages(title: str, messages: Iterable[str]) -> str:
     return f"{_text(title, 'strong')}<ul>{_first(items, title.lower())}</ul>" if items else ""
 
 
+def _problems(trace: Trace) -> str:
+    return _messages("Problems", (report_wording.describe_problem(trace, each) for each in trace.problems))
+
+
 def _table(titles: Sequence[str], rows: Iterable[Sequence[object]], numbers: range) -> str:
     def line(cells: Sequence[object], tag: str) -> str:
         styles = (f"text-align: {'right' if index in numbers else 'left'}" for index in range(len(cells)))
@@ -70,58 +77,65 @@ def _trace_html(trace: Trace) -> str:
     return (
         _text("Trace", "h4")
         + _first(processes, "processes")
-        + _messages("Problems", (problem.message for problem in trace.problems))
+        + _problems(trace)
         + _table(("table", "rows", "columns"), tables, range(1, 2))
     )
 
 
 def _summary_html(summary: Summary) -> str:
-    networks = [_network_html(network) for network in summary.networks]
+    networks = [_network_html(each, summary.trace.processes[each.process]) for each in summary.networks]
     if summary.other_spans:
         networks.append(_text("Outside inferences", "h4") + _layers_html(summary.other_spans))
     return (
-        _messages("Problems", (problem.message for problem in summary.trace.problems))
+        _problems(summary.trace)
         + _messages("Findings", (finding.message for finding in summary.findings))
         + (_first(networks, "networks") or _text("The trace has no networks.", "p"))
     )
 
 
-def _network_html(network: NetworkSummary) -> str:
-    stats = network.stats
-    times = {"median": stats.median_ns, "p90": stats.p90_ns, "p99": stats.p99_ns, "first": network.first_ns}
-    figures = [f"{stats.count:,} of {network.inferences:,} inferences in the statistics"]
-    figures += (f"{name} {duration(ns)}" for name, ns in times.items() if ns is not None)
-    return _text(network.name, "h4") + _text(" · ".join(figures), "p") + _layers_html(network.layers)
+def _network_html(network: NetworkSummary, process: Process) -> str:
+    facts = ", ".join(report_wording.network_facts(network))
+    lines = [" · ".join(report_wording.latency_figures(network)), *report_wording.notes(network, process)]
+    html = _text(f"{network.name}: {facts}", "h4") + "".join(_text(line, "p") for line in lines if line)
+    if len(network.groups) > 1:
+        titles, *rows = report_wording.group_rows(network.groups[:_MOST_ROWS], network.stats.total_ns)
+        html += _table(titles, rows, range(1, len(titles)))
+    return html + _layers_html(network.layers) + _text(", ".join(report_wording.other_time(network)), "p")
 
 
 def _layers_html(layers: Sequence[LayerSummary]) -> str:
-    ranked = [layer for layer in layers if layer.share and layer.role != Role.CONSTANT]
-    ranked = sorted(ranked, key=lambda layer: -layer.self_ns)[:_MOST_ROWS]
+    working = [layer for layer in layers if layer.role != Role.CONSTANT]
+    working.sort(key=lambda layer: (-(layer.share or 0), -layer.self_ns, -(layer.macs or 0)))
+    shown = working[:_MOST_ROWS]
+    largest = max((layer.share or 0 for layer in shown), default=0) or 1
     rows = [
         (
-            layer.name,
+            layer.label,
             layer.operator or "",
             layer.backend or "",
-            duration(layer.stats.median_ns or 0),
-            f"{layer.share:.1%}",
-            "█" * round(_BAR_LETTERS * layer.self_ns / ranked[0].self_ns),
+            quantity(layer.macs) if layer.macs else "",
+            "" if layer.typical_ns is None else duration(layer.typical_ns),
+            report_wording.share_of(layer),
+            "█" * round(_BAR_LETTERS * (layer.share or 0) / largest),
         )
-        for layer in ranked
+        for layer in shown
     ]
-    rest = len(layers) - len(ranked)
-    more = _text(f"Not listed: {rest:,} cheaper, constant or untimed layers.", "p") if rest else ""
-    return _table(("layer", "operator", "backend", "median", "share", ""), rows, range(3, 5)) + more
+    rest = len(layers) - len(shown)
+    more = _text(f"Not listed: {rest:,} cheaper or constant layers.", "p") if rest else ""
+    return _table(("layer", "operator", "backend", "MACs", "time", "share", ""), rows, range(3, 6)) + more
 
 
 def _comparison_html(comparison: Comparison) -> str:
     networks = [
-        _text(f"{network.title}: {wording.headline(network)}", "h4")
-        + "".join(_text(sentence, "p") for sentence in wording.details(network))
-        + _table(wording.Row._fields, wording.rows(network), range(1, 5))
+        _text(f"{network.title}: {diff_wording.headline(network)}", "h4")
+        + "".join(_text(sentence, "p") for sentence in diff_wording.details(network))
+        + _table(diff_wording.Row._fields, diff_wording.rows(network), range(1, 5))
         for network in comparison.networks
     ]
-    sources = _text(f"{wording.sources(comparison.before)} → {wording.sources(comparison.after)}", "p")
-    return sources + _messages("Warnings", wording.warnings(comparison)) + _first(networks, "networks")
+    sources = _text(
+        f"{diff_wording.sources(comparison.before)} → {diff_wording.sources(comparison.after)}", "p"
+    )
+    return sources + _messages("Warnings", diff_wording.warnings(comparison)) + _first(networks, "networks")
 
 
 @dataclass(frozen=True)
@@ -138,9 +152,18 @@ class View:
         return f'<iframe {attributes} srcdoc="{escape(self.html)}"></iframe>'
 
 
-def view(trace: Trace, after: Trace | None = None, *, warmup: int | None = None, height: int = 720) -> View:
-    """Shows the viewer in a notebook. With a second trace, its table and graph show the diff."""
+def view(
+    trace: Trace | PathLike,
+    after: Trace | PathLike | None = None,
+    *,
+    warmup: int | None = None,
+    limits: GivenLimits | None = None,
+    height: int = 720,
+) -> View:
+    """Shows the viewer in a notebook. With a second trace, it shows what changed from the first."""
     from layerscope.reporters.viewer.single_file import single_file
     from layerscope.reporters.viewer.subject import ViewerSubject
 
-    return View(single_file(ViewerSubject.of([trace] if after is None else [trace, after], warmup)), height)
+    given = [trace] if after is None else [trace, after]
+    traces = [each if isinstance(each, Trace) else load(each) for each in given]
+    return View(single_file(ViewerSubject.of(traces, warmup, limits)), height)

@@ -7,6 +7,7 @@ export function openModel(subject, knownColours = null) {
   const runs = subject.runs.map((run) => {
     const layers = new Map();
     for (const network of run.networks) {
+      network.hasRun = network.layers.some((layer) => layer.count);
       for (const layer of network.layers) layers.set(layer.id, Object.assign(layer, { network: network.id }));
     }
     return { ...run, layers, networkOf: new Map(run.networks.map((network) => [network.id, network])) };

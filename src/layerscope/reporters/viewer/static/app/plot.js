@@ -17,10 +17,14 @@ export const linearAxis = (low, high, format) =>
 export function logAxis(values, format) {
   const [first, last] = [Math.floor(Math.log10(least(values) / 1.2)), Math.ceil(Math.log10(greatest(values) * 1.2))];
   const powers = Array.from({ length: last - first + 1 }, (_, index) => 10 ** (first + index));
+  const finer = powers.flatMap((power) => [power, 2 * power, 5 * power]).slice(0, -2);
+  const every = (most) => Math.ceil(powers.length / Math.max(most, 2));
   return {
-    format, low: powers[0], high: powers.at(-1),
+    format,
+    low: powers[0],
+    high: powers.at(-1),
     part: (value) => (Math.log10(value) - first) / (last - first),
-    ticks: (most) => powers.filter((_, index) => index % Math.ceil(powers.length / Math.max(most, 2)) === 0),
+    ticks: (most) => (finer.length <= most + 1 ? finer : powers.filter((_, index) => index % every(most) === 0)),
   };
 }
 

@@ -13,20 +13,21 @@ export function blockChoice({ layers }) {
   return { possible: nodes > 1 && nodes < working.length, advised: working.length > MOST_UNFOLDED && nodes > 2 };
 }
 
-function nodeOf(id, layers) {
+/** In a model that has not run, a layer's work stands in for its time. */
+function nodeOf(id, layers, hasRun) {
   const [first] = layers;
   const isBlock = layers.length > 1;
   return {
     id, layers, isBlock, constants: 0,
     label: isBlock ? first.block : first.label,
     short: isBlock ? first.short_block : first.short,
-    cost: sum(layers, rankedCost),
+    cost: sum(layers, hasRun ? rankedCost : ({ macs }) => macs),
     share: sum(layers, ({ share }) => share),
   };
 }
 
 /** `isFolded(block)` says whether a block is one node. An edge is a pair of nodes. */
-export function graphOf({ layers, connections, critical }, withConstants, isFolded) {
+export function graphOf({ layers, connections, critical, hasRun }, withConstants, isFolded) {
   const members = new Map();
   for (const layer of layers.toSorted((a, b) => a.id - b.id)) {
     if (isConstant(layer) && !withConstants) continue;
@@ -34,7 +35,7 @@ export function graphOf({ layers, connections, critical }, withConstants, isFold
     if (!members.has(id)) members.set(id, []);
     members.get(id).push(layer);
   }
-  const nodes = [...members].map(([id, own]) => nodeOf(id, own));
+  const nodes = [...members].map(([id, own]) => nodeOf(id, own, hasRun));
   const nodeOfLayer = new Map(nodes.flatMap((node) => node.layers.map(({ id }) => [id, node])));
   const step = new Map(critical.map((id, index) => [id, index]));
   const edges = new Map();

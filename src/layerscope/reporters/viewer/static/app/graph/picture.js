@@ -1,5 +1,5 @@
 // The nodes and edges of a graph that is laid out.
-import { counted, duration, percent, shortened } from "app/format.js";
+import { counted, duration, percent, quantity, shortened } from "app/format.js";
 import { changeOf } from "app/graph/colouring.js";
 import { NODE } from "app/graph/layout.js";
 import { isUntimed, layerMatches } from "app/model.js";
@@ -35,7 +35,7 @@ function caption(node, colourBy) {
   if (node.isBlock) {
     const { verdict } = changeOf(node) ?? {};
     const changed = verdict && `${node.layers.filter((each) => each.change?.verdict === verdict).length} ${verdict}`;
-    const detail = colourBy === "change" ? changed : node.cost > 0 && percent(node.share);
+    const detail = colourBy === "change" ? changed : node.share > 0 && percent(node.share);
     return [counted(node.layers.length, "layer"), detail].filter(Boolean).join(" · ");
   }
   if (colourBy === "change" && change) {
@@ -43,7 +43,7 @@ function caption(node, colourBy) {
     const times = moved ? [change.before_ns, change.after_ns].map(duration).join(" → ") : change.verdict;
     return `${VERDICTS[change.verdict].mark} ${times}`;
   }
-  if (!layer.count) return shortened(layer.operator ?? "not timed", 20);
+  if (!layer.count) return layer.macs ? quantity(layer.macs, "MAC") : shortened(layer.operator ?? "not timed", 20);
   if (isUntimed(layer)) return "untimed";
   const detail = colourBy === "backend" ? shortened(layer.short_backend ?? "–", 12) : layer.share_text;
   return `${duration(layer.typical_ns)} · ${detail}`;

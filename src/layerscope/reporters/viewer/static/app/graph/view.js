@@ -35,7 +35,7 @@ function Network({ app }) {
     return graphOf(network, withConstants, (block) => folded && !openBlocks.has(block));
   }, [network, withConstants, folded, open]);
 
-  const options = [...(app.diff ? [["change", "Change"]] : []), ["time", "Time"], ["backend", "Backend"]];
+  const options = [...(app.diff ? [["change", "Change"]] : []), ["time", network.hasRun ? "Time" : "MACs"], ["backend", "Backend"]];
   const [colourBy] = options.find(([name]) => name === state.tint) ?? options[0];
   const colours = colouring(colourBy, graph.nodes, app.model);
   const search = (state.search ?? "").trim();

@@ -65,7 +65,7 @@ export function sizeColumns({ layers }) {
 
 export function costColumns(app, histograms) {
   const { model, network } = app;
-  if (!network.layers.some((layer) => layer.count)) {
+  if (!network.hasRun) {
     const outputs = text("Outputs", ({ layer }) => layer.output_shapes && shapesText(layer.output_shapes), 5, 170);
     const described = withValues([outputs, text("Type", ({ layer }) => layer.data_type, 7, 96)], network.layers);
     return { usualSort: "#", columns: [NUMBER, NAME, operator(model), ...described, ...sizeColumns(network)] };

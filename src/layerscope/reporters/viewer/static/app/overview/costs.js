@@ -39,7 +39,7 @@ function Totals({ title, totals }) {
 export function Costs({ app }) {
   const { network, model: { colours } } = app;
   const layers = listed(network.layers);
-  const columns = [NAME, ...timeColumns(network), ...shareColumns(app, 130)];
+  const columns = [NAME, ...timeColumns(network), ...shareColumns(app, 90)];
   const backends = network.backends.map((total) => ({ ...total, colour: colours.backend.of({ backend: total.name }) }));
   const operators = network.operators.map((total) => ({ ...total, colour: colours.operator.of({ operator: total.name }) }));
   const hasBlocks = blockChoice(network).possible && network.blocks.length > 1;

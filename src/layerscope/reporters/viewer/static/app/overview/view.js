@@ -39,12 +39,11 @@ function Heading({ app }) {
 
 function Charts({ app }) {
   const { network } = app;
-  const hasRun = network.layers.some((layer) => layer.count);
   return html`
     ${network.groups.length > 1 && html`<${Groups} app=${app} />`}
     ${network.latency.id.length > 1 && html`<${Latency} app=${app} />`}
     ${network.sizes.slice(0, 4).map((sizes) => html`<${TimeAgainstSize} app=${app} sizes=${sizes} />`)}
-    ${hasRun ? html`<${Costs} app=${app} /><${Roofline} app=${app} />` : html`<${Sizes} app=${app} />`}`;
+    ${network.hasRun ? html`<${Costs} app=${app} /><${Roofline} app=${app} />` : html`<${Sizes} app=${app} />`}`;
 }
 
 /** Leads to the inference or the layer that a finding is about. */
