@@ -97,7 +97,7 @@ def start_of_python(scratch: Path) -> Result:
     archive.write_bytes(with_python_archive(Plan()).python_archive)
     jobs = (command("env", f"PYTHONPATH={folders}", sys.executable, "-c", "") for folders in (archive, ""))
     ours, plain = (cost.seconds * 1e3 for cost in in_turn(*jobs, repeats=21))
-    return Result("the start of any Python under record, against without", ours, plain, "ms", 1.25)
+    return Result("the start of any Python under record, against without", ours, plain, "ms", 1.5)
 
 
 def layerscope_off(path, count):

@@ -91,10 +91,11 @@ def test_sessions_get_their_nodes_and_the_program_notices_nothing(folder, tmp_pa
         second = ort.InferenceSession(open("model.onnx", "rb").read(), first.get_session_options())
         print([run(first) for _ in range(3)], run(second))
         del second
-        try:
-            run(first, rows=2)
-        except Exception as error:
-            print(type(error))
+        for inputs in ({}, {"x": np.ones((2, 4), np.float32)}, {"x": np.ones((1, 4), np.int32)}):
+            try:
+                first.run(None, inputs)
+            except Exception as error:
+                print(type(error))
         print(repr(first.end_profiling()), options.enable_profiling, options.profile_file_prefix, run(first))
         print(sitecustomize.MARK, sys.path, importlib.util.find_spec("layerscope"), "torch" in sys.modules)
     """
@@ -109,7 +110,7 @@ def test_sessions_get_their_nodes_and_the_program_notices_nothing(folder, tmp_pa
         "model.onnx",
     }
     trace = load(folder / "run.pipe")
-    assert counts(trace) == {"model.onnx": (4, 1, NODES), "tiny": (1, 0, NODES)}
+    assert counts(trace) == {"model.onnx": (4, 3, NODES), "tiny": (1, 0, NODES)}
     assert [(process.name, process.runtime) for process in trace.processes] == [("app.py", "onnxruntime")]
 
 

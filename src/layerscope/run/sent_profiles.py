@@ -12,7 +12,7 @@ from layerscope.errors import LayerscopeError
 from layerscope.run.capture import write_capture
 from layerscope.trace.combine import combine
 from layerscope.trace.load import read
-from layerscope.trace.model import ID, Problem, ProblemKind, Process, Trace
+from layerscope.trace.model import ID, Problem, ProblemKind, Process, Trace, table
 from layerscope.trace.source import OpenFile
 from layerscope.wire.sent_profiles import ProfileHeader, split_profiles
 
@@ -25,7 +25,9 @@ def convert_sent_profiles(path: Path) -> None:
     for header, data in profiles:
         try:
             profile = read(OpenFile(f"the profile of {header.network}", data))
-            sessions[header.network] = _placed(profile, header)
+            named = live.networks.filter(name=header.network)
+            failed = live.inferences.join(named, "network", "semi").filter("failed")
+            sessions[header.network] = _with_refused_runs(_placed(profile, header), failed)
         except LayerscopeError as error:
             problems.append(Problem(ProblemKind.UNREADABLE, f"{error}. Its inferences have no layers."))
     # The writer leaves out a network that belongs to no process.
@@ -59,6 +61,16 @@ def _placed(profile: Trace, header: ProfileHeader) -> Trace:
         phases=profile.phases.with_columns(start),
         counters=profile.counters.with_columns(pl.col("time_ns") + header.origin_ns),
     )
+
+
+def _with_refused_runs(profile: Trace, failed: pl.DataFrame) -> Trace:
+    """A run whose inputs were refused is not in the profile. `failed` has all that the program saw fail."""
+    known = profile.inferences.filter("failed")["start_ns"].sort()
+    start, end = failed["start_ns"], failed["start_ns"] + failed["duration_ns"]
+    refused = failed.filter(known.search_sorted(start) == known.search_sorted(end))
+    rows = refused.select("start_ns", "duration_ns", "whole", "failed", network=0)
+    inferences = pl.concat([profile.inferences, table("inferences", rows)])
+    return replace(profile, inferences=table("inferences", inferences.drop("inference")))
 
 
 def _as_one_process(sessions: dict[str, Trace], program: Process) -> Trace:

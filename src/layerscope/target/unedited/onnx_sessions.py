@@ -154,12 +154,7 @@ def _profiling_creation(create: Callable[..., None]) -> Callable[..., None]:
 def _timing(run: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(run)
     def wrapper(session: Any, *args: Any, **kwargs: Any) -> Any:
-        # ONNX Runtime profiles a single run only if the session has no profile of its own.
-        asks_for_profile = any(
-            isinstance(value, onnxruntime.RunOptions) and getattr(value, "enable_profiling", False)
-            for value in (*args, *kwargs.values())
-        )
-        if asks_for_profile or program.profiles_itself():
+        if program.profiles_itself():
             _end(id(session))
         profile = _profiles.get(id(session))
         if profile is None:
