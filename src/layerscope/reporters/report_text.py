@@ -54,7 +54,7 @@ class _Report:
         if summary.other_spans:
             lines += [*others_title, *table.of_layers(summary.other_spans)]
         if not tables and not self._trace.problems:
-            lines.append(Text("The capture holds no network: none was loaded, or the timeline was off."))
+            lines.append(Text("The capture holds no network: none ran while it was recorded."))
         return lines + foot
 
     def sweep_lines(self, runs: Sequence[RankedRun], height: int) -> list[Text]:
