@@ -204,6 +204,23 @@ def test_deleted_lines_never_change_a_whole_run_in_silence():
             assert trace.problems or not lost, (first, count)
 
 
+def test_a_run_that_lacks_the_line_of_a_node_is_named_by_its_line():
+    lines = SAVED.splitlines(keepends=True)
+    trace = read("".join(lines[:4] + lines[5:]))
+    assert trace.inferences.select("whole", "failed").rows() == [(False, False), (True, False), (True, False)]
+    assert "model_run at line 14" in trace.problems[0].message
+    assert trace.layers.height == read(SAVED).layers.height
+
+
+def test_a_profile_of_many_blocks_reads_like_one_of_a_single_block(monkeypatch):
+    damaged = SAVED.replace('"dw_kernel_time"', "", 2) + "left over\n" + SAVED[-3000:]
+    expected = read(damaged)
+    monkeypatch.setattr("layerscope.trace.text._BLOCK", 1500)
+    assert_same(read(SAVED.replace("\n", "\r\n")), read(json.dumps(json.loads(SAVED))))
+    assert read(damaged).problems == expected.problems
+    assert read(damaged).spans.equals(expected.spans)
+
+
 def test_a_loop_that_lost_a_line_is_not_whole(tmp_path):
     lines = profile(looping(tmp_path), *[np.ones((1, 4), np.float32)] * 2).splitlines(keepends=True)
     del lines[next(number for number, line in enumerate(lines) if "again_kernel_time" in line)]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum, auto
 from typing import Annotated, NamedTuple
 
@@ -50,6 +50,7 @@ class _JsonEvent(msgspec.Struct, gc=False):
     args: _Arguments = _Arguments()
 
 
+_Block = tuple[list[_JsonEvent], Sequence[int | None]]  # some events, and the line of each
 _ALL = msgspec.json.Decoder(list[_JsonEvent], strict=False)
 _ONE = msgspec.json.Decoder(_JsonEvent, strict=False)
 _UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
@@ -128,7 +129,8 @@ def read_events(file: OpenFile) -> Profile:
         text = text_of(file)
         if array := _ARRAY.search(text):
             try:
-                return _as_columns([_ALL.decode(text[array.start() : text.rfind("]") + 1])], [])
+                events = _ALL.decode(text[array.start() : text.rfind("]") + 1])
+                return _as_columns([(events, [None] * len(events))], [])
             except _UNREADABLE as error:
                 cause = str(error)
     problems: list[Problem] = []
@@ -145,7 +147,7 @@ def _has_an_event_on_each_line(data: Data) -> bool:
     return line.count(b'"cat"') == 1 and b'"dur"' in line and b"[{" not in line[: first - start]
 
 
-def _events_by_line(file: OpenFile, problems: list[Problem]) -> Iterator[list[_JsonEvent]]:
+def _events_by_line(file: OpenFile, problems: list[Problem]) -> Iterator[_Block]:
     """Keeps what it can of a profile that is cut short, joined to another, or mixed with other output."""
     damaged: list[int] = []
     after_the_end: list[int] = []
@@ -155,11 +157,12 @@ def _events_by_line(file: OpenFile, problems: list[Problem]) -> Iterator[list[_J
         if file.progress:
             file.progress(len(block))
         if not is_closed and (events := _parse_clean_block(block)):
-            number += block.count(b"\n")
+            first, number = number + 1, number + block.count(b"\n")
             last_number, last_line = number, ""
-            yield events
+            is_one_a_line = len(events) == number + 1 - first
+            yield events, range(first, number + 1) if is_one_a_line else [None] * len(events)
             continue
-        events = []
+        events, lines = [], []
         for line in str(cleaned(block), "utf-8", "replace").removesuffix("\n").split("\n"):
             number += 1
             if '"cat"' in line:
@@ -172,12 +175,14 @@ def _events_by_line(file: OpenFile, problems: list[Problem]) -> Iterator[list[_J
                 else:
                     is_closed = False
                     events.append(event)
+                    lines.append(number)
             elif line.rstrip().endswith("["):
                 is_closed = False
                 events.append(_OPENING)
+                lines.append(number)
             elif line.rstrip().endswith("]") and line.count("]") > line.count("["):
                 is_closed = True
-        yield events
+        yield events, lines
     if not is_closed and not last_line.rstrip().endswith("}]"):
         problems.append(Problem(ProblemKind.TRUNCATED, f"the profile is cut short at line {last_number:,}"))
         damaged = [number for number in damaged if number != last_number]
@@ -218,15 +223,15 @@ def _parse(line: str) -> _JsonEvent | None:
         return None
 
 
-def _as_columns(blocks: Iterable[list[_JsonEvent]], problems: list[Problem]) -> Profile:
+def _as_columns(blocks: Iterable[_Block], problems: list[Problem]) -> Profile:
     types: dict[tuple[object, ...], int] = {}
     operands: dict[tuple[object, ...], int] = {}
     frames = []
     pid = None
-    for events in blocks:
+    for events, lines in blocks:
         if pid is None:
             pid = next((event.pid for event in events if event.pid is not None), None)
-        frames.append(_block_as_columns(events, types, operands))
+        frames.append(_block_as_columns(events, types, operands).with_columns(pl.Series("line", lines, ID)))
     event_types = list(map(EventType._make, types))
     kinds = pl.Series([each.kind for each in event_types], dtype=pl.UInt8)
     frame = pl.concat(frames, rechunk=True)

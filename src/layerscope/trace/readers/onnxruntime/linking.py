@@ -41,7 +41,7 @@ def link(profile: Profile) -> tuple[pl.DataFrame, pl.DataFrame]:
     The runs get `inference` and `is_ambiguous`. The spans get `inference`, `parent`, `cost_ns` and `layer`.
     """
     events = profile.events.select(
-        "event", "network", "kind", "type", "operands", "tid", "start_ns", "duration_ns"
+        "event", "line", "network", "kind", "type", "operands", "tid", "start_ns", "duration_ns"
     )
     runs = _in_order(events.filter(kind=EventKind.RUN)).with_row_index("inference")
     runs, spans = _with_runs(runs, _in_order(events.filter(kind=EventKind.NODE)))

@@ -50,12 +50,12 @@ def _with_evidence(profile: Profile, runs: pl.DataFrame, spans: pl.DataFrame) ->
         & ~spans["type"].is_in(nested_types.implode())
     )
     layers = main.unique("layer").with_columns(uses_gpu=on_gpu)
-    networks = layers.group_by("network").agg(pl.col("uses_gpu").any(), expected=pl.len())
+    networks = layers.group_by("network").agg(pl.col("uses_gpu").any())
     counts = main.group_by("inference").agg(nodes=pl.col("layer").n_unique())
     runs = runs.join(networks, on="network", how="left", maintain_order="left")
     runs = runs.join(counts, on="inference", how="left", maintain_order="left")
-    runs = runs.with_columns(pl.col("nodes", "expected").fill_null(0), pl.col("uses_gpu").fill_null(False))
-    runs = runs.with_columns(lacks_nodes=pl.col("nodes") < pl.col("expected"))
+    runs = runs.with_columns(pl.col("nodes").fill_null(0), pl.col("uses_gpu").fill_null(False))
+    runs = runs.with_columns(lacks_nodes=pl.col("nodes") < pl.col("nodes").max().over("network"))
     inference = pl.col("inference")
     return runs.with_columns(
         has_failed_node=inference.is_in(_with_failed_node(profile, main).implode()),
@@ -104,10 +104,8 @@ def _with_gap_in_subgraph(profile: Profile, spans: pl.DataFrame) -> pl.Series:
     passes = passes.group_by("inference", "parent", "layer", "in_loop").len()
     passes = passes.with_columns(nodes=pl.len().over("parent"))
     is_uneven = pl.col("in_loop") & (pl.col("len").n_unique().over("parent") > 1)
-    is_short = (pl.col("nodes") < pl.col("nodes").max().over("layer")) & (
-        pl.len().over("layer", "nodes") == 1
-    )
-    passes = passes.with_columns(is_short=is_short)
+    has_fewer = pl.col("nodes") < pl.col("nodes").max().over("layer")
+    passes = passes.with_columns(is_short=has_fewer & (pl.len().over("layer", "nodes") == 1))
     with_gap = passes.filter(is_uneven | pl.col("is_short").all().over("parent"))["inference"]
     is_empty = ~pl.int_range(pl.len(), dtype=ID).is_in(passes["parent"].unique().implode())
     is_once = (pl.col("is_empty").sum().over("layer") == 1) & (pl.len().over("layer") > 1)
@@ -126,7 +124,7 @@ def _problems(runs: pl.DataFrame, spans: pl.DataFrame) -> list[Problem]:
         captures=pl.col("label").count(),
         unproven=is_unproven.sum(),
         lacking=is_lacking.sum(),
-        first_lacking_us=pl.col("start_ns").filter(is_lacking).first() // 1000,
+        first_lacking=pl.col("line").filter(is_lacking).first(),
     )
     executions = spans.group_by("network", "layer").agg(
         pl.len(), _IS_OUTERMOST.first(), stray=pl.col("inference").null_count()
@@ -164,8 +162,10 @@ def _problems(runs: pl.DataFrame, spans: pl.DataFrame) -> list[Problem]:
         if facts["lacking"]:
             message = (
                 f"lines of nodes are missing from {counted(facts['lacking'], 'run')}, which the statistics "
-                f'leave out. The first is the model_run with "ts" {facts["first_lacking_us"]}'
+                "leave out"
             )
+            if facts["first_lacking"]:
+                message += f". The first of them has its model_run at line {facts['first_lacking']:,}"
             found.append((incomplete, message))
         if facts["unproven"]:
             message = (

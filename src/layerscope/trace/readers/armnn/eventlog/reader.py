@@ -42,7 +42,7 @@ def read_event_log(file: OpenFile) -> Trace:
     if not tables.networks:
         raise InputError(f"{file.name}: {problems[0].message if problems else _why_no_inference(idle)}")
 
-    printed = str(b"\n".join(output), "utf-8", "replace")
+    printed = str(b"\n".join(output), "utf-8", "replace").replace("\xa0", " ")
     built = tables.build()
     phases = with_logged_steps(phases, console.start_up_steps(printed), built["inferences"]["start_ns"][0])
     columns = dict(zip(Phase._fields, zip(*phases, strict=True), strict=False))
