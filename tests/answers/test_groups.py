@@ -81,6 +81,12 @@ def test_labels_and_types_part_groups():
     ]
 
 
+def test_unknown_shapes_and_clashing_labels_lose_no_inference():
+    trace = run_of([[None], [[]], [[1, None]], [[1, 4]]], labels=[None, "", None, "[1,4]"])
+    assert groups(trace) == [("[]", "fixed", 2), ("[1,-1]", "fixed", 1), ("[1,4]", "fixed", 1)]
+    assert [name for name, _, _ in groups(run_of(labels=["all", None]))] == ["all #0", "all #1"]
+
+
 def test_a_label_for_each_input_is_not_a_group_each():
     assert groups(run_of(labels=[f"{number}.png" for number in range(100)])) == [("all", "fixed", 100)]
 

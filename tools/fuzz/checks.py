@@ -7,8 +7,10 @@ from contextlib import contextmanager, redirect_stdout
 from functools import cache
 from unittest.mock import patch
 
+from layerscope.analysis.explanation import explain
 from layerscope.analysis.summary import summarise
 from layerscope.errors import DecodeError
+from layerscope.reporters.explanation import print_explanation
 from layerscope.reporters.report_json import report_json
 from layerscope.reporters.report_text import print_report
 from layerscope.trace.jit import HELPERS, Kernel
@@ -40,11 +42,13 @@ def _with_bounds_checks(kernel):
 
 
 def report(trace):
-    """Prints both forms of the report, and returns the JSON."""
+    """Prints both forms of the report and an explanation, and returns the JSON."""
     summary = summarise(trace)
     printed = json.dumps(report_json(summary), allow_nan=False)
     with redirect_stdout(io.StringIO()) as text:
         print_report(summary)
+        if trace.layers.height:
+            print_explanation(summary, explain(summary))
     text.getvalue().encode()  # a lone surrogate would fail on a real terminal
     for network in summary.networks:
         for stats in (network.stats, network.outside, *(layer.stats for layer in network.layers)):

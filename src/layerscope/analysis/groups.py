@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from layerscope.text import shapes_text
+from layerscope.text import layer_labels, shapes_text
 from layerscope.trace.model import Trace
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -98,6 +98,9 @@ def group_inferences(trace: Trace) -> dict[int, list[InferenceGroup]]:
         groups.setdefault(network, []).extend(_groups(series))
     for found in groups.values():
         found.sort(key=lambda group: group.inferences[0])
+        # A label can be the same as the name that another group gets from its shapes.
+        names = layer_labels({index: group.name for index, group in enumerate(found)})
+        found[:] = [group._replace(name=name) for group, name in zip(found, names.values(), strict=True)]
     return groups
 
 
@@ -110,19 +113,25 @@ def _series(trace: Trace) -> Iterator[tuple[int, _Series]]:
         has_few_labels = pl.col("label").n_unique().over("network") <= MOST_LABELS
         whole = whole.with_columns(label=pl.when(has_few_labels).then("label"))
     alike = whole.group_by("network", *known, maintain_order=True).agg("inference")
-    found: dict[tuple[int, str | None], dict[_Inputs, Ints]] = defaultdict(dict)
+    found: dict[tuple[int, str | None], list[tuple[_Inputs, Ints]]] = defaultdict(list)
     for key, rows in zip(alike.drop("inference").to_dicts(), alike["inference"], strict=True):
         shapes, types = key.get("input_shapes"), key.get("input_types")
         inputs = _Inputs(
-            None if shapes is None else tuple(tuple(shape or ()) for shape in shapes),
+            None if shapes is None else tuple(map(_dimensions, shapes)),
             None if types is None else tuple(types),
         )
-        found[key["network"], key.get("label")][inputs] = rows.to_numpy().astype(np.int64)
-    for (network, label), rows_of in found.items():
-        all_rows = np.concatenate(list(rows_of.values()))
-        input_of = np.repeat(np.arange(len(rows_of)), [len(each) for each in rows_of.values()])
+        found[key["network"], key.get("label") or None].append((inputs, rows.to_numpy().astype(np.int64)))
+    for (network, label), parts in found.items():
+        index_of: dict[_Inputs, int] = {}
+        indexes = [index_of.setdefault(inputs, len(index_of)) for inputs, _ in parts]
+        input_of = np.repeat(indexes, [len(rows) for _, rows in parts])
+        all_rows = np.concatenate([rows for _, rows in parts])
         order = np.argsort(all_rows, kind="stable")
-        yield network, _Series(label, all_rows[order], list(rows_of), input_of[order])
+        yield network, _Series(label, all_rows[order], list(index_of), input_of[order])
+
+
+def _dimensions(shape: list[int | None] | None) -> tuple[int, ...]:
+    return tuple(-1 if size is None else size for size in shape or ())
 
 
 def _groups(series: _Series) -> list[InferenceGroup]:
@@ -148,10 +157,10 @@ def _names(inputs: list[_Inputs]) -> list[str]:
     all_shapes = [shapes_text(each.shapes or ()) or "unknown shape" for each in inputs]
     types = [" ".join(map(str, each.types or ())) for each in inputs]
     with_types = [f"{shapes} {kinds}".rstrip() for shapes, kinds in zip(all_shapes, types, strict=True)]
-    for names in (first_shapes, all_shapes, with_types):
+    for names in (first_shapes, all_shapes):
         if len(set(names)) == len(names):
             return names
-    return [f"{name} ({number})" for number, name in enumerate(with_types, 1)]
+    return with_types
 
 
 def _generation(series: _Series) -> list[InferenceGroup] | None:
@@ -203,4 +212,4 @@ def _sizes(shapes: list[Shapes]) -> list[int]:
 
 
 def _product(dimensions: Sequence[int]) -> int:
-    return min(prod(max(size or 0, 0) for size in dimensions), _LARGEST_SIZE)
+    return min(prod(max(size, 0) for size in dimensions), _LARGEST_SIZE)

@@ -125,11 +125,12 @@ class LayerSummary(NamedTuple):
         """Some runtimes name all convolutions alike. In a full one, each output uses each channel."""
         if not (self.macs and self.input_shapes and self.output_shapes):
             return False
-        image, outputs = self.input_shapes[0] or [], prod(self.output_shapes[0] or [])
-        if operator_family(self.operator) != "Conv2D" or len(image) < 3 or min(*image, outputs) < 1:
+        image, output = self.input_shapes[0] or [], self.output_shapes[0] or []
+        is_known = len(image) > 2 and all(size and size > 0 for size in (*image, *output))
+        if operator_family(self.operator) != "Conv2D" or not is_known:
             return False
         # The channels are the second axis or the last.
-        return all(self.macs // outputs % channels for channels in (image[1], image[-1]))
+        return all(self.macs // prod(output) % channels for channels in (image[1], image[-1]))
 
     def _per_second(self, amount: int | None) -> float | None:
         """A layer's sizes leave out the work of the layers inside it, so their time is left out too."""
