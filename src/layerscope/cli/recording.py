@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
     add = parser.add_argument_group("changes to the program").add_argument
-    add("--no-preload", action="store_true", help="load nothing into it; it must switch profiling on itself")
+    add("--no-preload", action="store_true", help="load no library or Python code into it")
     add("--no-priority", action="store_true", help="without the library: give no thread a higher priority")
     add("--no-leak-guard", action="store_true", help="without the library: never switch the timeline off")
     add_ssh_arguments(parser)

@@ -11,6 +11,7 @@ from layerscope.text import counted
 from layerscope.wire.handlers import HandlerFailure
 
 HOW_TO_SWITCH_ON = (
+    "ONNX Runtime and PyTorch need no change, unless Python has -I, -E or -S, or PYTHONPATH is replaced",
     "to switch profiling on inside the program:",
     "  ExecuteNetwork    -a --timeline-profiling",
     "  TFLite delegate   the options enable-external-profiling and timeline-profiling",
