@@ -1,5 +1,6 @@
 """Groups of inferences, sizes, failures, the roofline and explanations in the page."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -75,6 +76,13 @@ def test_a_point_of_the_roofline_leads_to_the_layers_explanation(visit, serve):
     assert "50%" in dict(explanation.facts)["bound"] and explanation.suggestions
     for text in (dict(explanation.facts)["bound"], *(each.action for each in explanation.suggestions)):
         expect(page.get_by_label("Selected layer")).to_contain_text(text)
+
+    page = visit(serve(trace, limits=GivenLimits(None, 5e9, 5e9)).url)
+    expect(page.locator("main")).to_contain_text("above the roof because the stated limit is too low")
+    open_view(page, "Layers")
+    expect(page.locator(".layers")).to_contain_text(
+        re.compile(r"\*200% compute.*\* Over its limit: the stated")
+    )
 
 
 def test_a_sweep_is_ranked_and_leads_to_each_run(show):

@@ -63,8 +63,16 @@ export function sizeColumns({ layers }) {
   ], layers);
 }
 
+/** A mark for each reason why a layer is faster than its limit. */
+export function reasonMarks(layers) {
+  const reasons = new Set(layers.map(({ rating }) => rating?.reason).filter(Boolean));
+  return new Map([...reasons].map((reason, index) => [reason, "*".repeat(index + 1)]));
+}
+
 export function costColumns(app, histograms) {
   const { model, network } = app;
+  const marks = reasonMarks(network.layers);
+  const bound = ({ layer }) => (marks.get(layer.rating?.reason) ?? "") + layer.bound_text;
   if (!network.hasRun) {
     const outputs = text("Outputs", ({ layer }) => layer.output_shapes && shapesText(layer.output_shapes), 5, 170);
     const described = withValues([outputs, text("Type", ({ layer }) => layer.data_type, 7, 96)], network.layers);
@@ -77,7 +85,7 @@ export function costColumns(app, histograms) {
     numberColumn("Total", timed("total_ns"), duration, 8),
     numberColumn("Runs", ({ layer }) => layer.count, count, 9, 72),
     numberColumn("MAC/s", timed("macs_per_second"), quantity, 5),
-    { ...numberColumn("Of its limit", ({ layer }) => layer.rating?.share_of_bound, percent, 5, 120), cell: ({ layer }) => layer.bound_text },
+    { ...numberColumn("Of its limit", ({ layer }) => layer.rating?.share_of_bound, percent, 5, 128), cell: bound },
     numberColumn("Could win", ({ layer }) => layer.rating?.gain_ns, duration, 6, 96),
     ...(network.histogram ? [distribution(histograms)] : []),
   ];

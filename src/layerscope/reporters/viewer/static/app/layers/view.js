@@ -1,6 +1,6 @@
 // Every layer in a table, to sort and filter. With two files, each layer's change.
 import { count, counted, matches } from "app/format.js";
-import { changeColumns, costColumns } from "app/layers/columns.js";
+import { changeColumns, costColumns, reasonMarks } from "app/layers/columns.js";
 import { isConstant, layerMatches } from "app/model.js";
 import { SearchBox } from "app/search.js";
 import { Table, sortedRows } from "app/table.js";
@@ -53,6 +53,8 @@ function LayerTable({ app }) {
     <div class="scroll layers">
       <${Table} ...${{ columns, rows, sort, isSelected }} follow=${app.layer?.id} onChoose=${choose}
         onSort=${(chosen) => address.set({ sort: chosen })} />
+      ${!app.diff && [...reasonMarks(app.network.layers)].map(([reason, mark]) => html`
+        <p class="footnote">${mark} Over its limit: ${reason}.</p>`)}
       ${!rows.length && html`<${Empty} title="No layer matches">Try a shorter filter.<//>`}
     </div>`;
 }

@@ -1,6 +1,7 @@
 // Each layer's speed against its work for each byte, under the limits of the device.
 import { useMemo } from "preact-hooks";
 import { duration, measured, quantity, significant } from "app/format.js";
+import { reasonMarks } from "app/layers/columns.js";
 import { Plot, greatest, logAxis } from "app/plot.js";
 import { Card, Legend, html } from "app/ui.js";
 
@@ -40,6 +41,7 @@ const describe = ({ layer, x, y }) => ({
     ["Speed", quantity(y, "MAC/s")],
     ["MACs for each byte", significant(x)],
     ["Of its limit", layer.bound_text || null],
+    ["Over it because", layer.rating?.reason],
   ],
 });
 
@@ -59,5 +61,6 @@ export function Roofline({ app }) {
           ? `Limits: ${network.words.limits.join(", ")}.`
           : "The limits of the device are not known, so no roof is drawn. layerscope calibrate measures those of a CPU."}
       </p>
+      ${[...reasonMarks(layers).keys()].map((reason) => html`<p class="muted">A point is above the roof because ${reason}.</p>`)}
     <//>`;
 }
