@@ -272,4 +272,4 @@ def test_record_takes_a_python_program(path):
     assert "preprocess" in result.stdout + result.stderr
     trace = load(path)
     assert (trace.inferences["whole"].sum(), trace.spans.height, trace.problems) == (200, 200, ())
-    assert trace.counters["value"].sum() == 200
+    assert trace.counters.filter(name="frames")["value"].sum() == 200

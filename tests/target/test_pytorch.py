@@ -390,3 +390,15 @@ def test_a_model_that_is_called_only_where_it_cannot_be_seen_gets_a_warning(path
     with Profiler(file=path) as profiler, profiler.instrument(model):
         torch.compile(lambda x: model(x) + 1, backend="eager", fullgraph=True)(torch.rand(4))
     assert "no call of Sequential" in caplog.text and "compiled function" in caplog.text
+
+
+def test_macs_that_the_shapes_do_not_decide_are_unknown(path):
+    class Growing(nn.Module):
+        rows = 0
+
+        def forward(self, x):
+            self.rows += 1
+            return x + (torch.ones(self.rows, 4) @ x).sum()
+
+    step = Growing()
+    assert profiled(path, nn.Sequential(step, step), [torch.rand(4)]).layers["macs"].to_list() == [None]

@@ -85,8 +85,9 @@ def _origin_of(path: Path) -> tuple[str | None, int | None]:
     """Returns the main process of the run that wrote a capture, and the pid of the writer."""
     with suppress(OSError, DecodeError), path.open("rb") as file:
         start = file.read(_START_SIZE)
-        if run := re.search(f"{RUN_PREFIX}([0-9]+-[0-9]+)-".encode(), start):
-            return run[1].decode(), StreamMetadata.from_packet(next(PacketReader().feed(start))).pid
+        run = re.search(f"{RUN_PREFIX}([0-9]+-[0-9]+)-".encode(), start)
+        if run and (first := next(PacketReader().feed(start), None)):
+            return run[1].decode(), StreamMetadata.from_packet(first).pid
     return None, None
 
 

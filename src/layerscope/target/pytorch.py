@@ -164,8 +164,8 @@ class ModuleHooks:
         outputs, is_leaf = tensors_in(output), state.calls == calls
         data_type = outputs[0].dtype if outputs else None
         key = (input_shapes, shapes_of(outputs), data_type, is_leaf)
-        if state.flow:
-            layer.counted_macs[key] = state.flow.last_macs
+        if state.flow and layer.counted_macs.setdefault(key, state.flow.last_macs) != state.flow.last_macs:
+            layer.counted_macs[key] = None  # the shapes do not tell how much work it does
         sizes = layer.sizes.get(key)
         if sizes is None:
             if len(layer.sizes) >= _SIZES_KEPT:

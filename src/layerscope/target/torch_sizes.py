@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import UserDict
+from collections.abc import Sequence
 from contextlib import suppress
 from inspect import isfunction
+from itertools import islice
 from math import prod
 from typing import Any, NamedTuple
 
@@ -40,16 +42,17 @@ class WeightSummary(NamedTuple):
 
 
 def tensors_in(value: Any, depth: int = _DEPTH_LIMIT) -> list[Any]:
+    """Looks only into plain containers, since reading another kind can load data."""
     if isinstance(value, torch.Tensor):
         return [value]
-    if isinstance(value, (tuple, list)):
-        items = value[:_ITEM_LIMIT]
-    elif isinstance(value, Mapping):
-        items = list(value.values())[:_ITEM_LIMIT]
-    else:
+    if isinstance(value, (dict, UserDict)):
+        value = value.values()
+    elif not isinstance(value, (tuple, list)):
         return []
+    elif isinstance(value, list) and isinstance(next(iter(value), 0), (int, float, str)):
+        return []  # data that is no tensor yet
     found = []
-    for item in items if depth else ():
+    for item in islice(value, _ITEM_LIMIT if depth else 0):
         if isinstance(item, torch.Tensor):
             found.append(item)
         elif item is not None:

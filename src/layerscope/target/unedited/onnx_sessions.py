@@ -62,7 +62,7 @@ class SessionProfile:
             self._title = os.path.basename(os.fsdecode(session._model_path))
             program.name_model(session._model_path)
         else:
-            self._title = session.get_modelmeta().graph_name
+            self._title = session.get_modelmeta().graph_name or "model"
         self._origin_ns = self._native.get_profiling_start_time_ns - (time_ns() - monotonic_ns())
 
     def run(self, call: Callable[[], Any], is_timed: bool) -> Any:
