@@ -107,6 +107,8 @@ def _describe_crash(error: BaseException) -> str:
 
 def console_main() -> int:
     """The installed command."""
+    # Importing Polars makes so many objects that searching them for cycles takes a tenth of a small report.
+    gc.set_threshold(200_000)
     is_gate = sys.platform == "linux" and sys.argv[1:2] in (["diff"], ["report"])
     status = BAD_INPUT
     try:
@@ -120,7 +122,7 @@ def console_main() -> int:
         os._exit(BAD_INPUT)
     if is_gate:
         _force_exit_status(status)
-    # Python would otherwise search all of Numba and Polars for cycles before it exits.
+    # Python would otherwise search all of Polars for cycles before it exits.
     gc.freeze()
     return status
 
