@@ -110,7 +110,7 @@ class Agent:
     def _send_models(self) -> None:
         """A board's models go over the link, as long as they are small enough to wait for."""
         room = _REMOTE_MODEL_BYTES
-        for path in self._listener.models.paths:
+        for path in self._listener.models.paths.values():
             with suppress(OSError), open(path, "rb") as file:
                 size = os.fstat(file.fileno()).st_size if self._remote else 0
                 if size > room:

@@ -16,7 +16,7 @@ _TFLITE_MAGIC = b"TFL3"
 
 class ModelSearch:
     def __init__(self) -> None:
-        self.paths: dict[str, None] = {}
+        self.paths: dict[str, str] = {}  # by their real paths, with the file names that the program used
 
     def look_at(self, pid: int) -> None:
         """Looks at the arguments, as in --model=a.tflite,b.tflite, and at the open and mapped files."""
@@ -33,7 +33,8 @@ class ModelSearch:
         for name in names:
             path = os.path.join(f"/proc/{pid}/cwd", name)
             if len(self.paths) < MODEL_LIMIT and _is_model(path):
-                self.paths[os.path.realpath(path)] = None
+                folder, file = os.path.split(path)
+                self.paths.setdefault(os.path.realpath(path), os.path.join(os.path.realpath(folder), file))
 
 
 def _is_model(path: str) -> bool:
