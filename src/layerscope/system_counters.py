@@ -12,6 +12,8 @@ CPU_FREQUENCY_LIMIT = "Frequency limit of CPU "
 DEVICE_FREQUENCY = "Frequency of device "
 TEMPERATURE = "Temperature of "
 THROTTLING = "Throttling by "  # 0 if there is none
+# The counters that findings rest on.
+PREFIXES = (RESIDENT_MEMORY, CPU_TIME, CPU_WAIT, CPU_FREQUENCY, TEMPERATURE, THROTTLING)
 
 # Two more counters tie their file to its capture: the CRC-32 of so many bytes from the capture's start.
 CHECKED_BYTES, CHECKSUM = "Checked bytes of the capture", "Checksum of the capture"

@@ -75,7 +75,7 @@ def suggestions(
 ) -> list[Suggestion]:
     """`best` is the layer of its kind with the highest rate, if there are several."""
     facts = NetworkFacts(summary.trace, network)
-    of_network = [each for each in summary.findings if each.network == network.network]
+    of_network = [each for each in summary.findings if each.network in (network.network, None)]
     if about_the_machine := [each for each in of_network if each.kind in _ABOUT_THE_MACHINE]:
         return [Suggestion(each.message, "") for each in about_the_machine]
     findings = [each for each in of_network if each.layer == layer.layer]

@@ -1,19 +1,22 @@
 """What the system's counters say about the inferences of a network."""
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from layerscope.analysis.samples import NetworkSamples
-from layerscope.system_counters import CPU_TIME, CPU_WAIT_FOR_OTHERS
+from layerscope.system_counters import CPU_TIME, CPU_WAIT_FOR_OTHERS, PREFIXES
 from layerscope.trace.model import Trace
 
 # A run is disturbed if other programs kept it from a CPU for this share of its inferences' time.
 DISTURBED_SHARE = 0.1
 # A shorter inference can fit between two waits, and then shows what an undisturbed one takes.
 _LONGER_THAN_A_TIME_SLICE_NS = 20_000_000
+# Less than this is ordinary variation, such as that of cold caches, and not another program's turn.
+_SHORTEST_WAIT_NS = 200_000
 
 
 class CounterSeries(NamedTuple):
@@ -26,20 +29,44 @@ class CounterSeries(NamedTuple):
         return np.take(self.values, (np.searchsorted(self.time_ns, time_ns, "right") - 1).clip(0))
 
 
+# A trace can have thousands of networks, and each asks for its program's counters.
+_series_of: WeakKeyDictionary[Trace, dict[tuple[str, int | None], dict[str, CounterSeries]]] = (
+    WeakKeyDictionary()
+)
+
+
 def system_series(trace: Trace, process: int, prefix: str) -> list[CounterSeries]:
     """Returns the counters whose names begin so. The runtimes of one program share their counters."""
+    if trace not in _series_of:
+        _series_of[trace] = _by_program(trace)
     own = trace.processes[process]
-    tracks: dict[str, int] = {}
-    for track, owner, name in trace.counter_tracks.select("track", "process", "name").rows():
-        other = trace.processes[owner]
-        is_same_program = (other.source, other.pid) == (own.source, own.pid)
-        if name.startswith(prefix) and (owner == process or (is_same_program and name not in tracks)):
-            tracks[name] = track
-    found = []
-    for name, track in tracks.items():
-        samples = trace.counters.filter(track=track).select("time_ns", "value").sort("time_ns")
-        found.append(CounterSeries(name, samples["time_ns"].to_numpy(), samples["value"].to_numpy()))
-    return [series for series in found if len(series.values)]
+    return [
+        each
+        for name, each in _series_of[trace].get((own.source, own.pid), {}).items()
+        if name.startswith(prefix)
+    ]
+
+
+def _by_program(trace: Trace) -> dict[tuple[str, int | None], dict[str, CounterSeries]]:
+    """Each runtime of a program has a track of each name. They are put end to end."""
+    rows = trace.counter_tracks.select("track", "process", "name").rows()
+    tracks = {track: (process, name) for track, process, name in rows if name.startswith(PREFIXES)}
+    programs: dict[tuple[str, int | None], dict[str, CounterSeries]] = {}
+    if not tracks:
+        return programs
+    samples = trace.counters.select("track", "time_ns", "value").filter(pl.col("track").is_in(list(tracks)))
+    for (track,), own in samples.sort("time_ns").group_by("track", maintain_order=True):
+        process, name = tracks[track]
+        known = programs.setdefault((trace.processes[process].source, trace.processes[process].pid), {})
+        times, values = own["time_ns"].to_numpy(), own["value"].to_numpy()
+        if earlier := known.get(name):
+            is_later = times > earlier.time_ns[-1]
+            times, values = (
+                np.append(earlier.time_ns, times[is_later]),
+                np.append(earlier.values, values[is_later]),
+            )
+        known[name] = CounterSeries(name, times, values)
+    return programs
 
 
 def waiting_share(trace: Trace, samples: NetworkSamples) -> float | None:
@@ -54,8 +81,7 @@ def waiting_share(trace: Trace, samples: NetworkSamples) -> float | None:
         return None
     starts, durations = samples.start_ns[samples.warmup :], samples.duration_ns[samples.warmup :]
     shares = [_waiting_share(waits[0], cpu[0], starts, durations, durations)]
-    unprofiled = trace.unprofiled.filter(network=samples.network)
-    if unprofiled.height:
+    if trace.unprofiled.height and (unprofiled := trace.unprofiled.filter(network=samples.network)).height:
         # The table may have only some of a round's inferences, and they all ran back to back.
         start, end = pl.min("start_ns"), (pl.col("start_ns") + pl.col("duration_ns")).max()
         rounds = unprofiled.group_by("round").agg(start, duration_ns=end - start).sort("start_ns")
@@ -85,7 +111,8 @@ def _waiting_share(
     share = inside_ns / inferring_ns.sum()
     if latencies.min() < _LONGER_THAN_A_TIME_SLICE_NS:
         # A program that sleeps between inferences waits when it wakes, which delays none of them.
-        above_fastest = 1 - latencies.min() / latencies.mean()
+        excess_ns = latencies - latencies.min()
+        above_fastest = excess_ns[excess_ns >= _SHORTEST_WAIT_NS].sum() / latencies.sum()
         without_cpu = 1 - cpu_ns[inferring_ns > 0].sum() / inferring_ns.sum()
         share = min(share, max(above_fastest, without_cpu))
     return float(min(share, 1))

@@ -73,12 +73,18 @@ class CpuMeter:
 
     def _read_totals(self) -> tuple[int, int, int]:
         """Returns the time, the process's CPU time, and the time that its CPUs were idle or worked for us."""
-        # This is the clock that clock_getcpuclockid gives. It includes threads that have ended.
-        time_ns = time.clock_gettime_ns(~self._pid << 3 | 2)
+        time_ns = _cpu_time_ns(self._pid)
+        # Our parent stores what we send, or carries it over ssh.
+        recording_ns = time.process_time_ns() + _cpu_time_ns(os.getppid())
         rows = [line.split() for line in read_file("/proc/stat", 1 << 16).splitlines() if line[:3] == b"cpu"]
         own_rows = [row for row in rows[1:] if int(row[0][3:]) in self._cpus]
         # The first row is the sum over all CPUs, and is rounded only once.
         idle_ticks = sum(
             int(row[4]) + int(row[5]) for row in (rows[:1] if own_rows == rows[1:] else own_rows)
         )
-        return time.monotonic_ns(), time_ns, idle_ticks * _TICK_NS + time.process_time_ns()
+        return time.monotonic_ns(), time_ns, idle_ticks * _TICK_NS + recording_ns
+
+
+def _cpu_time_ns(pid: int) -> int:
+    """Reads the clock that clock_getcpuclockid gives. It includes threads that have ended."""
+    return time.clock_gettime_ns(~pid << 3 | 2)

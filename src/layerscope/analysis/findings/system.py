@@ -20,23 +20,40 @@ _PARTS, _FEWEST_MEMORY_SAMPLES = 4, 4
 _GROWTH_BYTES, _GROWTH_SHARE = 10_000_000, 0.05
 
 
-def disturbed(network: NetworkFacts) -> Iterator[Finding]:
-    samples = network.summary.samples
-    share = waiting_share(network.trace, samples)
-    if share is not None and share >= DISTURBED_SHARE:
+def of_each_program(trace: Trace, networks: Sequence[NetworkFacts]) -> Iterator[Finding]:
+    """All networks of a program share its CPUs and its memory, so they share these findings."""
+    programs: dict[tuple[str, int | None], list[NetworkFacts]] = {}
+    for network in networks:
+        process = trace.processes[network.summary.process]
+        if len(network.summary.samples.start_ns):
+            programs.setdefault((process.source, process.pid), []).append(network)
+    for (_, pid), own in programs.items():
+        prefix = f"Process {pid}: " if len(programs) > 1 else ""
+        row = own[0].summary.network if len(own) == 1 else None
+        for finding in (*_disturbed(own), *_memory_growth(own)):
+            yield finding._replace(message=prefix + finding.message, network=row)
+
+
+def _disturbed(networks: list[NetworkFacts]) -> Iterator[Finding]:
+    waited_ns = total_ns = 0.0
+    for network in networks:
+        samples = network.summary.samples
+        share = waiting_share(network.trace, samples)
+        if share is not None:
+            own_ns = float(samples.duration_ns[samples.warmup :].sum())
+            waited_ns, total_ns = waited_ns + share * own_ns, total_ns + own_ns
+    if total_ns and waited_ns >= DISTURBED_SHARE * total_ns:
         message = (
-            f"The program waited for a CPU for {share:.0%} of its inferences' time, while other programs "
-            "ran. The times here include those waits. Measure again on a quiet machine."
+            f"The program waited for a CPU for {waited_ns / total_ns:.0%} of its inferences' time, while "
+            "other programs ran. The times here include those waits. Measure again on a quiet machine."
         )
-        yield network.one_off(
-            "disturbed", message, round(share * samples.duration_ns[samples.warmup :].sum())
-        )
+        yield Finding("disturbed", message, round(waited_ns))
 
 
 def throttled(network: NetworkFacts) -> Iterator[Finding]:
     """Compares only inferences of one shape, since a longer input is slower at any frequency."""
     samples = network.summary.samples
-    if not samples.groups:
+    if not (samples.groups and (_series(network, names.CPU_FREQUENCY) or _series(network, names.THROTTLING))):
         return
     group = max(samples.groups, key=lambda group: len(group.inferences))
     samples = samples.of_group(group)
@@ -92,19 +109,13 @@ def _series(network: NetworkFacts, prefix: str) -> list[CounterSeries]:
     return system_series(network.trace, network.summary.process, prefix)
 
 
-def memory_growth(trace: Trace, networks: Sequence[NetworkFacts]) -> Iterator[Finding]:
-    """Looks from when every network of a program has warmed up, since each takes memory until then."""
-    by_program: dict[tuple[str, int | None], list[NetworkFacts]] = {}
-    for network in networks:
-        process = trace.processes[network.summary.process]
-        if len(network.summary.samples.start_ns):
-            by_program.setdefault((process.source, process.pid), []).append(network)
-    for own in by_program.values():
-        for series in _series(own[0], names.RESIDENT_MEMORY):
-            yield from _growth(series, own)
+def _memory_growth(networks: list[NetworkFacts]) -> Iterator[Finding]:
+    for series in _series(networks[0], names.RESIDENT_MEMORY):
+        yield from _growth(series, networks)
 
 
 def _growth(memory: CounterSeries, networks: list[NetworkFacts]) -> Iterator[Finding]:
+    """Looks from when every network has warmed up, since each takes memory until then."""
     runs = [network.summary.samples for network in networks]
     begin_ns = max(_end_of_warm_up(samples) for samples in runs)
     end_ns = max(int(samples.start_ns[-1] + samples.duration_ns[-1]) for samples in runs)
@@ -130,8 +141,7 @@ def _growth(memory: CounterSeries, networks: list[NetworkFacts]) -> Iterator[Fin
         halfway_ns = times[np.flatnonzero(values < (before + after) / 2)[-1] + 1]
         number = sum(int(np.count_nonzero(samples.start_ns <= halfway_ns)) for samples in runs)
         message = f"{grew}, and stayed there. Half of that had come by inference {number:,}."
-    network = networks[0].summary.network if len(networks) == 1 else None
-    yield Finding("memory-growth", message, 0, network)
+    yield Finding("memory-growth", message, 0)
 
 
 def _end_of_warm_up(samples: NetworkSamples) -> int:
