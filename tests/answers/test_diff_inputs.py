@@ -224,3 +224,10 @@ def test_a_table_of_averages_equals_its_csv(form, capsys):
     sides = (str(PROFILES / f"benchmark-model-a.{suffix}") for suffix in ("txt", "csv"))
     assert main(["diff", *sides, "--fail-above", "1%", *form]) == 0
     assert "only averages" in capsys.readouterr().out
+
+
+def test_averages_of_one_runtime_line_up_with_a_capture_of_another():
+    (network,) = compare(PROFILES / "benchmark-model-a.txt", CAPTURES / "23.08-vww.pipe").networks
+    depthwise = [layer.before_name for layer in network.layers if layer.operator == "DepthwiseConv2D"]
+    assert (len(depthwise), all("DWConv" in name for name in depthwise)) == (13, True)
+    assert len(compare(PROFILES / "benchmark-model-a.txt", CAPTURES / "23.08-resnet.pipe").networks) == 2

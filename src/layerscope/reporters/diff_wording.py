@@ -20,6 +20,7 @@ from layerscope.trace.load import name_parts
 from layerscope.trace.model import Role
 
 MOST_ROWS, _FEWEST_ROWS, _MOST_REASONS = 20, 5, 10
+_TOO_LARGE_FOR_PERCENT = 19
 _NEGLIGIBLE = "negligible"
 _GATE = {
     Outcome.PASS: "Gate passed",
@@ -48,6 +49,9 @@ def _change(time: Change) -> str:
         return ""
     if time.relative is None or not time.before_ns:
         return ("-" if time.change_ns < 0 else "+") + duration(abs(time.change_ns))
+    if time.relative >= _TOO_LARGE_FOR_PERCENT:
+        spread = "" if time.margin_ns is None else f" ±{time.margin_ns / time.before_ns:,.0f}x"
+        return f"{1 + time.relative:,.0f}x{spread}"
     if time.margin_ns is None:
         return f"{round(100 * time.relative):+}%"
     margin = time.margin_ns / time.before_ns

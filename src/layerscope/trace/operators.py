@@ -1,6 +1,7 @@
 """One spelling of each operator, and the families by which runtimes are compared."""
 
 import re
+from collections.abc import Collection
 
 from layerscope.trace.aten import plain_name
 from layerscope.trace.model import Role
@@ -110,9 +111,16 @@ _ATEN = {
     },
 }
 
-# ONNX has no depthwise convolution, and often writes a fully connected layer as a product of matrices.
-BROADER_FAMILY = {"DepthwiseConv2D": "Conv2D", "FullyConnected": "BatchMatMul"}
-BROAD_OPERATOR = re.compile(r"\w*(Conv|MatMul|Gemm)(Integer\w*)?(?<!BatchMatMul)(?<!TransposeConv)")
+# Some runtimes tell less about an operator. A network with one of these is compared by broader families.
+_BROADER_FAMILIES = {
+    # ONNX has no depthwise convolution, and often writes a fully connected layer as a product of matrices.
+    re.compile(r"\w*(Conv|MatMul|Gemm)(Integer\w*)?(?<!BatchMatMul)(?<!TransposeConv)"): {
+        "DepthwiseConv2D": "Conv2D",
+        "FullyConnected": "BatchMatMul",
+    },
+    # XNNPACK runs a 1x1 convolution as a fully connected step.
+    re.compile(r"Fully Connected \(.*"): {"FullyConnected": "Conv2D"},
+}
 
 # Their work is little more than reading each input once and writing each output once.
 _ONE_PASS = (
@@ -161,6 +169,15 @@ def operator_family(operator: str | None) -> str | None:
 def passes_over_its_data(operator: str | None) -> bool:
     """Whether its bytes measure its work. A Reshape or a Gather touches few of the bytes that it has."""
     return (operator_family(operator) or "").casefold() in _ONE_PASS_FAMILIES
+
+
+def broader_families(operators: Collection[str]) -> dict[str, str]:
+    """Returns the families that cannot be told from another one, given the operators of both networks."""
+    broader: dict[str, str] = {}
+    for pattern, families in _BROADER_FAMILIES.items():
+        if any(map(pattern.fullmatch, operators)):
+            broader |= families
+    return broader
 
 
 def role_of(operator: str | None) -> Role:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from layerscope.errors import InputError
 from layerscope.trace.load import name_parts
 from layerscope.trace.model import Role
-from layerscope.trace.operators import BROAD_OPERATOR, BROADER_FAMILY, operator_family
+from layerscope.trace.operators import broader_families, operator_family
 
 # Aligning by position takes a byte for each pair of layers.
 MAX_LAYERS = 20_000
@@ -49,8 +49,8 @@ def align(before: Sequence[Outline], after: Sequence[Outline]) -> Alignment:
     """Pairs layers by name, then by operator and position. Each side is in the order in which it runs."""
     if [layer[:2] for layer in before] == [layer[:2] for layer in after]:
         return Alignment([(index, index) for index in range(len(before))], {}, 1.0)
-    if any(BROAD_OPERATOR.fullmatch(layer.operator or "") for layer in (*before, *after)):
-        before, after = _broadened(before), _broadened(after)
+    if broader := broader_families({layer.operator or "" for layer in (*before, *after)}):
+        before, after = _broadened(before, broader), _broadened(after, broader)
     renumbered = _is_renumbered(before, after)
     names = _identities(before, renumbered), _identities(after, renumbered)
     named = {index: names[1][name] for name, index in names[0].items() if name in names[1]}
@@ -97,10 +97,8 @@ def _family(layer: Outline) -> str | None:
     return operator_family(layer.operator) if layer.role == Role.COMPUTE else layer.role
 
 
-def _broadened(layers: Sequence[Outline]) -> list[Outline]:
-    return [
-        layer._replace(operator=BROADER_FAMILY.get(_family(layer) or "", layer.operator)) for layer in layers
-    ]
+def _broadened(layers: Sequence[Outline], broader: dict[str, str]) -> list[Outline]:
+    return [layer._replace(operator=broader.get(_family(layer) or "", layer.operator)) for layer in layers]
 
 
 def _is_renumbered(before: Sequence[Outline], after: Sequence[Outline]) -> bool:
