@@ -92,8 +92,8 @@ class Columns:
 
     def fill(self, data: Data, start: int, end: int, big_endian: bool) -> None:
         counts = np.zeros(len(self.counts), np.int64)
-        # The first chunk is short, so it stands for the whole file in the choice of the kernel's form.
-        steps = (end - start if start else len(data)) // BYTES_PER_RECORD
+        # The first chunk counts the steps of the whole file, so that a large one is compiled from its start.
+        steps = 0 if start else len(data) // BYTES_PER_RECORD
         decode.sized(steps)(
             np.frombuffer(data, np.uint8), start, end, big_endian, self.plan, self.label_guids, self.text,
             self.entities, self.classes, self.link_types, self.links, self.events, self.samples, counts,
