@@ -1,3 +1,4 @@
+import gzip
 import json
 import subprocess
 from collections import Counter
@@ -186,3 +187,16 @@ def test_standard_input_is_dumped_as_it_comes_and_a_closed_pipe_is_quiet():
         dump.stdout.close()
         assert dump.communicate(data[1000:])[1] == b""
     assert dump.returncode == 141
+
+
+def test_a_gzip_file_gives_the_same_lines_and_a_cut_one_says_so(tmp_path, capsys):
+    capture, packed = CAPTURES / "20.08-resnet.pipe", tmp_path / "run.pipe.gz"
+    assert main(["dump", str(capture)]) == 0
+    expected = capsys.readouterr().out
+    packed.write_bytes(gzip.compress(capture.read_bytes()))
+    assert (main(["dump", str(packed)]), capsys.readouterr().out) == (0, expected)
+    packed.write_bytes(packed.read_bytes()[:-2000])
+    assert main(["dump", str(packed)]) == 2
+    printed = capsys.readouterr()
+    assert expected.startswith(printed.out) and len(printed.out) > len(expected) / 2
+    assert "the gzip file is cut short" in printed.err

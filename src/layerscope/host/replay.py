@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import gzip
+import io
 import logging
 import os
 import sys
-from typing import IO, Callable, Iterable, Iterator, NamedTuple
+import zlib
+from typing import Callable, Iterable, Iterator, NamedTuple
 
 from layerscope.errors import DecodeError, InputError
 from layerscope.wire.binary import ByteOrder
@@ -28,6 +31,7 @@ KEPT = 1000
 # Console output can stand before a capture, so this much is read before a file is called foreign.
 _START_SIZE = 1 << 17
 _SHORTEST_START = 12
+_GZIP_MAGIC = b"\x1f\x8b"
 _log = logging.getLogger("layerscope")
 
 
@@ -61,13 +65,13 @@ class _Connection:
 
 
 def read_capture(path: str | os.PathLike[str], wait: Wait | None = None) -> Iterator[bytes]:
-    """Yields a capture in pieces as they come; `-` is standard input. Refuses any other kind of file.
+    """Yields a capture in pieces as they come; `-` is standard input. It can be packed with gzip.
 
     At the end of the file, `wait` gets its descriptor and the bytes read, and says whether to try again.
     """
     name = "standard input" if path == "-" else os.fsdecode(path)
     try:
-        with open(sys.stdin.fileno() if path == "-" else path, "rb", 0, closefd=path != "-") as file:
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
             chunks, start = _chunks(file, wait), b""
             for chunk in chunks:
                 start += chunk
@@ -83,14 +87,18 @@ def read_capture(path: str | os.PathLike[str], wait: Wait | None = None) -> Iter
                 )
             yield start
             yield from chunks
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"{name}: the gzip file is cut short or damaged: {error}") from None
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}") from None
 
 
-def _chunks(file: IO[bytes], wait: Wait | None) -> Iterator[bytes]:
+def _chunks(file: io.BufferedReader, wait: Wait | None) -> Iterator[bytes]:
+    source: io.BufferedIOBase = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
     position = 0
-    while (chunk := file.read(CHUNK_SIZE)) or (wait and wait(file.fileno(), position)):
-        position += len(chunk)
+    while (chunk := source.read1(CHUNK_SIZE)) or (wait and wait(file.fileno(), position)):
+        if source is file:
+            position += len(chunk)
         if chunk:
             yield chunk
 
