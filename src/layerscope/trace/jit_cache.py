@@ -26,7 +26,9 @@ _in_use: list[Any] = []  # Numba may free the code of a function that has no ref
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
-_CPU = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+_CPU = llvm.get_host_cpu_name(), ""
+with suppress(RuntimeError):  # LLVM cannot list the features on every system
+    _CPU = _CPU[0], llvm.get_host_cpu_features().flatten()
 
 
 def load_kernel(
