@@ -28,7 +28,7 @@ Wait = Callable[[int, int], bool]
 
 CHUNK_SIZE = 1 << 20
 KEPT = 1000
-# Console output can stand before a capture, so this much is read before a file is called foreign.
+# Console output can come before a capture, so this much is read before a file is called foreign.
 _START_SIZE = 1 << 17
 _SHORTEST_START = 12
 _GZIP_MAGIC = b"\x1f\x8b"

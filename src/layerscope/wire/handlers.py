@@ -1,6 +1,6 @@
 """Two ways to act on packets, shared by both ends of the pipe.
 
-A `CommandRegistry` picks the one function that carries a packet out. A `PacketHandler` watches packets, and a
+A `CommandRegistry` picks the one function that acts on a packet. A `PacketHandler` watches packets, and a
 `HandlerGroup` calls any number of them.
 """
 

@@ -57,7 +57,7 @@ def layouts(directory: TimelineDirectory) -> dict[int, Layout]:
 
 
 def is_old_dialect(directory: TimelineDirectory) -> bool:
-    """Tells releases 20.02 and 20.05 by their relationships, which have no attribute."""
+    """Recognises releases 20.02 and 20.05 by their relationships, which have no attribute."""
     kind = RECORD_TYPES.index(Relationship)
     return any(layout.kind == kind and not layout.fields[-1].size for layout in layouts(directory).values())
 

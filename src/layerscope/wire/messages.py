@@ -33,12 +33,12 @@ _DECODERS: dict[int, Callable[[Packet], Message]] = {
 
 
 def is_filler(packet: Packet) -> bool:
-    """Tells the 8 zero bytes that file-only mode adds to an incoming capture for each read that timed out."""
+    """Filler is the 8 zero bytes that file-only mode adds to an incoming capture when a read times out."""
     return packet.header == Header.STREAM_METADATA and not packet.body
 
 
 def has_zeroed_header(packet: Packet) -> bool:
-    """Such a packet is damaged metadata if a counter directory follows it, and else any damaged packet."""
+    """Finds a header of 0 without the magic number. Before a counter directory, it is damaged metadata."""
     return (
         packet.header == Header.STREAM_METADATA and bool(packet.body) and packet.body[:4] not in MAGIC_ORDERS
     )

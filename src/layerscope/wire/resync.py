@@ -28,7 +28,7 @@ T = TypeVar("T")
 _RESERVED_BITS = 0xFF00
 _UNKNOWN_RUN = 8
 _WINDOW = 8192
-# How much console output may stand before a capture.
+# How much console output may come before a capture.
 _PREAMBLE_LIMIT = 1 << 16
 # After damage, reading starts again at one of these.
 _RESTART_HEADERS = (
@@ -193,7 +193,7 @@ def _first_metadata(data: Bytes, start: int, stop: int) -> int | None:
 
 
 def _next_packet(data: Bytes, start: int, order: ByteOrder) -> int:
-    """Returns the first place from `start` where a valid packet stands, or the end."""
+    """Returns the first place from `start` where a valid packet begins, or the end."""
     for window in range(start, len(data), _WINDOW):
         best = _first_metadata(data, window, window + _WINDOW)
         for header in _RESTART_HEADERS:

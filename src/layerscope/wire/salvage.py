@@ -97,7 +97,7 @@ class SalvagingReader:
             yield DecodeError(cause, self._base + step.start)
 
     def _step(self, final: bool) -> Frame | Gap | None:
-        """Returns what stands next, or None if the bytes that are still to come could change that."""
+        """Returns what comes next, or None if the bytes that are still to come could change that."""
         data, at = self._buffer, self._at
         if not final and self._base + len(data) < self._retry_at:
             return None
@@ -115,7 +115,11 @@ class SalvagingReader:
         except DecodeError:
             pass
         step = next(walk(data, self._order, lambda *_: at))
-        if final or len(data) - step.end >= _LOOKAHEAD or (isinstance(step, Frame) and _is_plain(data, step)):
+        if (
+            final
+            or len(data) - step.end >= _LOOKAHEAD
+            or (isinstance(step, Frame) and _needs_no_lookahead(data, step))
+        ):
             return step
         if isinstance(step, Gap):
             if step.end - at > LENGTH_LIMIT + _TAIL_KEPT:
@@ -136,8 +140,8 @@ def _is_ordinary(data: Bytes, frame: Frame) -> bool:
     )
 
 
-def _is_plain(data: Bytes, frame: Frame) -> bool:
-    """Tells a packet that need not wait for the next: a known one, with no stream inside."""
+def _needs_no_lookahead(data: Bytes, frame: Frame) -> bool:
+    """A known packet with no other stream inside it does not need to wait for the next packet."""
     if frame.header & KIND_MASK not in HEADER_NAMES:
         return False
     return all(data.find(magic, frame.body_start + 1, frame.end) < 0 for magic in MAGIC_ORDERS)

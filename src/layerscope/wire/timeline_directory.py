@@ -83,7 +83,7 @@ class TimelineDirectory(NamedTuple):
         return cls(thread_id_size, tuple(declarations), version, guid_size)
 
 
-# What stands in for a directory that is lost, the likeliest first.
+# The directories that can replace a lost one, the most likely first.
 RELEASED_DIRECTORIES = (
     *(TimelineDirectory(size) for size in (4, 8)),
     *(TimelineDirectory(size, OLD_DECLARATIONS) for size in (8, 4)),

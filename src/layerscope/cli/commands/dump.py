@@ -1,7 +1,7 @@
 """Print a capture's packets and records, with their offsets and names.
 
 It reads a target's stream, or an incoming capture file of the host's commands. Damage is shown where it
-stands, and the dump goes on after it.
+is, and the dump goes on after it.
 
 examples:
   layerscope dump run.pipe | less

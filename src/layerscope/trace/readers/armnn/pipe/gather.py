@@ -49,7 +49,7 @@ class GrowingColumns:
         return self._arrays[column][: self.length]
 
     def take(self) -> list[NDArray[Any]]:
-        """Hands the columns over, so that each is freed as soon as its taker is done with it."""
+        """Returns the columns and forgets them, so that each is freed as soon as the caller drops it."""
         arrays, self._arrays = self._arrays, []
         return [array[: self.length] for array in arrays]
 

@@ -32,7 +32,7 @@ class Links(NamedTuple):
 
 @dataclass(eq=False)
 class Graph:
-    """The columns of `link.Nodes`, with a last row of NONE: so NONE, as a row, leads to NONE."""
+    """The columns of `link.Nodes`, with a last row of NONE, so that looking up NONE gives NONE."""
 
     labels: dict[int, str]
     words: Vocabulary

@@ -12,7 +12,7 @@ _FEW = 10_000
 
 
 def label_texts(guids: Ints, text: NDArray[np.uint8], references: Sequence[Ints] = ()) -> dict[int, str]:
-    """`text` has a NUL after each label's. The first declaration stands.
+    """Returns the text of each GUID. `text` has a NUL after each label. The first declaration counts.
 
     Of many labels, only those that `references` mention are made into strings.
     """

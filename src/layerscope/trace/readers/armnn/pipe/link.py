@@ -41,7 +41,7 @@ def is_finished(start: Any, end: Any) -> Any:
 
 @inlined
 def _slot(slots: Any, keys: Any, key: int) -> int:
-    # Near GUIDs get near slots, which suits the cache. Probes leap over such a run.
+    # Near GUIDs get near slots, which suits the cache. A collision jumps past such a group.
     mask = len(slots) - 1
     slot: int = (key + ((key >> 6) * 0x2545F4914F6CDD1D >> 32)) & mask
     while slots[slot] and keys[slots[slot] - 1] != key:
@@ -75,7 +75,7 @@ def link(
     types: Any, heads: Any, tails: Any, attributes: Any, times: Any, threads: Any, event_guids: Any,
     words: Any, slots: Any, event_slots: Any, guids: Any, nodes: Any, owners: Any, event_owners: Any,
 ) -> int:  # fmt: skip
-    """Fills a row of `nodes` for each entity, where the first statement stands. Returns their number."""
+    """Fills a row of `nodes` for each entity, from the first statement of each fact. Returns their number."""
     count, row, subject, next_event, events_hashed = 0, NONE, 0, 0, False
     for event in range(len(times)):
         event_owners[event] = OTHER

@@ -1,4 +1,4 @@
-"""Inferences and spans, and which inferences are whole."""
+"""The tables of inferences and spans."""
 
 from typing import Any, NamedTuple
 
@@ -43,7 +43,7 @@ def _assign(
 
 
 class SpanCounts(NamedTuple):
-    """For each inference, and last for the spans that have none."""
+    """What arrived of each inference's spans. The last row is for the spans with no inference."""
 
     spans: Ints
     with_layer: Ints
@@ -53,7 +53,10 @@ class SpanCounts(NamedTuple):
 
 
 class Runs:
-    """Works in two steps, since the structure needs to know what ran, and spans need their layers."""
+    """Finds a stream's inferences and executions.
+
+    It works in two steps, because the structure needs to know what ran, and spans need their layers.
+    """
 
     def __init__(self, gathered: GatheredStream, graph: Graph) -> None:
         self._graph = graph

@@ -59,7 +59,7 @@ class _Layers:
         return np.where(found, self._layer_of_key[places], NONE)
 
     def being_described(self, order: Ints, rows: Rows) -> Ints:
-        """Returns the layers that the rows stood for, at those points of the stream."""
+        """Returns the layers that the rows meant at those points of the stream."""
         if not self.are_shared:
             return self.first_of_row[rows].astype(np.int64)
         asked = pl.DataFrame({"order": order, "row": rows})
@@ -117,7 +117,7 @@ def build_structure(
     workloads = np.flatnonzero(layer_of >= 0)
     runs = np.bincount(layer_of[workloads], run_counts[workloads], len(layers.row)).astype(np.int64)
     lost = _lost_runs(frame, layer_of[workloads], graph.guid[workloads], run_counts[workloads] > 0)
-    # The usual GUIDs stand in for lost well-known labels, but other platforms have others.
+    # The usual GUIDs replace lost well-known labels, but other platforms have others.
     undeclared = 0
     if not len(network_rows):
         stated = graph.other_links.filter(pl.col("type") != RelationshipType.EXECUTION.value)["attribute"]
@@ -227,13 +227,13 @@ def _layer_table(
     backend[layer_of[with_backend]] = backend_of[with_backend]
     names = [UNKNOWN_NAME if name is None else name for name in graph.texts(graph[NAME][layers.row])]
     operators = [infer_operator(name) for name in names]
-    lasts = run_counts[first_workload] > 1
+    is_reused = run_counts[first_workload] > 1
     feeds, is_fed = np.zeros((2, count), np.bool_)
     feeds[connections["producer"].to_numpy()] = is_fed[connections["consumer"].to_numpy()] = True
 
     # Inputs and outputs are the graph's ends. A constant of unknown name looks like an input, but it
     # keeps one workload, where an input gets a new one for each inference.
-    is_end = pl.col("operator").is_null() & pl.Series(~lasts)
+    is_end = pl.col("operator").is_null() & pl.Series(~is_reused)
     role = (
         pl.when(is_end & pl.Series(feeds & ~is_fed))
         .then(pl.lit(Role.INPUT.value))

@@ -1,4 +1,4 @@
-"""A short capture that stands for an endless one: its description of the networks, and its latest packets."""
+"""Keeps what is needed of an endless stream: its description of the networks, and its latest packets."""
 
 from collections import deque
 from collections.abc import Iterator
