@@ -6,16 +6,14 @@ import argparse
 import re
 import shlex
 import signal
-import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from layerscope.cli.inputs import count
 from layerscope.cli.messages import say
-from layerscope.errors import InputError, LayerscopeError
+from layerscope.errors import InputError
 
 if TYPE_CHECKING:
-    from layerscope.host.captures import Capture
     from layerscope.host.collector import Collector
     from layerscope.host.outcome import Recording
     from layerscope.host.plan import Plan
@@ -71,49 +69,21 @@ def collector_for(args: argparse.Namespace, **options: Any) -> Collector:
     """Returns a collector that is not started yet. `options` go to `Collector`."""
     if not hasattr(signal, "SIGHUP"):
         raise InputError("recording needs Linux. On Windows, use WSL")
-    from layerscope.host.collector import Collector
-    from layerscope.run.python_archive import with_python_archive
+    from layerscope.run.recording import make_collector
 
     if str(args.output) == "-":
         raise InputError("-o needs a file: standard output is for the command and the report")
     options.setdefault("notify", say)
-    plan = _plan(args)
-    if plan.command and plan.preload:
-        plan = with_python_archive(plan)
-    return Collector(args.output, plan, overwrite=args.force, remote=remote_from(args), **options)
+    return make_collector(args.output, _plan(args), overwrite=args.force, remote=remote_from(args), **options)
 
 
 def conclude(recording: Recording, overwrite: bool) -> int:
     """Says what was recorded and what went wrong, and returns the exit status."""
-    for capture in recording.captures:
-        _add_sent_layers(capture)
-    for message in recording.messages():
+    from layerscope.run.recording import complete_captures
+
+    for message in complete_captures(recording, overwrite):
         say(message)
-    if recording.models:
-        from layerscope.trace.keep_model import keep_model, read_models
-
-        models = read_models(recording.models)
-        for capture in recording.captures:
-            if capture.is_readable and (kept := keep_model(str(capture.path), models, overwrite)):
-                say(kept)
     return recording.exit_status
-
-
-def _add_sent_layers(capture: Capture) -> None:
-    from layerscope.wire.sent_profiles import has_profiles
-
-    if capture.is_arm_nn or capture.error or not (capture.path and capture.is_readable):
-        return
-    if has_profiles(capture.path):
-        from layerscope.run.sent_profiles import convert_sent_profiles
-
-        try:
-            convert_sent_profiles(capture.path.resolve())
-            capture.size = capture.path.stat().st_size
-            if capture.system_file:
-                capture.system_file.check_again()
-        except (LayerscopeError, OSError, ValueError, zlib.error) as error:
-            capture.error = f"the layers of ONNX Runtime could not be added to {capture.path}: {error}"
 
 
 def _plan(args: argparse.Namespace) -> Plan:
@@ -131,7 +101,6 @@ def _plan(args: argparse.Namespace) -> Plan:
         script=read_script(args.script, say) if args.script else None,
         leak_guard=not args.no_leak_guard,
         priority=not args.no_priority,
-        find_models=args.output is not None,
         preload=not args.no_preload,
         **{name: value for name, value in chosen.items() if value is not None},
     )

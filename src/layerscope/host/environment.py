@@ -6,6 +6,7 @@ import os
 import re
 from pathlib import Path
 
+from layerscope.errors import InputError
 from layerscope.host import preload
 from layerscope.host.plan import Plan
 
@@ -46,7 +47,10 @@ def _joined(separator: str, *parts: str | None) -> str:
 
 def file_in_memory(name: str, content: bytes) -> str:
     """Returns a path that other processes can open for as long as this one lives. No disk is written."""
-    fd = os.memfd_create(name)
+    try:
+        fd = os.memfd_create(name)
+    except (AttributeError, OSError):  # before glibc 2.27 or Linux 3.17
+        raise InputError("this Python cannot keep a file in memory. Record with --no-preload") from None
     with open(fd, "wb", closefd=False) as file:
         file.write(content)
     return f"/proc/{os.getpid()}/fd/{fd}"
