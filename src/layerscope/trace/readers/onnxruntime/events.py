@@ -7,6 +7,7 @@ from enum import IntEnum, auto
 from typing import Annotated, NamedTuple
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from layerscope.text import counted
@@ -234,10 +235,8 @@ def _as_columns(blocks: Iterable[_Block], problems: list[Problem]) -> Profile:
         frames.append(_block_as_columns(events, types, operands).with_columns(pl.Series("line", lines, ID)))
     event_types = list(map(EventType._make, types))
     kinds = pl.Series([each.kind for each in event_types], dtype=pl.UInt8)
-    frame = pl.concat(frames, rechunk=True)
-    frame = frame.with_columns(
-        (pl.col("start_ns", "duration_ns") * 1000).round().cast(pl.Int64), kind=kinds.gather(frame["type"])
-    )
+    frame = pl.concat(frames, rechunk=False)
+    frame = frame.with_columns(kind=kinds.gather(frame["type"]))
     return Profile(
         frame.with_row_index("event"), event_types, list(map(Operands._make, operands)), pid, problems
     )
@@ -246,7 +245,7 @@ def _as_columns(blocks: Iterable[_Block], problems: list[Problem]) -> Profile:
 def _block_as_columns(
     events: list[_JsonEvent], types: dict[tuple[object, ...], int], operands: dict[tuple[object, ...], int]
 ) -> pl.DataFrame:
-    """Numbers the types and the operands as they first appear. The times are still in microseconds."""
+    """Numbers the types and the operands as they first appear."""
     type_numbers = []
     operand_numbers = []
     for event in events:
@@ -262,11 +261,15 @@ def _block_as_columns(
             pl.Series("type", type_numbers, ID),
             pl.Series("operands", operand_numbers, ID),
             pl.Series("tid", [event.tid for event in events], pl.Int64),
-            pl.Series("start_ns", [event.ts for event in events], pl.Float64),
-            pl.Series("duration_ns", [event.dur for event in events], pl.Float64),
+            _nanoseconds("start_ns", [event.ts for event in events]),
+            _nanoseconds("duration_ns", [event.dur for event in events]),
             *(
                 pl.Series(figure, [getattr(event.args, figure) for event in events], pl.Int64)
                 for figure in MEMORY_FIGURES
             ),
         ]
     )
+
+
+def _nanoseconds(name: str, microseconds: list[float]) -> pl.Series:
+    return pl.Series(name, np.rint(np.array(microseconds) * 1000).astype(np.int64))

@@ -145,5 +145,8 @@ def _without_stray_bytes(block: bytes) -> bytes:
 
 def _with_running_numbers(block: bytes, end_of_key: bytes, numbers: Iterator[int]) -> bytes:
     """The 2018 form has none, so its keys repeat, and a JSON parser would keep only the last of each."""
-    parts = block.replace(b"%", b"%%").split(end_of_key)
-    return (b"_#%d" + end_of_key).join(parts) % tuple(islice(numbers, len(parts) - 1))
+    # Long arrays before and after the keys need no work.
+    start, end = max(block.find(b"{") - len(end_of_key), 0), block.rfind(b"{") + 1
+    keys = block[start:end]
+    template = keys.replace(b"%", b"%%").replace(end_of_key, b"_#%d" + end_of_key)
+    return block[:start] + template % tuple(islice(numbers, keys.count(end_of_key))) + block[end:]

@@ -89,7 +89,7 @@ def nanoseconds(*rows: Values) -> NDArray[np.float64]:
     except (TypeError, ValueError, OverflowError):
         numbers = (value if _is_number(value) else nan for value in chain.from_iterable(rows))
         array = np.fromiter(numbers, np.float64, count)
-    array[~(np.abs(array) < _LATEST_NS / 1000)] = nan
+    array[(array >= _LATEST_NS / 1000) | (array <= -_LATEST_NS / 1000)] = nan
     array *= 1000
     return np.rint(array, out=array)
 

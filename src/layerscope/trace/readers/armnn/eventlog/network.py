@@ -57,16 +57,15 @@ def read_workloads(inference: TimedEvent, has_gaps: bool) -> Workloads:
     ]
     if not kept:
         raise UnreadableError("has no layers with a time for each inference")
-    names, operators, backends = map(
-        list, zip(*(describe(children[index][1]) for index in kept), strict=True)
-    )
-    roles = {operator: role_of(operator) for operator in set(operators)}
-    nodes = (children[index][2] for index in kept)
+    described = [describe(children[index][1]) for index in kept]
+    operators = [operator for _, operator, _ in described]
+    roles = {operator: role_of(operator).value for operator in set(operators)}
+    nodes = [children[index][2] for index in kept]
     found = Workloads(
-        len(inference.wall),
-        names,
-        operators,
-        backends,
+        inferences=len(inference.wall),
+        name=[name for name, _, _ in described],
+        operator=operators,
+        backend=[backend for _, _, backend in described],
         role=[roles[operator] for operator in operators],
         guid=[parse_guid(node["GUID"]) if "GUID" in node else None for node in nodes],
         events=[events[index] for index in kept],

@@ -52,28 +52,30 @@ class Tables:
         timed = (duration >= 0) & (duration < LONGEST_NS)
         whole = timed & ran.all(axis=0)
         if len(began) != count or np.isnan(began).any() or (np.isnan(start) & ran).any():
-            began, start = _laid_out(np.where(timed, duration, 0), np.where(ran, wall, 0), workloads.parent)
+            wall[~ran] = 0
+            began, start = _laid_out(np.where(timed, duration, 0), wall, workloads.parent)
         kernel_layer = np.repeat(np.arange(len(events)), [len(event.kernel_keys) for event in events])
-        span = np.cumsum(ran).reshape(ran.shape) - 1  # the row of each execution among this network's spans
-        cost = _without_waits(workloads.parent, ran, span, start, wall) if workloads.parent else wall
+        cost = _without_waits(workloads.parent, ran, start, wall) if workloads.parent else wall
         timing, cost = _with_gpu_times(workloads, cost, kernel_layer, kernels)
 
         first_layer = len(self._layers["name"])
-        layer, column = np.nonzero(ran)
+        inferences = np.arange(self._inferences, self._inferences + count, dtype=np.uint32)
+        layer = np.repeat(np.arange(first_layer, first_layer + len(events), dtype=np.uint32), ran.sum(axis=1))
+        duration_ns = _of_spans(wall, ran)
         self._extend(
             "spans",
-            inference=column + self._inferences,
-            layer=layer + first_layer,
+            inference=np.broadcast_to(inferences, ran.shape)[ran],
+            layer=layer,
             thread=np.full(len(layer), self.networks, np.uint32),
-            start_ns=start[ran],
-            duration_ns=wall[ran],
-            cost_ns=cost[ran],
+            start_ns=_of_spans(start, ran),
+            duration_ns=duration_ns,
+            cost_ns=duration_ns if cost is wall else _of_spans(cost, ran),
         )
         if len(kernels):
             # A kernel's 0 means that it did not run, or that GPU timing was off.
             seen = (kernels > 0) & ran[kernel_layer]
             name = np.nonzero(seen)[0] + len(self._kernel_keys)
-            spans = span[kernel_layer][seen] + self._spans
+            spans = _span_rows(ran)[kernel_layer][seen] + self._spans
             self._extend("kernels", span=spans, name=name, duration_ns=kernels[seen])
             self._kernel_keys += [name for event in events for name in event.kernel_keys]
         network = np.full(count, self.networks)
@@ -145,25 +147,34 @@ def _matrix(rows: list[Values], inferences: int) -> Times:
     return nanoseconds(*rows).reshape(-1, inferences)
 
 
+def _of_spans(times: Times, ran: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """Returns the times of the executions that took place, in the order of the spans."""
+    return (times.ravel() if ran.all() else times[ran]).astype(np.int64)
+
+
+def _span_rows(ran: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Returns the row of each execution among its network's spans."""
+    return np.cumsum(ran).reshape(ran.shape) - 1
+
+
 def _laid_out(duration: Times, wall: Times, parent: dict[int, int]) -> tuple[Times, Times]:
     """Gives start times to a log that has none: each inference and each layer follows the one before."""
     if duration.sum() + wall.sum() >= 2.0**62:
         raise UnreadableError("has times that add up to more than 146 years")
     began = np.cumsum(duration) - duration
-    start = began + np.cumsum(wall, axis=0) - wall
+    start = np.vstack([began, wall[:-1]])
+    np.cumsum(start, axis=0, out=start)
     start[list(parent)] = start[list(parent.values())]
     return began, start
 
 
-def _without_waits(
-    parent: dict[int, int], ran: NDArray[np.bool_], span: NDArray[np.intp], start: Times, wall: Times
-) -> Times:
+def _without_waits(parent: dict[int, int], ran: NDArray[np.bool_], start: Times, wall: Times) -> Times:
     """Takes the time of each wait out of the copy around it."""
     waits, copies = list(parent), list(parent.values())
     parents = np.full(ran.shape, NO_PARENT)
-    parents[waits] = np.where(ran[copies], span[copies], NO_PARENT)
+    parents[waits] = np.where(ran[copies], _span_rows(ran)[copies], NO_PARENT)
     cost = wall.copy()
-    cost[ran] = self_times(start[ran].astype(np.int64), wall[ran].astype(np.int64), parents[ran])
+    cost[ran] = self_times(_of_spans(start, ran), _of_spans(wall, ran), parents[ran])
     return cost
 
 
@@ -171,7 +182,7 @@ def _with_gpu_times(
     workloads: Workloads, cost: Times, kernel_layer: NDArray[np.intp], kernels: Times
 ) -> tuple[list[str], Times]:
     """Returns each layer's timing, and the costs in which a GPU layer has the time of its kernels."""
-    timing: list[str] = [Timing.WALL] * len(cost)
+    timing: list[str] = [Timing.WALL.value] * len(cost)
     if not workloads.uses_gpu:
         return timing, cost
     total = np.zeros_like(cost)
