@@ -81,7 +81,10 @@ class Listener:
 
     def read_notes(self) -> None:
         for note in self._notes.receive():
-            refusal = self._refusal(note.uid, self._is_launched(note.pid))
+            is_launched = self._is_launched(note.pid)
+            # Only the sender of READY waits for us. Of one that has ended, we know only the user.
+            was_ours = note.uid == os.geteuid() and not os.path.exists(f"/proc/{note.pid}")
+            refusal = self._refusal(note.uid, is_launched or was_ours)
             if note.word == notes.READY:
                 self._answer(note, refusal)
             elif note.word == notes.MODEL and not refusal:
@@ -122,6 +125,8 @@ class Listener:
     def _answer(self, note: notes.Note, refusal: str | None) -> None:
         if refusal:
             self._warn(f"process {note.pid} is not recorded: {refusal}")
+        is_ending = self._socket.fileno() < 0
+        if refusal or is_ending:
             self._notes.answer(note, notes.DO_NOT_RECORD)
         else:
             self._preloaded.add(note.pid)

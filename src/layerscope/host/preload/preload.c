@@ -15,6 +15,7 @@ IMPORT int socket(int, int, int), bind(int, const void *, unsigned), connect(int
 IMPORT int close(int), memcmp(const void *, const void *, size_t);
 IMPORT long send(int, const void *, size_t, int), recv(int, void *, size_t, int);
 IMPORT size_t strlen(const char *);
+IMPORT char *getcwd(char *, size_t);
 
 enum { AF_UNIX = 1, SOCK_DGRAM = 2, SOCK_CLOEXEC = 0x80000, MSG_DONTWAIT = 0x40, MSG_NOSIGNAL = 0x4000 };
 enum { POLLIN = 1, POLLOUT = 4, POLLRDHUP = 0x2000, RTLD_LAZY = 1, RTLD_NOLOAD = 4 };
@@ -193,9 +194,11 @@ typedef void *method(void *), take(void *, void *), commit(void *, void *, unsig
     } \
     /* A forked child would wait forever for the locks and threads of its parent. So it sees profiling off. */ \
     REPLACE(constant_space "16ProfilingService15GetCurrentStateEv", int, state_##release, (void *self)) { \
-        if (!is_forked()) return ((int (*)(void *))METHOD(constant_space "16ProfilingService15GetCurrentStateEv"))(self); \
-        tell_once("forked"); \
-        return 0; \
+        if (is_forked()) { \
+            tell_once("forked"); \
+            return 0; \
+        } \
+        return ((int (*)(void *))METHOD(constant_space "16ProfilingService15GetCurrentStateEv"))(self); \
     } \
     REPLACE(space "16ProfilingServiceD1Ev", void *, stop_##release, (void *self)) { \
         stopping++; \
@@ -257,16 +260,22 @@ __attribute__((destructor)) static void finish_sending(void) {
 
 // Tell the collector which model the parser reads. The result is returned through memory, as C++ does.
 struct model { void *words[3]; };
+
+static void tell_model(const char *path) {
+    char note[4096] = "model ";
+    // The collector may read the note after we have ended, when it can no longer find our folder.
+    if (!path || (*path != '/' && !getcwd(note + strlen(note), sizeof note / 2))) return;
+    size_t at = strlen(note);
+    if (*path != '/') note[at++] = '/';
+    while (*path && at < sizeof note - 1) note[at++] = *path++;
+    tell(note, 0);
+}
+
 #define PARSER(release, name) \
     REPLACE(name, struct model, read_model_##release, (const char *path)) { \
         tell_model(path); \
         __attribute__((musttail)) return ((struct model (*)(const char *))FUNCTION(name))(path); \
     }
-static void tell_model(const char *path) {
-    char note[1024] = "model ";
-    for (unsigned at = 6; path && *path && at < sizeof note - 1; at++) note[at] = *path++;
-    tell(note, 0);
-}
 PARSER(old, "_ZN17armnnTfLiteParser12TfLiteParser17LoadModelFromFileEPKc")
 PARSER(new, "_ZN17armnnTfLiteParser16TfLiteParserImpl17LoadModelFromFileEPKc")
 
