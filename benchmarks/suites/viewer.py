@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import CAPTURES, LAYERSCOPE, Result, command_time, stretched
+from benchmarks.harness import CAPTURES, LAYERSCOPE, Cost, Result, command, in_turn, stretched
 from tests.viewer.browser import LAPTOP, chromium, open_view, sharp_timeline, view_command
 
 # Sends one wheel event in each frame: in from the whole run to 1 µs, along, and out again.
@@ -68,10 +68,13 @@ def slow_frame_ms(browser, capture: Path) -> float:
 def run(scratch: Path, quick: bool) -> Iterator[Result]:
     megabytes = 100 if quick else 1000
     large, small = stretched(scratch, "20.08-vww", megabytes), CAPTURES / "20.08-resnet.pipe"
-    report = command_time([LAYERSCOPE, "report", large])
     with chromium() as browser:
-        picture = min(first_picture(browser, large) for _ in range(5))
-        yield Result(f"view, first picture, {megabytes} MB / report", picture, report, at_most=2)
+        picture, report = in_turn(
+            lambda: Cost(first_picture(browser, large), 0), command(LAYERSCOPE, "report", large)
+        )
+        yield Result(
+            f"view, first picture, {megabytes} MB / report", picture.seconds, report.seconds, at_most=2
+        )
         frames = slow_frame_ms(browser, large), slow_frame_ms(browser, small)
         yield Result(f"view, 95th-percentile frame, {megabytes} MB / 100 KB", *frames, "ms", at_most=2)
     page = scratch / "viewer.html"
