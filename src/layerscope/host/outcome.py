@@ -68,5 +68,5 @@ def _describe(capture: Capture) -> Iterator[str]:
         early = capture.early_inferences
         yield (
             f"{capture.path} begins with {counted(early, 'inference')} from before the delay or the skip had "
-            f"passed. Leave them out with `report --warmup {early}`"
+            f"passed. For the rest alone, use `report --warmup {early}`"
         )

@@ -73,8 +73,8 @@ class Reader(NamedTuple):
 class Runtime:
     name: str
     readers: Sequence[Reader] = ()
-    # Its profiler holds up to so much of the program's memory for each execution of a layer.
-    bytes_kept_for_a_span: int = 0
+    # The most bytes of the program's memory that its profiler holds after so many executions of layers.
+    profiler_memory: Callable[[int], int] = lambda spans: 0
     backends: Mapping[str, Backend] = field(default_factory=dict)
     advice: Mapping[Topic, Advice] = field(default_factory=dict)
     # The ending of many layer names that tells nothing about the layer.

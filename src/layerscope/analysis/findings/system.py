@@ -1,5 +1,6 @@
 """Findings that rest on the system's counters: other load, throttling and growing memory."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -131,8 +132,9 @@ def _growth(memory: CounterSeries, networks: list[NetworkFacts]) -> Iterator[Fin
         return
     if np.diff(floors).min() < -grown / 10:
         return
-    before, after = floors[0], max(floors[-1], values[-_FEWEST_MEMORY_SAMPLES:].min())
-    count = sum(int(np.count_nonzero(samples.start_ns >= begin_ns)) for samples in runs)
+    last = len(values) - min(_FEWEST_MEMORY_SAMPLES, len(parts[-1]))
+    before, after = floors[0], values[last:].min()
+    count = sum(int(np.ptp(np.searchsorted(samples.start_ns, times[[0, last]]))) for samples in runs)
     grew = f"Resident memory grew from {byte_size(before)} to {byte_size(after)} after the warm-up"
     if np.diff(floors).min() >= grown / 10:
         each = byte_size((after - before) / max(count, 1))
@@ -156,8 +158,9 @@ def _end_of_warm_up(samples: NetworkSamples) -> int:
 
 def _kept_by_profiler(networks: list[NetworkFacts]) -> int:
     trace = networks[0].trace
+    spans: Counter[int] = Counter()
+    for network in networks:
+        spans[network.summary.process] += int(network.summary.samples.executions.sum())
     return sum(
-        runtime_of(trace.processes[network.summary.process]).bytes_kept_for_a_span
-        * int(network.summary.samples.executions.sum())
-        for network in networks
+        runtime_of(trace.processes[process]).profiler_memory(count) for process, count in spans.items()
     )

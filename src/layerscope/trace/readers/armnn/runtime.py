@@ -73,6 +73,7 @@ RUNTIME = Runtime(
         ),
     ],
     backends=BACKENDS,
+    profiler_memory=lambda spans: min(300 * spans, 70_000_000),  # the preloaded library's queue
     advice=ADVICE,
     parse_name=parse_name,
     name_suffix="Workload_Execute",

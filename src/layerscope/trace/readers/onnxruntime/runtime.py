@@ -37,7 +37,7 @@ RUNTIME = Runtime(
     "onnxruntime",
     readers=[Reader("onnxruntime", "an ONNX Runtime profile", lambda data: bool(_EVENT.search(data)), _read)],
     backends=BACKENDS,
-    bytes_kept_for_a_span=10_000,
+    profiler_memory=lambda spans: 10_000 * spans,
     parse_name=_parse_name,
     profiler_cost_per_gap=1.7,  # measured against runs with the profiler off
     advice=ADVICE,
