@@ -41,6 +41,7 @@ class CpuMeter:
         self._now_ns, self._time_ns, self._spare_ns = self._read_totals()
         # Idle time is rounded to ticks, which must not pass for the work of others.
         self._unexplained_ns = -float(_TICK_NS)
+        self._needed_cpus = 1
 
     def read(self) -> CpuUse:
         """Raises `OSError` once the process has ended."""
@@ -51,7 +52,12 @@ class CpuMeter:
         self._now_ns, self._time_ns, self._spare_ns = now_ns, time_ns, spare_ns
         if not working:
             return CpuUse(own_ns, None, None)
-        self._unexplained_ns += others_ns / min(working, len(self._cpus))
+        needed_cpus = min(working, len(self._cpus))
+        if needed_cpus > self._needed_cpus:
+            # What others did on CPUs that the program did not yet need explains no later wait.
+            self._unexplained_ns = min(self._unexplained_ns, 0)
+        self._needed_cpus = needed_cpus
+        self._unexplained_ns += others_ns / needed_cpus
         caused_ns = max(min(wait_ns, int(self._unexplained_ns)), 0)
         self._unexplained_ns = min(self._unexplained_ns - caused_ns, _REMEMBERED_SAMPLES * elapsed_ns)
         return CpuUse(own_ns, wait_ns, caused_ns)
