@@ -59,7 +59,10 @@ def in_2018_form(log: str) -> str:
         for key, child in node.items():
             if isinstance(child, dict) and "Wall clock" not in key:
                 members.append(lines(key.rpartition("_#")[0], child, indent + "\t"))
-        label = "layer_measurements" if label == "Execute" else label
+        if label.endswith("_Execute"):  # that form has no names of layers, so its keys repeat
+            label = label.split("_")[-2] + "_Execute"
+        elif label == "Execute":
+            label = "layer_measurements"
         return f'{indent}"{label}": {{\n' + ",\n".join(members) + f"\n{indent}}}"
 
     root = json.loads(log)["ArmNN"]

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from layerscope.trace.readers.armnn.eventlog.keys import UNFINISHED, Node
-from layerscope.trace.readers.armnn.eventlog.lines import MAX_DEPTH, LineParser
+from layerscope.trace.readers.armnn.eventlog.keys import MAX_DEPTH, UNFINISHED, Node
+from layerscope.trace.readers.armnn.eventlog.lines import LineParser
 from layerscope.trace.source import Data, release
 from layerscope.trace.text import blocks_of_lines, line_prefix
 

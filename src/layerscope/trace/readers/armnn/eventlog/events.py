@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain
 from math import nan
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -11,13 +11,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from layerscope.trace.readers.armnn.eventlog.keys import Node, split_key
+from layerscope.trace.readers.armnn.eventlog.keys import MAX_DEPTH, Node, split_key
 
 Values = list[Any]
 
 _MICROSECONDS = {"us": 1, "ms": 1e3, "ns": 1e-3}
 _NO_VALUES: Values = []  # shared, since a large log would need a million empty lists
-_NUMBER = itemgetter(0)
+_NUMBER = attrgetter("number")
 _LATEST_NS = 2.0**62
 
 
@@ -26,20 +26,24 @@ class UnreadableError(Exception):
 
 
 class TimedEvent(msgspec.Struct, gc=False):
+    label: str
+    number: int  # the running number, or 0
+    node: Node
     wall: Values
-    start: Values  # empty in the 2018 form
+    start: Values  # the 2018 form has only durations
     stop: Values
-    kernel_keys: Sequence[str]
-    kernel_times: Sequence[Values]
-    children: Sequence[tuple[int, str, Node]]  # each with its running number and its label
-    stop_key: str  # which has the running number of the event that the stop times belong to
+    stop_key: str = ""  # which has the running number of the event that the stop times belong to
+    kernel_keys: Sequence[str] = ()
+    kernel_times: Sequence[Values] = ()
+    children: Sequence["TimedEvent"] = ()
 
 
-def read_event(node: Node) -> TimedEvent:
+def read_event(event_key: str, node: Node, depth: int = 0) -> TimedEvent:
+    label, number = split_key(event_key)
     wall = _values(node) if "raw" in node else _NO_VALUES  # the 2018 form
-    if wall and len(node) == 2:
-        return TimedEvent(wall, _NO_VALUES, _NO_VALUES, (), (), (), "")
     start = stop = _NO_VALUES
+    if wall and len(node) == 2:
+        return TimedEvent(label, number, node, wall, start, stop)
     stop_key = ""
     kernels = []
     times = []
@@ -58,9 +62,8 @@ def read_event(node: Node) -> TimedEvent:
         elif "KernelTimer/" in key:
             kernels.append(key)
             times.append(_values(child))
-        elif child.get("type") != "Measurement":
-            label, number = split_key(key)
-            children.append((number, label, child))
+        elif child.get("type") != "Measurement" and depth < MAX_DEPTH:
+            children.append(read_event(key, child, depth + 1))
     # A tool may have sorted the keys, which puts kernel 10 before kernel 2.
     if len(children) > 1 and all(map(_NUMBER, children)):
         children.sort(key=_NUMBER)
@@ -73,7 +76,9 @@ def read_event(node: Node) -> TimedEvent:
         wall = list((nanoseconds(stop) - nanoseconds(start)) / 1000)
     elif 0 < len(start) < len(wall) == len(stop):
         start = list((nanoseconds(stop) - nanoseconds(wall)) / 1000)
-    return TimedEvent(wall, start, stop, kernels or (), times or (), children or (), stop_key)
+    return TimedEvent(
+        label, number, node, wall, start, stop, stop_key, kernels or (), times or (), children or ()
+    )
 
 
 def kernel_names(keys: list[str]) -> pl.Series:

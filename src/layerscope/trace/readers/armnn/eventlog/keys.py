@@ -4,6 +4,7 @@ from typing import Any
 
 Node = dict[str, Any]
 
+MAX_DEPTH = 64
 UNFINISHED = "\0unfinished"  # a key that we add to each object whose end is missing
 
 

@@ -10,9 +10,7 @@ from typing import Any
 
 import msgspec
 
-from layerscope.trace.readers.armnn.eventlog.keys import UNFINISHED, Node
-
-MAX_DEPTH = 64
+from layerscope.trace.readers.armnn.eventlog.keys import MAX_DEPTH, UNFINISHED, Node
 
 _LINE = re.compile(
     r"""(?P<indent>[ \t]*+)(?:

@@ -6,16 +6,12 @@ from layerscope.trace.model import Role
 from layerscope.trace.operators import role_of
 from layerscope.trace.readers.armnn.backends import GPU_BACKENDS
 from layerscope.trace.readers.armnn.eventlog.details import parse_guid
-from layerscope.trace.readers.armnn.eventlog.events import (
-    TimedEvent,
-    UnreadableError,
-    nanoseconds,
-    read_event,
-)
-from layerscope.trace.readers.armnn.eventlog.gaps import read_siblings
+from layerscope.trace.readers.armnn.eventlog.events import TimedEvent, UnreadableError, nanoseconds
+from layerscope.trace.readers.armnn.eventlog.gaps import repair_gaps
 from layerscope.trace.readers.armnn.eventlog.keys import UNFINISHED
 from layerscope.trace.readers.armnn.eventlog.workloads import describe
 
+_GRAPH_LABELS = ("Execute", "layer_measurements")
 _NOT_WORKLOADS = ("Working Memory Allocation", "PrepareInputs", "PrepareOutputs")
 _SYNCHRONISE = "Synchronize buffers"
 
@@ -41,42 +37,45 @@ class Workloads:
 
 def read_workloads(inference: TimedEvent, has_gaps: bool) -> Workloads:
     """`has_gaps` says that the document is known to lack some lines."""
-    graphs = [child for child in inference.children if child[1] in ("Execute", "layer_measurements")]
-    execute = read_event(graphs[0][2]) if graphs else inference
-    if execute.start and not inference.start:
+    execute = next((child for child in inference.children if child.label in _GRAPH_LABELS), inference)
+    if execute.start and not inference.start and not _are_alike(inference, execute):
         raise UnreadableError("has lost some lines of the times of its inferences")
-    children = [child for child in execute.children if UNFINISHED not in child[2]]
-    first_number = graphs[0][0] + 1 if graphs else 2**63
-    events, gap_number = read_siblings(children, first_number, len(inference.wall))
-    # Times that are too few cannot be matched with inferences if lines were lost from among them.
-    needed = len(inference.wall) if has_gaps or gap_number else None
-    kept = [
-        index
-        for index, (_, label, _) in enumerate(children)
-        if label not in _NOT_WORKLOADS and needed in (None, len(events[index].wall))
-    ]
-    if not kept:
+    count = len(inference.wall)
+    is_cut_short = UNFINISHED in execute.node
+    events = [each for each in execute.children if not is_cut_short or UNFINISHED not in each.node]
+    gap_number = repair_gaps(events, execute.number + 1, count)
+    if has_gaps or gap_number:
+        # If lines were lost from among a layer's times, the rest cannot be matched with inferences.
+        events = [event for event in events if len(event.wall) == count]
+    events = [event for event in events if event.label not in _NOT_WORKLOADS]
+    if not events:
         raise UnreadableError("has no layers with a time for each inference")
-    described = [describe(children[index][1]) for index in kept]
+    described = [describe(event.label) for event in events]
     operators = [operator for _, operator, _ in described]
     roles = {operator: role_of(operator).value for operator in set(operators)}
-    nodes = [children[index][2] for index in kept]
     found = Workloads(
-        inferences=len(inference.wall),
+        inferences=count,
         name=[name for name, _, _ in described],
         operator=operators,
         backend=[backend for _, _, backend in described],
         role=[roles[operator] for operator in operators],
-        guid=[parse_guid(node["GUID"]) if "GUID" in node else None for node in nodes],
-        events=[events[index] for index in kept],
+        guid=[parse_guid(event.node["GUID"]) if "GUID" in event.node else None for event in events],
+        events=events,
         gap_number=gap_number,
     )
     copies = [layer for layer, operator in enumerate(operators) if operator in ("MemCopy", "MemSync")]
-    cut = bool(graphs) and UNFINISHED in graphs[0][2] and not _reach_the_end(found.events, execute)
+    cut = is_cut_short and not _reach_the_end(events, execute)
     _mark_inputs_and_outputs(found, set(copies), cut)
     if found.uses_gpu:
         _add_waits(found, copies)
     return found
+
+
+def _are_alike(inference: TimedEvent, execute: TimedEvent) -> bool:
+    """If the lines of the starts were lost, times of day may have taken the place of some durations."""
+    if len(inference.wall) != len(execute.wall):
+        return False
+    return bool((nanoseconds(inference.wall) < 2 * nanoseconds(execute.wall) + 1e9).all())
 
 
 def _reach_the_end(workloads: list[TimedEvent], execute: TimedEvent) -> bool:
@@ -103,12 +102,12 @@ def _add_waits(found: Workloads, copies: list[int]) -> None:
     for layer in copies:
         if found.name[layer].startswith("SyncMemGeneric"):  # an output in the caller's memory: no copy at all
             found.role[layer], found.operator[layer] = Role.WAIT, "Wait"
-        for _, label, node in found.events[layer].children:
-            if label == _SYNCHRONISE:
+        for child in found.events[layer].children:
+            if child.label == _SYNCHRONISE:
                 found.parent[len(found.name)] = layer
-                found.name.append(label)
+                found.name.append(child.label)
                 found.operator.append("Wait")
                 found.backend.append(None)
                 found.role.append(Role.WAIT)
                 found.guid.append(None)
-                found.events.append(read_event(node))
+                found.events.append(child)

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from math import isnan
 from typing import NamedTuple
 
-from layerscope.trace.readers.armnn.eventlog.events import nanoseconds, read_event
+from layerscope.trace.readers.armnn.eventlog.events import TimedEvent, nanoseconds, read_event
 from layerscope.trace.readers.armnn.eventlog.keys import Node, split_key
-from layerscope.trace.readers.armnn.eventlog.lines import MAX_DEPTH
 
 _NAMES = {"optimize_measurements": "optimise", "loaded_network_measurements": "load"}
 
@@ -24,7 +23,7 @@ def measured_phases(root: Node) -> tuple[list[Phase], int]:
         row
         for key, node in root.items()
         if (name := _NAMES.get(split_key(key)[0])) and isinstance(node, dict)
-        for row in _walk(name, node, 0)
+        for row in _walk(name, read_event(key, node), 0)
     ]
     phases = [
         Phase(name, depth, int(at), int(ns)) for name, depth, at, ns in rows if ns >= 0 and not isnan(at)
@@ -46,10 +45,8 @@ def with_logged_steps(
     return logged + phases
 
 
-def _walk(name: str, node: Node, depth: int) -> Iterator[tuple[str, int, float, float]]:
-    event = read_event(node)
+def _walk(name: str, event: TimedEvent, depth: int) -> Iterator[tuple[str, int, float, float]]:
     for start, wall in zip(nanoseconds(event.start), nanoseconds(event.wall), strict=False):
         yield name, depth, start, wall
-    if depth < MAX_DEPTH:
-        for _, label, child in event.children:
-            yield from _walk(label, child, depth + 1)
+    for child in event.children:
+        yield from _walk(child.label, child, depth + 1)

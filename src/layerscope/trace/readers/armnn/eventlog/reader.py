@@ -62,10 +62,12 @@ def read_event_log(file: OpenFile) -> Trace:
 def _networks(data: Data, output: list[bytes], problems: list[Problem]) -> Iterator[_PrintedNetwork]:
     for document in read_documents(data):
         output.append(document.console)
-        nodes = [node for key, node in document.root.items() if split_key(key)[0] == "inference_measurements"]
+        sections = {
+            key: node for key, node in document.root.items() if key.startswith("inference_measurements")
+        }
         try:
-            for node in nodes or [{}]:
-                yield _PrintedNetwork(document, read_event(node if isinstance(node, dict) else {}))
+            for key, node in sections.items() or [("", {})]:
+                yield _PrintedNetwork(document, read_event(key, node if isinstance(node, dict) else {}))
         except UnreadableError as error:
             problems.append(_unused(document, error))
 
