@@ -1,6 +1,9 @@
 """What a user is told when a model, an option or a runtime is at fault."""
 
+import json
 import os
+import signal
+import subprocess
 import sys
 import venv
 from pathlib import Path
@@ -8,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import CAPTURES, ROOT, is_running
+from tests.support import CAPTURES, LAYERSCOPE, ROOT, is_running, wait_for
 
 PTE = ROOT / "tests/data/profiles/executorch-a.pte"
 
@@ -34,9 +37,9 @@ def stand_in(tmp_path, monkeypatch):
         ("import os; os._exit(0)", "ended with status 0"),
         (
             "__version__ = '2.1.5'",
-            "cannot drive LiteRT 2.1.5. Install it with pip install 'ai-edge-litert>=2.1.6",
+            "LiteRT 2.1.5 is not supported. Install it with pip install 'ai-edge-litert>=2.1.6",
         ),
-        ("__version__ = '2.6.0.dev1'", "cannot drive LiteRT 2.6.0.dev1"),
+        ("__version__ = '2.6.0.dev1'", "LiteRT 2.6.0.dev1 is not supported"),
     ],
 )
 def test_a_broken_runtime_is_a_clear_error(command, stand_in, source, cause):
@@ -121,3 +124,15 @@ def test_no_file_is_replaced_unasked(command, small_tflite):
 def test_a_budget_gates_the_run(command, small_tflite):
     assert "is not a budget" in command("run", small_tflite, "--budget", "fast", status=2)
     command("run", small_tflite, "--duration", "1ms", "--budget", "1ns", status=1)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_the_driver_does_not_outlive_the_command(small_tflite, tmp_path, number):
+    (folder := tmp_path / "temporary").mkdir()
+    words = [*LAYERSCOPE, "run", small_tflite, "--duration", "5min"]
+    with subprocess.Popen(words, env=os.environ | {"TMPDIR": str(folder)}) as process:
+        wait_for(lambda: any("done" in path.read_text() for path in folder.glob("*/status")))
+        pid = json.loads(next(folder.glob("*/status")).read_text().splitlines()[0])["pid"]
+        process.send_signal(number)
+    wait_for(lambda: not is_running(pid))
+    assert number == signal.SIGKILL or not list(folder.iterdir())

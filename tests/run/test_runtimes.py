@@ -147,7 +147,7 @@ def test_pyarmnn_is_found_and_diff_pairs_its_convolutions_with_litert_s(
     network, pyarmnn, command, small_tflite
 ):
     report = run_inside(network, small_tflite, "--runtime", "armnn", "--runs", 5, "-o", "armnn.pipe")
-    assert "PyArmNN" in report["processes"][0]["software_version"]
+    assert report["processes"][0]["software_version"] == "Arm NN 22.0.0"
     assert report["networks"][0]["inferences"]["whole"] == 5
     assert macs(report["networks"][0]) == SMALL_MACS
     assert not report["problems"]
@@ -168,7 +168,7 @@ def test_execute_network_sends_the_pipe_or_prints_its_log(network, small_tflite,
     np.save("image.npy", np.full((1, 16, 16, 3), 0.5, np.float32))
     words = (small_tflite, "--runtime", "armnn", "--input", "image.npy", "--threads", 2, *QUICK)
     report = run_inside(network, *words, env=os.environ | {"PATH": path})
-    assert "ExecuteNetwork" in report["processes"][0]["software_version"]
+    assert report["processes"][0]["software_version"] == "Arm NN 33.0.0"
     assert macs(report["networks"][0]) == SMALL_MACS
     assert "CpuRef always uses one thread" in report["problems"][-1]["message"]
 
@@ -199,3 +199,15 @@ def test_python_38_drives_litert_without_layerscope_or_numpy(small_tflite, monke
     monkeypatch.setenv("PYTHONPATH", str(peer("litert-oldest")))
     assert subprocess.run([python_38(), "-c", "import layerscope"], capture_output=True).returncode
     assert run_model(small_tflite, python=python_38(), duration=0.001).layers["macs"].sum() == SMALL_MACS
+
+
+def test_a_board_with_python_38_calibrates_and_its_later_run_is_rated(network, ssh, pyarmnn, small_tflite):
+    board = [*ssh, "--remote-python", python_38()]
+    calibration = network.start(*LAYERSCOPE, "calibrate", "--json", *board)
+    assert json.loads(calibration.communicate(timeout=120)[0])["rates"][0]["kind"] == "memory"
+    report = run_inside(
+        network, small_tflite, "--runtime", "armnn", *QUICK, *ssh, "--python", "/usr/bin/python3"
+    )
+    assert macs(report["networks"][0]) == SMALL_MACS
+    assert [rate["kind"] for rate in report["processes"][0]["limits"]] == ["memory"]
+    assert not list(network.board.iterdir())

@@ -47,6 +47,7 @@ def test_only_a_run_that_is_clearly_slower_gets_an_explanation():
     assert (near.is_clearly_slower, near.layers) == (False, [])
     assert slow.is_clearly_slower
     assert [layer[1:] for layer in slow.layers] == [("second", 110, 10, 1.0)]
+    assert slow.operators == {"compute": 1.0}
     assert "#2 is not clearly slower than #1: their intervals overlap." in sweep_lines(ranked)
 
 

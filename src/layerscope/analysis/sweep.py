@@ -1,5 +1,6 @@
 """Ranks the runs of a sweep by their latency, and finds the layers that explain the differences."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import polars as pl
@@ -10,7 +11,6 @@ from layerscope.system_counters import PEAK_MEMORY
 from layerscope.trace.model import Trace
 
 _EXPLAINING_LAYERS = 3
-_SMALLEST_SHARE = 0.02
 
 
 class LayerDifference(NamedTuple):
@@ -42,6 +42,7 @@ class RankedRun(NamedTuple):
     peak_memory_bytes: int | None
     load_ns: int | None
     layers: list[LayerDifference]
+    operators: dict[str, float]  # the share of the loss in each, largest first
 
 
 def rank_runs(summary: Summary) -> list[RankedRun]:
@@ -61,6 +62,8 @@ def rank_runs(summary: Summary) -> list[RankedRun]:
         has_interval = len(own) > 1
         can_compare = has_interval and len(fastest_medians) > 1
         is_clearly_slower = can_compare and min(own) > max(fastest_medians)
+        is_explained = rank > 1 and (is_clearly_slower or not can_compare)
+        layers, operators = _differences(fastest, network) if is_explained else ([], {})
         run = RankedRun(
             rank=rank,
             network=network.network,
@@ -77,9 +80,8 @@ def rank_runs(summary: Summary) -> list[RankedRun]:
             is_clearly_slower=is_clearly_slower,
             peak_memory_bytes=_peak_memory(trace, network.process),
             load_ns=_load_time(trace, network.process),
-            layers=_differences(fastest, network)
-            if rank > 1 and (is_clearly_slower or not can_compare)
-            else [],
+            layers=layers,
+            operators=operators,
         )
         ranked.append(run)
     return ranked
@@ -98,14 +100,16 @@ def _load_time(trace: Trace, process: int) -> int | None:
     return next(iter(trace.phases.filter(process=process, name="load")["duration_ns"]), None)
 
 
-def _differences(fastest: NetworkSummary, slower: NetworkSummary) -> list[LayerDifference]:
+def _differences(
+    fastest: NetworkSummary, slower: NetworkSummary
+) -> tuple[list[LayerDifference], dict[str, float]]:
     # Every report imports this module, and few need to pair layers.
     from layerscope.analysis.diff.alignment import Outline, align
 
     before, after = _timed_layers(fastest), _timed_layers(slower)
     # The layers' times are of the profiled pass. They explain nothing if that pass was not slower too.
     if sum(map(_median, after)) <= sum(map(_median, before)):
-        return []
+        return [], {}
     outlines = (
         [Outline(layer.name, layer.operator, layer.role, time_ns=_median(layer)) for layer in side]
         for side in (before, after)
@@ -116,12 +120,13 @@ def _differences(fastest: NetworkSummary, slower: NetworkSummary) -> list[LayerD
     fastest_ns = [_median(partners[index]) if index in partners else None for index in range(len(after))]
     lost_ns = [max(_median(layer) - (ns or 0), 0) for layer, ns in zip(after, fastest_ns, strict=True)]
     total_ns = sum(lost_ns)
-    differences = [
-        LayerDifference(layer.layer, layer.label, _median(layer), ns, lost / total_ns)
-        for layer, ns, lost in zip(after, fastest_ns, lost_ns, strict=True)
-        if lost >= _SMALLEST_SHARE * total_ns
-    ]
-    return sorted(differences, key=lambda each: -each.share)[:_EXPLAINING_LAYERS]
+    differences = []
+    operators: dict[str, float] = defaultdict(float)
+    for layer, ns, lost in sorted(zip(after, fastest_ns, lost_ns, strict=True), key=lambda each: -each[2]):
+        if lost:
+            differences.append(LayerDifference(layer.layer, layer.label, _median(layer), ns, lost / total_ns))
+            operators[layer.operator or layer.role] += lost / total_ns
+    return differences[:_EXPLAINING_LAYERS], dict(sorted(operators.items(), key=lambda each: -each[1]))
 
 
 def _timed_layers(network: NetworkSummary) -> list[LayerSummary]:

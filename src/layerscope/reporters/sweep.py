@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from layerscope.analysis.sweep import LayerDifference, RankedRun
-from layerscope.text import aligned, byte_size, duration, printable, shortened
+from layerscope.text import aligned, byte_size, duration, layer_labels, printable, shortened
 
 SETTINGS = ("model", "runtime", "backend", "threads")
 
@@ -43,7 +43,9 @@ def loss_sentences(runs: Sequence[RankedRun]) -> Iterator[tuple[RankedRun, str]]
     """What to say of each slower run, before the list of its layers."""
     for run in runs[1:]:
         if run.layers:
-            yield run, f"#{run.rank} loses most against #1 in these layers, with the profiler on:"
+            operator, share = next(iter(run.operators.items()))
+            by_operator = f"{share:.0%} of the loss is in {shortened(operator, 30)}"
+            yield run, f"#{run.rank} against #1, with the profiler on: {by_operator}. The main layers:"
         elif run.rounds > 1 and runs[0].rounds > 1 and not run.is_clearly_slower:
             yield run, f"#{run.rank} is not clearly slower than #1: their intervals overlap."
 
@@ -54,8 +56,9 @@ def sweep_lines(runs: Sequence[RankedRun]) -> list[str]:
     table = aligned([list(columns), *zip(*columns.values(), strict=True)], right=figures)
     lines = [printable(title), *table, *notes]
     for run, sentence in loss_sentences(runs):
-        rows = [[shortened(name, 34), *rest] for name, *rest in map(layer_cells, run.layers)]
-        lines += ["", sentence, *(f"  {line}" for line in aligned(rows, right={1, 3}))]
+        labels = layer_labels({each.layer: each.name for each in run.layers}, 34)
+        rows = [[labels[each.layer], *layer_cells(each)[1:]] for each in run.layers]
+        lines += ["", printable(sentence), *(f"  {line}" for line in aligned(rows, right={1, 3}))]
     return lines
 
 

@@ -100,8 +100,12 @@ def _with_model(trace: Trace, variant: Variant, outcome: PassOutcome) -> Trace:
         return _without_sizes(trace, model.why_unreadable)
     try:
         joined = join([trace, model.operators])[0]
-    except InputError as error:
-        return _without_sizes(trace, str(error))
+    except InputError:
+        # The model is the right one, so the fault lies in what the profile tells of its layers.
+        cause = "the layers of the runtime's profile could not be matched with the model's operators"
+        if trace.metadata.format == "event-log":
+            cause += ". Arm NN's pipe has more, but it needs a shared library and no other recording"
+        return _without_sizes(trace, cause)
     if variant.runtime == "litert":
         joined = _with_operators_in_step_names(joined, tags=trace.layers["operator"])
     if not outcome.resized or model.format == "onnx":

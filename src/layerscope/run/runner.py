@@ -85,7 +85,7 @@ def run_model(
         _check_output(output, (model, *more), force)
         with whole_file(output) as file:
             file.write(capture.getbuffer())
-    source = source_name(output) if output is not None else "layerscope run"
+    source = source_name(output) if output is not None else "run"
     return read(open_bytes(capture.getvalue(), source))
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 from layerscope.host.sampler import Sampler
-from layerscope.run.device.status import LOG_FILE, STATUS_FILE
+from layerscope.run.device.status import LOG_FILE, STAGE_MARK, STATUS_FILE
 from layerscope.run.device.task import (
     PROFILE_FILE,
     MissingRuntimeError,
@@ -83,7 +83,9 @@ def _run_pass(task: Task, python: str, folder: Path, progress: PassProgress) -> 
             stdout=log,
             stderr=log,
             env={**os.environ, "TMPDIR": str(folder)},
-            start_new_session=True,
+            # A group can be ended with all that the driver started. A new session would also get another
+            # share of the CPUs than the user's own programs do.
+            preexec_fn=os.setpgrp,
         )
     try:
         facts, system = _watch(process, folder, task, progress)
@@ -162,6 +164,7 @@ def _why_it_failed(facts: dict[str, Any], exit_status: int, folder: Path) -> str
 def _errors_in_log(folder: Path, known: str = "") -> str:
     with open(folder / LOG_FILE, "rb") as log:
         log.seek(max(0, os.path.getsize(log.name) - _LOG_TAIL_BYTES))
-        lines = [" ".join(line.split()) for line in log.read().decode(errors="replace").splitlines()]
+        last_stage = log.read().decode(errors="replace").rpartition(STAGE_MARK)[2]
+    lines = [" ".join(line.split()) for line in last_stage.splitlines()]
     errors = [line for line in dict.fromkeys(lines) if _ERROR_LINE.search(line) and line[-40:] not in known]
     return f". Its log says: {' | '.join(errors[:_LOG_LINES])[:_LONGEST_CAUSE]}" if errors else ""

@@ -36,8 +36,9 @@ class ModelSession:
         """Returns a function that runs one inference."""
         raise NotImplementedError
 
-    def between_inferences(self) -> None:
-        """Called about 20 times a second, outside the measured time."""
+    def profiler_is_full(self) -> bool:
+        """Asked about 20 times a second, between inferences."""
+        return False
 
     def save_profile(self, path: str) -> None:
         """Writes the runtime's own profile."""
@@ -54,8 +55,10 @@ def time_session(session: ModelSession, task: Task, status: StatusFile) -> PassO
     gc.disable()
     if not task.profile:
         _warm_up(infer)
-    runs, starts, durations, end_ns = _repeat(infer, session.between_inferences, task, status)
+    runs, starts, durations, end_ns = _repeat(infer, session.profiler_is_full, task, status)
     if task.profile:
+        if session.profiler_is_full():
+            notes.append(f"The runtime's profiler is full, so the profile has only {runs:,} inferences.")
         status.report(stage="saving the profile")
         session.save_profile(status.path(PROFILE_FILE))
     return PassOutcome(
@@ -81,7 +84,7 @@ def _warm_up(infer: Callable[[], object]) -> None:
 
 
 def _repeat(
-    infer: Callable[[], object], between: Callable[[], None], task: Task, status: StatusFile
+    infer: Callable[[], object], is_full: Callable[[], bool], task: Task, status: StatusFile
 ) -> tuple[int, list[int], list[int], int]:
     starts, durations = array("q"), array("q")
     count, stride, last = 0, 1, task.runs or task.most_runs
@@ -100,10 +103,9 @@ def _repeat(
             break
         if end - reported >= _REPORT_EVERY_NS:
             done = share_done(task, count, (end - began) / 1e9, durations)
-            if done >= 1:
+            if done >= 1 or is_full():
                 break
             status.report(done=done)
-            between()
             reported = monotonic_ns()
     return count, starts.tolist(), durations.tolist(), end
 

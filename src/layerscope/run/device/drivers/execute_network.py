@@ -107,7 +107,7 @@ def _execute(
                 shape = [int(size) for size in match[2].split(",") if size]
                 specs.append(InputSpec(match[1], DATA_TYPES.get(match[3], match[3]), shape))
             elif match := _VERSION.search(line):
-                version = f"{match[1]} ({PROGRAM})"
+                version = match[1]
             elif line.startswith(("Error", "Fatal")):
                 print(line, end="", flush=True)
             elif line.strip() and not line.startswith("Info"):

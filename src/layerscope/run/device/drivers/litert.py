@@ -69,7 +69,7 @@ class LiteRtSession(ModelSession):
             raise MissingRuntimeError("") from None
         self.version = getattr(ai_edge_litert, "__version__", "of an unknown version")
         if not OLDEST <= tuple(map(int, re.findall("[0-9]+", self.version)[:3])) < FIRST_UNKNOWN:
-            raise MissingRuntimeError(f"layerscope cannot drive LiteRT {self.version}")
+            raise MissingRuntimeError(f"LiteRT {self.version} is not supported")
         name = "libLiteRt.dylib" if sys.platform == "darwin" else "libLiteRt.so"
         self._library = ctypes.CDLL(os.path.join(ai_edge_litert.__path__[0], name))
         self._task = task
@@ -77,7 +77,6 @@ class LiteRtSession(ModelSession):
         if self._kernels not in KERNELS:
             raise RunError(f"LiteRT has no backend {task.backend}. Its backends are: {', '.join(KERNELS)}")
         self.threads = task.threads or 1
-        self._events: list[tuple[str, int, int, int, int, int]] = []
 
     def _call(self, name: str, *arguments: object) -> None:
         _check(getattr(self._library, f"LiteRt{name}")(*arguments), name)
@@ -181,22 +180,20 @@ class LiteRtSession(ModelSession):
             )
         return buffers
 
-    def between_inferences(self) -> None:
-        if self._task.profile and self._event_count() > _EVENTS_IN_BUFFER // 4:
-            self._take_events()
-            self._call("ResetProfiler", self._profiler)
-            self._call("StartProfiler", self._profiler)
+    def profiler_is_full(self) -> bool:
+        """The buffer can be emptied, but that makes each later inference 10 to 40 times as slow."""
+        return self._task.profile and self._event_count() > _EVENTS_IN_BUFFER * 3 // 4
 
     def _event_count(self) -> int:
         return int(self._get("GetNumProfilerEvents", self._profiler, kind=c_int).value)
 
-    def _take_events(self) -> None:
+    def save_profile(self, path: str) -> None:
+        self._call("StopProfiler", self._profiler)
         events = (_ProfiledEvent * self._event_count())()
         if len(events) >= _EVENTS_IN_BUFFER:
             raise RunError(f"the model makes more events than the {_EVENTS_IN_BUFFER:,} that LiteRT can keep")
-        if events:
-            self._call("GetProfilerEvents", self._profiler, len(events), events)
-        self._events.extend(
+        self._call("GetProfilerEvents", self._profiler, len(events), events)
+        rows = [
             (
                 each.tag.decode(errors="replace"),
                 each.type,
@@ -206,17 +203,13 @@ class LiteRtSession(ModelSession):
                 each.meta2,
             )
             for each in events
-        )
-
-    def save_profile(self, path: str) -> None:
-        self._call("StopProfiler", self._profiler)
-        self._take_events()
+        ]
         columns = ["tag", "type", "start_us", "elapsed_us", "meta1", "meta2"]
         profile = {
             "litert": self.version,
             "kernels": self._kernels,
             "columns": columns,
-            "events": self._events,
+            "events": rows,
         }
         with open(path, "w", encoding="ascii") as file:
             file.write(json.dumps(profile))

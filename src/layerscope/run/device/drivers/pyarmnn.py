@@ -26,7 +26,7 @@ class PyArmnnSession(ModelSession):
         except ImportError:
             raise MissingRuntimeError("") from None
         self._armnn, self._model = pyarmnn, task.model
-        self.version = f"{pyarmnn.GetVersion()} (PyArmNN)"
+        self.version = pyarmnn.GetVersion()
         self._logs_events = task.profile and not task.through_pipe
         options = pyarmnn.CreationOptions()
         options.m_EnableGpuProfiling = self._logs_events

@@ -119,8 +119,9 @@ class _Rows:
 
 def read_litert_events(file: OpenFile) -> Trace:
     """LiteRT gives no start for a delegate's steps, so they are laid end to end."""
+    text = memoryview(file.data)[file.data.find(b"{") : file.data.rfind(b"}") + 1 or None]
     try:
-        saved = msgspec.json.decode(memoryview(file.data)[file.data.find(b"{") :], type=_SavedEvents)
+        saved = msgspec.json.decode(text, type=_SavedEvents)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{file.name}: LiteRT's events are cut short or damaged: {error}") from None
     rows = _Rows("reference" if saved.kernels == "reference" else "builtin")

@@ -8,7 +8,7 @@ from layerscope.trace.runtime import Backend, BackendKind, NameParts, Reader, Ru
 from layerscope.trace.source import Data, OpenFile
 
 _RUN_ORDER = re.compile(rb"Run(?: |\xc2\xa0)Order(?: |\xc2\xa0)===")
-_EVENTS = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"litert"\s*:')
+_EVENTS = re.compile(rb'"litert"\s*:\s*"[0-9]')
 # How `layerscope run` names a step of XNNPACK that does the work of one of the model's operators.
 _PLACED_STEP = re.compile(r"([0-9]+) (\w+) as .*")
 
@@ -19,7 +19,7 @@ def _parse_name(name: str) -> NameParts | None:
 
 
 def _are_events(data: Data) -> bool:
-    return bool(_EVENTS.match(data))
+    return bool(_EVENTS.search(data))
 
 
 def _read_events(file: OpenFile) -> Trace:
