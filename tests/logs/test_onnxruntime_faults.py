@@ -95,6 +95,8 @@ def test_a_session_that_never_ran_does_not_cost_the_report_of_another(tmp_path):
     assert all("end_profiling()" in problem.message for problem in trace.problems)
     with pytest.raises(InputError, match="end_profiling"):
         fault("unused-session")
+    with pytest.raises(InputError, match="end_profiling"):
+        read("[\n]\n")
 
 
 def test_nodes_without_names_or_indices_are_told_apart_by_position():

@@ -201,7 +201,7 @@ def test_damage_never_raises_anything_else(log, edits):
 PROFILE = (ROOT / "tests/logs/data/onnxruntime.json").read_text()
 MONTHS = ("Jan 31 23:59:59", "Feb  1 00:00:00")
 CONSOLE_FORMS = {
-    "colours": each_line(lambda n, line: f"\x1b[0;32m{line.rstrip()}\x1b[0m\n"),
+    "colours": each_line(lambda n, line: f"\x1b[0;32m{line.rstrip()}\x1b(B\x1b[m\n"),
     "coloured keys": lambda log: re.sub(r'("[^"\n]*")( ?:)', "\x1b[34;1m\\1\x1b[0m\x1b[1;39m\\2", log),
     "rsyslog": each_line(lambda n, line: f"{MONTHS[0]} pi app[7]: " + line.replace("\t", "#011")),
     "the month changes": each_line(lambda n, line: f"{MONTHS[n > 20]} pi app[7]: {line}"),

@@ -11,10 +11,11 @@ from layerscope.text import counted
 from layerscope.trace.model import Problem, ProblemKind
 from layerscope.trace.source import Data, OpenFile, release
 
+_AFTER_ESCAPE = rb"(?:\[[0-9;:]*[mK]|\(B)"  # a colour, or a reset of the line or of the character set
 # For recognising a format in raw bytes: what may stand between two tokens of JSON.
-BETWEEN_TOKENS = rb"(?:\s|\xc2\xa0|(?:\x1b|#033)\[[0-9;]*[mK])*+"
+BETWEEN_TOKENS = rb"(?:\s|\xc2\xa0|(?:\x1b|#033)%b)*+" % _AFTER_ESCAPE
 
-_COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
+_COLOUR = re.compile(b"\x1b" + _AFTER_ESCAPE)
 _SYSLOG_ESCAPES = {b"#011": b"\t", b"#015": b"\r", b"#033": b"\x1b"}
 _SYSLOG_ESCAPE_OUTSIDE_A_WORD = re.compile(rb"#0(?:(?<=[\s:]#0)11|33\[|15$)", re.MULTILINE)
 _NO_BREAK_SPACE = "\xa0".encode()

@@ -2,14 +2,16 @@
 
 import re
 
+from layerscope.errors import EmptyProfileError
 from layerscope.trace.model import Trace
 from layerscope.trace.model_facts import ModelFit
 from layerscope.trace.readers.onnxruntime.advice import ADVICE
 from layerscope.trace.readers.onnxruntime.backends import BACKENDS
 from layerscope.trace.runtime import NameParts, Reader, Runtime
-from layerscope.trace.source import OpenFile
+from layerscope.trace.source import Data, OpenFile
 from layerscope.trace.text import BETWEEN_TOKENS, garbage_collector_paused
 
+_NO_EVENTS = re.compile(rb"\s*\[\s*\]\s*")
 _EVENT = re.compile(BETWEEN_TOKENS.join([b'"cat"', b":", b'"(?:Session|Node)"']))
 # The quantizer and the optimiser add these to the name of a node that they replace.
 _ADDED_TO_NAME = re.compile(r"(?:_quant|/MatMul[A-Za-z]*Fusion/?){1,3}$")
@@ -20,7 +22,14 @@ def _parse_name(name: str) -> NameParts | None:
     return NameParts(base) if base and base != name else None
 
 
+def _is_profile(data: Data) -> bool:
+    return bool(_EVENT.search(data) or _NO_EVENTS.fullmatch(data))
+
+
 def _read(file: OpenFile) -> Trace:
+    if _NO_EVENTS.fullmatch(file.data):
+        cause = "if it is a profile of ONNX Runtime, run the session before you call end_profiling()"
+        raise EmptyProfileError(f"{file.name} is an empty list: {cause}")
     from layerscope.trace.readers.onnxruntime.reader import read_onnxruntime_profile
 
     with garbage_collector_paused():
@@ -35,7 +44,7 @@ def _place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
 
 RUNTIME = Runtime(
     "onnxruntime",
-    readers=[Reader("onnxruntime", "an ONNX Runtime profile", lambda data: bool(_EVENT.search(data)), _read)],
+    readers=[Reader("onnxruntime", "an ONNX Runtime profile", _is_profile, _read)],
     backends=BACKENDS,
     profiler_memory=lambda spans: 10_000 * spans,
     parse_name=_parse_name,
