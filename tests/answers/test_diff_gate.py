@@ -102,6 +102,9 @@ def test_a_noisy_baseline_neither_fails_the_same_code_nor_hides_slower_code():
     assert status(busy(5), busy(12)) == 2
     assert status(busy(12), busy(5, ms=2.4)) == 2
     assert status(busy(12), busy(12)) == 0
+    (network,) = compare(busy(12), [slowed(run, 1.2, layer=1) for run in busy(12)]).networks
+    assert network.layer_statistic == "p10"
+    assert [layer.name for layer in network.layers if layer.verdict == "slower"] == ["Conv2D:0:1"]
 
 
 def test_networks_with_names_pair_by_name():

@@ -14,7 +14,7 @@ from layerscope.analysis.diff import (
     Verdict,
 )
 from layerscope.analysis.diff.model import NetworkSide
-from layerscope.analysis.diff.statistics import MEAN
+from layerscope.analysis.diff.statistics import MEAN, MEDIAN, P10
 from layerscope.text import counted, duration, layer_labels, percent, shortened
 from layerscope.trace.load import name_parts
 from layerscope.trace.model import Role
@@ -112,7 +112,7 @@ def details(network: NetworkChange) -> Iterator[str]:
             yield f"{title} waited for a CPU for {percent(side.cpu_wait_share)} of the time."
     yield from network.notes
     if network.outside_layers:
-        kind = "means" if network.layer_statistic == MEAN else "medians"
+        kind = {P10: "10th percentiles", MEDIAN: "medians", MEAN: "means"}[network.layer_statistic]
         yield f"Layers, by their {kind}: {_tally(map(verdict_word, network.layers))}."
 
 

@@ -70,7 +70,7 @@ def _match(before: list[Repeated], after: list[Repeated], however_unlike: bool) 
     old, new = [each.identity for each in before], [each.identity for each in after]
     if len(old) == len(new) == 1 and old[0].name != new[0].name:
         # The only network may have been renamed, as with the name of a model's file.
-        old = [old[0]._replace(name=None)]
+        old = [replace(old[0], name=None)]
     return match(old, new, however_unlike)
 
 

@@ -15,8 +15,8 @@ _MOST_RUNS_TO_ASK_FOR = 50
 _RUNS_THAT_SHOW_THE_SPREAD = 5
 # Beyond its waits for a CPU, a busy machine slows a program through shared caches. It explains this much.
 _SLOWDOWN_BY_LOAD = 1.5
-# A mean of this many times the undisturbed time is noisy, and such noise can make a change of this size.
-_NOISY, _CHANGE_BY_LOAD = 1.25, 2.0
+# Where BEFORE is noisy, other load can make a change of this size.
+_CHANGE_BY_LOAD = 2.0
 # A larger input is a known cause, so a change of this size needs no repeats.
 _PLAIN_CHANGE = 0.5
 _QUIET_ADVICE = "Record it again on a quiet machine."
@@ -123,15 +123,9 @@ def _of_statistic(
     return decided(not_proven, f"{measured}, but {cause}. {advice}", more_runs)
 
 
-def _is_noisy(network: NetworkChange) -> bool:
-    """Whether BEFORE's inferences took much longer than they can, as they do on a busy machine."""
-    mean_ns = network.latency[MEAN].before_ns or 0
-    return network.undisturbed is not None and mean_ns > _NOISY * (network.undisturbed.before_ns or 0)
-
-
 def _has_only_noise(network: NetworkChange, limit: float) -> bool:
     fastest = network.undisturbed
-    return _is_noisy(network) and not (fastest and (fastest.relative or 0) >= limit and fastest.is_clear)
+    return network.is_noisy and not (fastest and (fastest.relative or 0) >= limit and fastest.is_clear)
 
 
 def _more_runs(runs: int, narrowing: float) -> int:
@@ -155,7 +149,7 @@ def _of_conditions(
         yield decided(
             Outcome.CANNOT_JUDGE, f"{cause}. {result}, which is over {_allowed(limit)}. {_QUIET_ADVICE}"
         )
-    if network.undisturbed and _is_noisy(network) and (change := network.undisturbed.relative or 0) > limit:
+    if network.undisturbed and network.is_noisy and (change := network.undisturbed.relative or 0) > limit:
         result = (
             f"The fastest times of {network.title} changed by {change:+.1%}, which is over {_allowed(limit)}"
         )

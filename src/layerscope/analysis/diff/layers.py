@@ -23,11 +23,13 @@ from layerscope.analysis.diff.statistics import (
     MEAN,
     MEDIAN,
     MIN_INFERENCES,
+    P10,
     Combined,
     Estimate,
     combined,
     difference,
 )
+from layerscope.analysis.system import DISTURBED_SHARE
 from layerscope.trace.load import backend_named
 from layerscope.trace.model import Role, Timing
 
@@ -43,10 +45,7 @@ _Pair = tuple[int | None, int | None]
 def with_layers(
     network: NetworkChange, before: RepeatedGroup, after: RepeatedGroup, alignment: Alignment, by: str | None
 ) -> NetworkChange:
-    """Adds the layers to a network's comparison.
-
-    Their times are medians, or means where medians miss the change, as when only some inferences are slow.
-    """
+    """Adds the layers to a network's comparison, by the first statistic that accounts for its change."""
     if not all(any(run.layer_times for run in side.runs) for side in (before, after)):
         unknown = [Change(None, None)] * len(alignment.pairs)
         layers = _layers(network, before.network, after.network, alignment, unknown)
@@ -55,12 +54,15 @@ def with_layers(
 
     has_enough = min(sum(run.inferences for run in side.runs) for side in (before, after)) >= MIN_INFERENCES
     is_real = network.verdict in (Verdict.SLOWER, Verdict.FASTER)
-    for statistic in (MEDIAN, MEAN) if network.statistic == MEDIAN else (MEAN,):
+    for statistic in _statistics_to_try(network):
         sides = before.layer_times(statistic), after.layer_times(statistic)
         pairs = [*alignment.pairs, (_OUTSIDE_LAYERS, _OUTSIDE_LAYERS)]
         *times, outside = _changes(sides, pairs, statistic, has_enough)
         total_ns = sum(time.change_ns for time in (*times, outside))
-        accounts_for_it = is_real and total_ns / (network.latency[statistic].change_ns or math.inf) >= 0.5
+        accounts_for_it = (
+            is_real
+            and total_ns / (network.latency.get(statistic, network.median).change_ns or math.inf) >= 0.5
+        )
         if accounts_for_it or not is_real:
             break
 
@@ -79,6 +81,16 @@ def with_layers(
         return network
     sets = _sets(network, (before.network, after.network), sides, by, has_enough)
     return replace(network, layer_sets=explained(sets))
+
+
+def _statistics_to_try(network: NetworkChange) -> tuple[str, ...]:
+    """Only the means show a change in the tail, and only the fastest times hold still on a busy machine."""
+    if MEDIAN not in network.latency:
+        return (MEAN,)
+    waited = any(side and side.cpu_wait_share >= DISTURBED_SHARE for side in (network.before, network.after))
+    if waited or (network.is_noisy and network.statistic == MEDIAN):
+        return P10, MEDIAN, MEAN
+    return (MEDIAN, MEAN) if network.statistic == MEDIAN else (MEAN,)
 
 
 def _changes(

@@ -1,8 +1,9 @@
 """Decides which network of one run or side is which network of another."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from layerscope.analysis.diff.alignment import Alignment, Outline, align
 
@@ -10,28 +11,37 @@ from layerscope.analysis.diff.alignment import Alignment, Outline, align
 _SAME_NETWORK = 0.66
 # To align every network with every other would take quadratic time.
 _CANDIDATES = 8
+_KEYS = 3
 
 Matches = dict[int, tuple[int, Alignment]]
 
 
-class Identity(NamedTuple):
+@dataclass(frozen=True)
+class Identity:
     """What tells a network from others."""
 
     layers: Sequence[Outline]
     name: str | None = None
     settings: Hashable = None
 
+    @cached_property
+    def keys(self) -> tuple[Hashable, ...]:
+        """Networks that are equal in one of these need no search. The strictest is first."""
+        # Unlike a tuple, a frozen set remembers its hash.
+        names = frozenset(enumerate((layer.name, layer.operator) for layer in self.layers))
+        shapes = frozenset(enumerate(layer.shapes for layer in self.layers))
+        return (
+            (self.name, self.settings, names, shapes),
+            (self.name, self.settings, names),
+            (self.name, names),
+        )
 
-def _names(network: Identity) -> Hashable:
-    return tuple((layer.name, layer.operator) for layer in network.layers)
-
-
-# Networks that are equal in one of these are the same, and need no search. The strictest comes first.
-_KEYS: list[Callable[[Identity], Hashable]] = [
-    lambda each: (each.name, each.settings, _names(each), tuple(layer.shapes for layer in each.layers)),
-    lambda each: (each.name, each.settings, _names(each)),
-    lambda each: (each.name, _names(each)),
-]
+    @cached_property
+    def marks(self) -> set[Hashable]:
+        """Its name, its operators, those with their shapes, and the name of each layer."""
+        operators = frozenset(enumerate(layer.operator for layer in self.layers))
+        shapes = frozenset(enumerate(layer.shapes for layer in self.layers))
+        return {("name", self.name), operators, (operators, shapes), *(layer.name for layer in self.layers)}
 
 
 def match(before: Sequence[Identity], after: Sequence[Identity], however_unlike: bool = False) -> Matches:
@@ -47,12 +57,12 @@ def match(before: Sequence[Identity], after: Sequence[Identity], however_unlike:
             found[old] = new, alignment
             free.remove(new)
 
-    for key in _KEYS:
+    for key in range(_KEYS):
         waiting: dict[Hashable, deque[int]] = defaultdict(deque)
         for new in sorted(free):
-            waiting[key(after[new])].append(new)
+            waiting[after[new].keys[key]].append(new)
         for old, network in enumerate(before):
-            if old not in found and (alike := waiting.get(key(network))):
+            if old not in found and (alike := waiting.get(network.keys[key])):
                 new = alike.popleft()
                 pair(old, new, align(network.layers, after[new].layers))
 
@@ -78,20 +88,17 @@ def _candidates(
 
     The third number counts those marks.
     """
+    if len(left) > len(free):
+        yield from ((old, new, votes) for new, old, votes in _candidates(after, before, free, left))
+        return
+    wanted = set().union(*(before[old].marks for old in left))
     holders = defaultdict(list)
     for new in free:
-        for mark in _marks(after[new]):
+        for mark in after[new].marks & wanted:
             holders[mark].append(new)
     for place, old in enumerate(left):
-        rare = (holders[mark] for mark in _marks(before[old]) if len(holders[mark]) <= _CANDIDATES)
+        rare = (holders[mark] for mark in before[old].marks if len(holders[mark]) <= _CANDIDATES)
         votes = Counter(sorted(new for some in rare for new in some))
         first = max(min(place - _CANDIDATES // 2, len(free) - _CANDIDATES), 0)
         chosen = {*free[first : first + _CANDIDATES], *dict(votes.most_common(_CANDIDATES))}
         yield from ((old, new, votes[new]) for new in sorted(chosen))
-
-
-def _marks(network: Identity) -> set[Hashable]:
-    """Its name, its operators in order, those with their shapes, and the name of each layer."""
-    operators = tuple(layer.operator for layer in network.layers)
-    shapes = tuple(layer.shapes for layer in network.layers)
-    return {("name", network.name), operators, (operators, shapes), *(layer.name for layer in network.layers)}

@@ -6,13 +6,15 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from layerscope.analysis.diff.runs import GroupRun
-from layerscope.analysis.diff.statistics import MEDIAN, Difference
+from layerscope.analysis.diff.statistics import MEAN, MEDIAN, Difference
 from layerscope.display import ShownInNotebooks
 from layerscope.trace.model import Fallback, Problem, Role
 
 # An interval that could hide a change of this many times the real size does not show that there is none.
 _HIDES = 5
 REAL_CHANGE_OF_LAYER = 0.05
+# A mean of this many times the undisturbed time is noisy.
+_NOISY = 1.25
 
 
 class Verdict(StrEnum):
@@ -153,6 +155,12 @@ class NetworkChange:
     @property
     def time(self) -> Change:
         return self.latency[self.statistic]
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether BEFORE's inferences took much longer than they can, as they do on a busy machine."""
+        mean_ns = self.latency[MEAN].before_ns or 0
+        return self.undisturbed is not None and mean_ns > _NOISY * (self.undisturbed.before_ns or 0)
 
     @property
     def note(self) -> str | None:

@@ -25,10 +25,7 @@ class Repeated:
     positions: list[list[int]] = field(default_factory=list)
     failed: int = 0
     started: int = 0
-
-    @property
-    def identity(self) -> Identity:
-        return Identity(self.layers, self.first.name, self.first.settings)
+    identity: Identity = field(init=False)
 
     @property
     def groups(self) -> list[str]:
@@ -57,6 +54,7 @@ class Repeated:
                 self.placements.append([])
             self.placements[known].append(run.placements[index])
             positions[index] = known
+        self.identity = Identity(self.layers, self.first.name, self.first.settings)
         if run.all_groups:
             self.runs.append(run)
             self.positions.append(positions)

@@ -14,7 +14,15 @@ from layerscope.analysis.coverage import has_all_layers
 from layerscope.analysis.data_types import data_types
 from layerscope.analysis.diff.alignment import Outline
 from layerscope.analysis.diff.profiler_cost import NO_COST, ProfilerCost, profiler_costs
-from layerscope.analysis.diff.statistics import MEAN, MEDIAN, Estimate, estimate, undisturbed, with_run_spread
+from layerscope.analysis.diff.statistics import (
+    MEAN,
+    MEDIAN,
+    P10,
+    Estimate,
+    estimate,
+    undisturbed,
+    with_run_spread,
+)
 from layerscope.analysis.groups import GroupKind, InferenceGroup, Ints
 from layerscope.analysis.samples import NetworkSamples, network_samples
 from layerscope.analysis.statistics import median
@@ -212,7 +220,12 @@ def _of_samples(samples: NetworkSamples, counted: NDArray[np.bool_], cost: Profi
     layer_times: dict[str, Estimate] = {}
     undisturbed_ns = float(undisturbed(latencies[None])[0])
     if executions:
-        layer_times, sum_ns = _layer_times(costs, outside, samples.presence[counted])
+        times = np.vstack([costs, outside])
+        layer_times = {
+            each: _layer_percentiles(times, samples.presence[counted], each) for each in (P10, MEDIAN)
+        }
+        layer_times[MEAN] = estimate(times, MEAN, layer_times[P10].value)
+        sum_ns = layer_times[P10].value.sum()
         # A busy machine disturbs every long inference, but seldom in the same layer.
         undisturbed_ns = min(sum_ns + cost.between_ns * executions, float(median(latencies)))
     return GroupRun(
@@ -227,22 +240,15 @@ def _of_samples(samples: NetworkSamples, counted: NDArray[np.bool_], cost: Profi
     )
 
 
-def _layer_times(
-    costs: NDArray[Any], outside: NDArray[Any], presence: Ints
-) -> tuple[dict[str, Estimate], float]:
-    """Also returns the sum of the undisturbed times."""
-    inferences = len(outside)
-    times = np.vstack([costs, outside])
-    fastest = undisturbed(times)
-    # Load seldom moves the median of a layer, so that gets no allowance for it.
-    medians = estimate(times, MEDIAN, np.inf)
-    medians.variance[:] += (_LAYER_SPREAD * medians.value) ** 2
+def _layer_percentiles(times: NDArray[Any], presence: Ints, statistic: str) -> Estimate:
+    """Load seldom moves these, so they get no allowance for it."""
+    inferences = times.shape[1]
+    values, variances = estimate(times, statistic, np.inf)
     # A layer that only some inferences run costs its time in those, times their share.
     for row in np.flatnonzero((presence > 0) & (presence < inferences)):
         ran = times[row][times[row] > 0]
         if share := len(ran) / inferences:
-            fastest[row] = undisturbed(ran[None])[0] * share
-            (value,), (variance,) = estimate(ran[None], MEDIAN, np.inf)
-            medians.value[row] = value * share
-            medians.variance[row] = variance * share**2 + value**2 * share * (1 - share) / inferences
-    return {MEDIAN: medians, MEAN: estimate(times, MEAN, fastest)}, float(fastest.sum())
+            (value,), (variance,) = estimate(ran[None], statistic, np.inf)
+            values[row] = value * share
+            variances[row] = variance * share**2 + value**2 * share * (1 - share) / inferences
+    return Estimate(values, variances + (_LAYER_SPREAD * values) ** 2)

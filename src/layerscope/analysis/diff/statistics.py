@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-MEDIAN, MEAN, P90, P99 = "median", "mean", "p90", "p99"
+P10, MEDIAN, MEAN, P90, P99 = "p10", "median", "mean", "p90", "p99"
 _ERROR_RATE = 0.05
 # No order of three times against three others is rare enough to be evidence.
 MIN_INFERENCES = 4
@@ -20,7 +20,6 @@ MIN_INFERENCES = 4
 _RUN_SPREAD = 0.02
 # and by this share of the part above the undisturbed time, since other load on the machine may have added it.
 _LOAD_SPREAD = 0.6
-_UNDISTURBED_QUANTILE = 0.1
 # A layer of a few microseconds moves by about this much with the state of the caches.
 _CACHE_NOISE_NS = 500.0
 _Z_95 = 1.96
@@ -59,7 +58,7 @@ def quantile_of(statistic: str) -> float:
 
 def undisturbed(times: NDArray[np.number]) -> Floats:
     """Other load only adds time, so a low percentile is near the time that an idle machine would take."""
-    return _quantile(np.sort(times), _UNDISTURBED_QUANTILE)
+    return _quantile(np.sort(times), quantile_of(P10))
 
 
 def estimate(times: NDArray[np.number], statistic: str, undisturbed_ns: Floats | float) -> Estimate:
