@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import polars as pl
@@ -83,6 +84,37 @@ def test_a_point_of_the_roofline_leads_to_the_layers_explanation(visit, serve):
     expect(page.locator(".layers")).to_contain_text(
         re.compile(r"\*200% compute.*\* Over its limit: the stated")
     )
+
+
+def test_a_layer_that_encloses_others_is_tied_to_them_in_the_graph(show_file):
+    connections = {"network": [0], "producer": [1], "consumer": [2]}
+    trace = with_columns(run_of([[1, 2, 3]], connections=connections), "layers", parent=[None, 0, 0])
+    page = show_file(trace)
+    open_view(page, "Graph")
+    expect(page.locator(".edge.order")).to_have_count(1)
+    tops = [page.get_by_label(f"layer {row}").bounding_box()["y"] for row in range(3)]
+    assert tops[0] < tops[1] < tops[2]
+
+
+def test_a_running_sum_does_not_bury_the_graph_and_branches_stay(show_file):
+    pairs = [
+        *combinations(range(6), 2),
+        *((5, branch) for branch in (6, 7, 8)),
+        *((branch, 9) for branch in (6, 7, 8)),
+    ]
+    producers, consumers = zip(*pairs, strict=True)
+    connections = {"network": [0] * len(pairs), "producer": producers, "consumer": consumers}
+    page = show_file(run_of([[1000] * 10], connections=connections))
+    open_view(page, "Graph")
+    expect(page.locator("main .banner")).to_contain_text("Not drawn: 10 connections")
+    expect(page.locator(".edge")).to_have_count(len(pairs) - 10)
+
+
+def test_two_models_cannot_be_compared_but_show_their_layers(show_file):
+    model = layerscope.load(PROFILES / "executorch-a.pte")
+    page = show_file(model, model)
+    open_view(page, "Layers")
+    assert len(table_rows(page)) == model.layers.height
 
 
 def test_a_sweep_is_ranked_and_leads_to_each_run(show):

@@ -16,15 +16,15 @@ def add_labels(layers: Sequence[dict[str, Any]], name_suffix: str) -> None:
     names = {layer["layer"]: layer["name"] for layer in layers}
     labels = layer_labels(names, _TABLE_LETTERS)
     short = layer_labels({row: name.removesuffix(name_suffix) for row, name in names.items()}, _NODE_LETTERS)
-    blocks = {row: block_of(name, fold=False) for row, name in names.items()}
-    short_blocks = _short_blocks(blocks.values())
+    # Layers that all have the same name are repeats of one operator, and no block.
+    block_of_name = {name: block_of(name, fold=False) for name in names.values()}
+    short_blocks = _short_blocks(block_of_name.values())
     for layer in layers:
         row, backend = layer["layer"], layer["backend"]
         layer.update(label=labels[row], short=short[row])
         layer["short_backend"] = backend and (backend_named(backend).short_name or backend)
-        # Layers that only share their whole name are no part of the model together.
-        if blocks[row] in short_blocks and blocks[row] != names[row]:
-            layer.update(block=blocks[row], short_block=short_blocks[blocks[row]])
+        if (block := block_of_name[names[row]]) in short_blocks:
+            layer.update(block=block, short_block=short_blocks[block])
 
 
 def _short_blocks(blocks: Iterable[str]) -> dict[str, str]:

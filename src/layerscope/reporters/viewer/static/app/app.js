@@ -16,6 +16,7 @@ export function selection(address, model) {
   const number = wholeNumber(state.inference);
   const inference = number != null && number >= 0 && number < run.inferences ? number : null;
   const diff = model.diffs.find(({ ids }) => ids[side] === network?.id);
+  const hasChanges = diff?.layers.length > 0;
 
   /** The change that makes `id` the shown network. */
   const toNetwork = (id) => (id === network?.id ? {} : { ...OF_A_NETWORK, network: id });
@@ -24,7 +25,7 @@ export function selection(address, model) {
     // The details of layers are those of the chosen group.
     ofGroup: model.group == null ? {} : { group: model.groups.indexOf(model.group) },
     isWaiting: model.group !== (model.groups[groupIn(state, model)] ?? null), // for another group's model
-    address, model, state, side, run, network, layer, inference, diff,
+    address, model, state, side, run, network, layer, inference, diff, hasChanges,
     show: (view) => address.go({ view }),
     showNetwork(id, onSide = side, group = model.group) {
       const index = model.groups.indexOf(group);

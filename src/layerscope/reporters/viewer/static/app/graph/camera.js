@@ -5,6 +5,12 @@ import { NODE } from "app/graph/layout.js";
 const MARGIN = 24;
 const [READABLE_SCALE, CLOSE_SCALE, LARGEST_SCALE] = [0.55, 0.85, 2.5];
 
+/** Moves the middle of the screen from `at` as far as needed to leave no empty room past the layout's edge. */
+function filling(at, layoutSize, screenSize) {
+  const half = Math.min((screenSize / 2 - MARGIN) / CLOSE_SCALE, layoutSize / 2);
+  return Math.min(Math.max(at, half), layoutSize - half);
+}
+
 /** The camera is the point of the layout that is in the middle of the screen, and a scale. */
 export function useCamera({ address }, placed, centre, selected, { width, height }) {
   const [camera, setCamera] = useState({ x: 0, y: 0, scale: CLOSE_SCALE });
@@ -24,8 +30,9 @@ export function useCamera({ address }, placed, centre, selected, { width, height
   const fits = fitScale >= READABLE_SCALE;
   useLayoutEffect(() => {
     const { x, y } = placeOf(centre);
-    setCamera(recorded() ?? (fits ? whole : { x, y, scale: CLOSE_SCALE }));
-  }, [placed, address.visit, fits && fitScale]);
+    const close = { x: filling(x, placed.width, width), y: filling(y, placed.height, height), scale: CLOSE_SCALE };
+    setCamera(recorded() ?? (fits ? whole : close));
+  }, [placed, address.visit, fits && fitScale, width > 0]);
   // The selected layer comes into view, also when the panel that describes it takes part of the room.
   useLayoutEffect(() => {
     const node = placeOf(selected);

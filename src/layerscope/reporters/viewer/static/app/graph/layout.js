@@ -62,7 +62,8 @@ function wrap(nodes, links, aspect) {
   };
   const extent = (columns) => Math.max(columns.at(-1).right / aspect, ...columns.map(({ bottom }) => bottom));
   const heights = Array.from({ length: 24 }, (_, step) => 480 * 1.1 ** step);
-  return heights.map(arrange).reduce((best, each) => (extent(each) < extent(best) ? each : best));
+  // Each further column costs a long detour, so it must make the picture clearly smaller.
+  return heights.toReversed().map(arrange).reduce((best, each) => (extent(each) < 0.93 * extent(best) ? each : best));
 }
 
 function curve(points) {

@@ -3,6 +3,7 @@ import { isConstant, rankedCost } from "app/model.js";
 
 // Past this many layers, a graph that fits the screen cannot be read.
 const MOST_UNFOLDED = 150;
+const [MOST_INPUTS, MOST_OUTPUTS, MOST_THINNED] = [2, 4, 2000];
 
 const sum = (layers, value) => layers.reduce((total, layer) => total + (value(layer) ?? 0), 0);
 
@@ -26,6 +27,44 @@ function nodeOf(id, layers, hasRun) {
   };
 }
 
+/**
+ * A running sum or a mask feeds many later layers, and those edges would bury the graph.
+ * So a node with many inputs or outputs loses each edge that a longer path repeats.
+ */
+function withoutShortcuts(nodes, edges) {
+  if (nodes.length > MOST_THINNED) return edges;
+  const producers = new Map(nodes.map((node) => [node, []]));
+  const outputs = new Map();
+  // Folded blocks can feed each other in a circle, so only edges in the order of the layers count.
+  for (const { from, to } of edges.filter((edge) => edge.from.layers.at(-1).id < edge.to.layers.at(-1).id)) {
+    producers.get(to).push(from);
+    outputs.set(from, (outputs.get(from) ?? 0) + 1);
+  }
+  const indirect = new Map();
+  function feedsIndirectly(from, to) {
+    if (!indirect.has(to)) {
+      const reached = new Set(producers.get(to).flatMap((input) => producers.get(input)));
+      for (const each of reached) for (const next of producers.get(each)) reached.add(next);
+      indirect.set(to, reached);
+    }
+    return indirect.get(to).has(from);
+  }
+  const isCrowded = (from, to) => producers.get(to).length > MOST_INPUTS || outputs.get(from) > MOST_OUTPUTS;
+  return edges.filter(({ from, to, kind }) => kind === "critical" || !isCrowded(from, to) || !feedsIndirectly(from, to));
+}
+
+/** Ties a node with no connection to the first one inside it, or else to the one around it. */
+function nestingEdges(nodes, edges, nodeOfLayer) {
+  const connected = new Set(edges.flatMap(({ from, to }) => [from, to]));
+  const parentOf = (node) => nodeOfLayer.get(node.layers[0].parent);
+  const firstChild = new Map(nodes.toReversed().filter((node) => parentOf(node) !== node).map((node) => [parentOf(node), node]));
+  return nodes
+    .filter((node) => !connected.has(node))
+    .map((node) => (firstChild.has(node) ? { from: node, to: firstChild.get(node) } : { from: parentOf(node), to: node }))
+    .filter(({ from, to }) => from && from !== to)
+    .map((edge) => ({ ...edge, kind: "order" }));
+}
+
 /** `isFolded(block)` says whether a block is one node. An edge is a pair of nodes. */
 export function graphOf({ layers, connections, critical, hasRun }, withConstants, isFolded) {
   const members = new Map();
@@ -47,9 +86,11 @@ export function graphOf({ layers, connections, critical, hasRun }, withConstants
     const isCritical = step.get(producer) + 1 === step.get(consumer);
     if (isCritical || !edges.has(key)) edges.set(key, { from, to, kind: isCritical ? "critical" : "" });
   }
+  const links = withoutShortcuts(nodes, [...edges.values()]);
+  const shortcuts = edges.size - links.length;
   const inOrder = nodes.slice(1).map((to, index) => ({ from: nodes[index], to, kind: "order" }));
   const onPath = new Set(critical.map((id) => nodeOfLayer.get(id)));
-  return { nodes, edges: connections.length ? [...edges.values()] : inOrder, nodeOfLayer, onPath };
+  return { nodes, edges: connections.length ? [...links, ...nestingEdges(nodes, links, nodeOfLayer)] : inOrder, nodeOfLayer, onPath, shortcuts };
 }
 
 /** The `most` nodes nearest to `centre` along connections. If those run out, the costliest other node is next. */

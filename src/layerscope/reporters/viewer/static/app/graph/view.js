@@ -1,6 +1,6 @@
 // The network's layers and connections.
 import { useLayoutEffect, useMemo } from "preact-hooks";
-import { count } from "app/format.js";
+import { count, counted } from "app/format.js";
 import { useGestures } from "app/gestures.js";
 import { useCamera } from "app/graph/camera.js";
 import { colouring } from "app/graph/colouring.js";
@@ -35,7 +35,7 @@ function Network({ app }) {
     return graphOf(network, withConstants, (block) => folded && !openBlocks.has(block));
   }, [network, withConstants, folded, open]);
 
-  const options = [...(app.diff ? [["change", "Change"]] : []), ["time", network.hasRun ? "Time" : "MACs"], ["backend", "Backend"]];
+  const options = [...(app.hasChanges ? [["change", "Change"]] : []), ["time", network.hasRun ? "Time" : "MACs"], ["backend", "Backend"]];
   const [colourBy] = options.find(([name]) => name === state.tint) ?? options[0];
   const colours = colouring(colourBy, graph.nodes, app.model);
   const search = (state.search ?? "").trim();
@@ -51,6 +51,7 @@ function Network({ app }) {
     : app.selectLayer(node.layers[0]);
   const notes = [
     !network.connections.length && "This input has no connections, so the layers are in the order in which they first ran.",
+    graph.shortcuts > 0 && `Not drawn: ${counted(graph.shortcuts, "connection")} that a longer path repeats.`,
     graph.nodes.length > MOST_NODES && `Showing ${MOST_NODES} of ${count(graph.nodes.length)} nodes. Search to find another.`,
   ].filter(Boolean);
   return html`

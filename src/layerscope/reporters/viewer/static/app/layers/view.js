@@ -7,8 +7,8 @@ import { Table, sortedRows } from "app/table.js";
 import { Checkbox, Empty, html, useAnswer } from "app/ui.js";
 
 /** A row of a diff shows the layer of the chosen file, or the `foreign` one where that file has none. */
-function rowsOf({ diff, network, side }) {
-  if (!diff) return network.layers.map((layer) => ({ layer }));
+function rowsOf({ diff, hasChanges, network, side }) {
+  if (!hasChanges) return network.layers.map((layer) => ({ layer }));
   return diff.layers
     .map((change) => ({ change, layer: change.sides[side] ?? change.sides[1 - side], foreign: !change.sides[side] }))
     .filter(({ layer }) => layer)
@@ -23,7 +23,7 @@ export function Layers({ app }) {
 function LayerTable({ app }) {
   const { state, address } = app;
   const histograms = useAnswer(app, "histograms", { network: app.network.id, ...app.ofGroup });
-  const { columns, usualSort } = (app.diff ? changeColumns : costColumns)(app, histograms);
+  const { columns, usualSort } = (app.hasChanges ? changeColumns : costColumns)(app, histograms);
   const sort = columns.some(({ title }) => [title, `-${title}`].includes(state.sort)) ? state.sort : usualSort;
   const filter = (state.filter ?? "").trim();
   const folded = state.constants !== "shown";
@@ -48,12 +48,13 @@ function LayerTable({ app }) {
       <span class="spring" />
       <span class="muted" role="status">${rows.length < all.length && `${count(rows.length)} of `}${counted(all.length, "layer")}</span>
     </div>
-    ${app.model.diff && !app.diff && html`<p class="banner">The other file has no network like this one.</p>`}
-    ${app.diff?.group && html`<p class="banner">These are the changes in the group ${app.diff.group}.</p>`}
+    ${app.model.diff && !app.hasChanges && html`
+      <p class="banner">${app.diff ? "Its layers cannot be compared: see the overview." : "The other file has no network like this one."}</p>`}
+    ${app.hasChanges && app.diff.group && html`<p class="banner">These are the changes in the group ${app.diff.group}.</p>`}
     <div class="scroll layers">
       <${Table} ...${{ columns, rows, sort, isSelected }} follow=${app.layer?.id} onChoose=${choose}
         onSort=${(chosen) => address.set({ sort: chosen })} />
-      ${!app.diff && [...reasonMarks(app.network.layers)].map(([reason, mark]) => html`
+      ${!app.hasChanges && [...reasonMarks(app.network.layers)].map(([reason, mark]) => html`
         <p class="footnote">${mark} Over its limit: ${reason}.</p>`)}
       ${!rows.length && html`<${Empty} title="No layer matches">Try a shorter filter.<//>`}
     </div>`;

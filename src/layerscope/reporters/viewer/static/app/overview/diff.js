@@ -23,7 +23,7 @@ function NetworkChange({ app, change }) {
     <div class="headline">
       <${Verdict} verdict=${change.verdict} />
       <b><${Name} text="${change.title}: ${change.headline}" /></b>
-      ${isShown ? app.diff && each : app.model.runs[side].networkOf.has(change.ids[side]) && html`<${Link} onClick=${show}>Show it<//>`}
+      ${isShown ? app.hasChanges && each : app.model.runs[side].networkOf.has(change.ids[side]) && html`<${Link} onClick=${show}>Show it<//>`}
     </div>
     <p class="muted">${change.details.join(" ")}</p>
     ${isShown && change.rows.length > 0 && html`<${Table} columns=${COLUMNS} rows=${change.rows} />`}`;
