@@ -2,6 +2,9 @@
 
 import gzip
 import json
+import os
+import subprocess
+import sys
 import venv
 
 import numpy as np
@@ -18,6 +21,7 @@ from layerscope.analysis.limits import (
 )
 from layerscope.cli.main import main
 from layerscope.machine import this_machine
+from layerscope.run import calibration
 from tests.run.conftest import needs
 
 
@@ -83,3 +87,19 @@ def test_the_shipped_models_are_what_the_tool_builds(models):
         for ending, build in (("tflite", models.dense_tflite), ("onnx", models.dense_onnx)):
             packed = (models.DATA / f"dense-{np.dtype(data_type).name}.{ending}.gz").read_bytes()
             assert gzip.decompress(packed) == build(data_type)
+
+
+def test_a_busy_machine_is_named_in_the_limits(monkeypatch):
+    monkeypatch.setattr(calibration, "KERNELS", calibration.KERNELS[:1])
+    messages, cpus = [], os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cpus)})
+    try:
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+            try:
+                limits = calibration.calibrate(notify=messages.append)
+            finally:
+                busy.kill()
+    finally:
+        os.sched_setaffinity(0, cpus)
+    assert "may be too low" in messages[0]
+    assert limits.rates[0].method.endswith("on a busy machine")

@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from layerscope.analysis.limits import FLOAT32, INT8, MEMORY, DeviceLimits, Rate
+from layerscope.analysis.system import DISTURBED_SHARE
 from layerscope.host.remote import Remote
 from layerscope.run.board_link import BoardLink, open_device
 from layerscope.run.device.supervisor import Supervisor
-from layerscope.run.device.task import MissingRuntimeError, PassOutcome, RunError, Task
+from layerscope.run.device.task import MissingRuntimeError, PassOutcome, PassResult, RunError, Task
+from layerscope.run.system_state import share_lost_to_others
 from layerscope.text import byte_size
 
 # The matrices of every arithmetic kernel are ROWS x DEPTH and DEPTH x COLUMNS.
@@ -49,10 +51,11 @@ def calibrate(
 ) -> DeviceLimits:
     """Times each kernel that the device has, on one thread and on all. The fastest of a kind is its limit.
 
-    `notify` gets a message for each kernel that failed. The result is not stored.
+    `notify` gets a message if a kernel failed or the machine was busy. The result is not stored.
     """
     best: dict[tuple[str, int], Rate] = {}
     missing: set[str] = set()
+    passes: list[PassResult] = []
     with (
         closing(open_device(ssh, python)) as device,
         tempfile.TemporaryDirectory(prefix="layerscope-") as folder,
@@ -66,8 +69,8 @@ def calibrate(
             try:
                 task = _task(kernel, device, Path(folder))
                 for threads in sorted({1, facts.threads or 1}):
-                    outcome = device.run(task._replace(threads=threads), lambda done: None).outcome
-                    rate = _rate(kernel, threads, outcome)
+                    passes.append(device.run(task._replace(threads=threads), lambda done: None))
+                    rate = _rate(kernel, threads, passes[-1].outcome)
                     known = best.get((kernel.kind, threads), rate)
                     best[kernel.kind, threads] = max(known, rate, key=lambda each: each.per_second)
             except MissingRuntimeError as error:
@@ -76,7 +79,11 @@ def calibrate(
                     notify(str(error))
             except RunError as error:
                 notify(f"{kernel.title.replace(' {}', '')} was left out: {error}")
-    return DeviceLimits(facts.machine, tuple(best[key] for key in sorted(best)), facts.cache_bytes)
+    rates = [best[key] for key in sorted(best)]
+    if (share := share_lost_to_others(passes)) >= DISTURBED_SHARE:
+        notify(f"Other programs had the CPUs for {share:.0%} of the time, so these limits may be too low.")
+        rates = [rate._replace(method=f"{rate.method}, on a busy machine") for rate in rates]
+    return DeviceLimits(facts.machine, tuple(rates), facts.cache_bytes)
 
 
 def _task(kernel: LimitKernel, device: Supervisor | BoardLink, folder: Path) -> Task:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from layerscope.run.device.task import PassResult
-from layerscope.system_counters import PEAK_MEMORY, RESIDENT_MEMORY
+from layerscope.system_counters import CPU_TIME, CPU_WAIT_FOR_OTHERS, PEAK_MEMORY, RESIDENT_MEMORY
 from layerscope.trace.model import ID, Trace, table
 from layerscope.trace.readers.armnn.pipe.reader import read_pipe
 
@@ -19,6 +19,15 @@ def with_system_state(trace: Trace, rounds: Sequence[PassResult], profiled: Pass
     tracks = table("counter_tracks", samples.drop("track").unique("name", keep="first", maintain_order=True))
     track = pl.col("name").cast(pl.String).replace_strict(tracks["name"], tracks["track"], return_dtype=ID)
     return replace(trace, counter_tracks=tracks, counters=samples.with_columns(track=track))
+
+
+def share_lost_to_others(passes: Sequence[PassResult]) -> float:
+    """Returns the share of the time that the passes wanted a CPU in which other programs had it."""
+    samples = _samples(passes)
+    used, waited = (
+        float(samples.filter(name=name)["value"].sum()) for name in (CPU_TIME, CPU_WAIT_FOR_OTHERS)
+    )
+    return waited / max(used + waited, 1)
 
 
 def _samples(passes: Sequence[PassResult]) -> pl.DataFrame:
