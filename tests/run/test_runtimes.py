@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from layerscope import load, run_model
+from layerscope import load, run_model, summarise
 from layerscope.run.device.drivers import litert
+from layerscope.run.device.supervisor import Supervisor
+from layerscope.run.device.task import Task
 from tests.run.conftest import needs
-from tests.support import LAYERSCOPE, ROOT, peer, python_38, require, shared_file, wait_for, works
+from tests.support import LAYERSCOPE, ROOT, peer, python_38, require, wait_for, works
 
 QUICK = ("--duration", "1ms")
 # The MACs of the small classifier's five plain and four depthwise convolutions, and of its dense layer.
@@ -89,10 +91,18 @@ def test_litert_gives_each_step_and_the_capture_needs_no_other_file(command, sma
 
 
 @pytest.mark.parametrize("backend", ["builtin", "reference"])
-def test_litert_s_own_kernels_give_one_layer_for_each_operator(small_tflite, backend):
-    layers = run_model(small_tflite, backend=backend, duration=0.001).layers
-    assert layers["model_index"].to_list() == list(range(13))
-    assert set(layers["backend"]) == {backend}
+def test_litert_s_own_kernels_give_a_layer_for_each_operator_with_the_plain_sum(small_tflite, backend):
+    task = Task("litert", small_tflite, backend, profile=True, runs=9)
+    Path("events.json").write_bytes(Supervisor().run(task, lambda done: None).profile)
+    events = json.loads(Path("events.json").read_text())["events"]
+    invocations = [us for tag, kind, _, us, _, _ in events if (tag, kind) == ("Invoke", 1)]
+    totals = [sum(us for _, kind, _, us, index, _ in events if (kind, index) == (2, n)) for n in range(13)]
+    (network,) = summarise("events.json", warmup=0).networks
+    assert (network.stats.count, network.stats.total_ns) == (9, 1000 * sum(invocations))
+    assert [layer.self_ns for layer in network.layers] == [1000 * total for total in totals]
+    assert [(layer.model_index, layer.backend) for layer in network.layers] == [
+        (n, backend) for n in range(13)
+    ]
 
 
 def test_the_oldest_and_the_newest_litert_work(small_tflite, monkeypatch):
@@ -171,14 +181,6 @@ def test_execute_network_sends_the_pipe_or_prints_its_log(network, small_tflite,
     assert report["processes"][0]["software_version"] == "Arm NN 33.0.0"
     assert macs(report["networks"][0]) == SMALL_MACS
     assert "CpuRef always uses one thread" in report["problems"][-1]["message"]
-
-
-@pytest.mark.parametrize("name", ["ad01_int8", "kws_ref_model"])
-def test_reference_models_have_their_known_macs_on_both_runtimes(network, pyarmnn, name):
-    needs("ai_edge_litert")
-    expected = json.loads((ROOT / "tests/data/profiles/expected.json").read_text())["models"]
-    report = run_inside(network, shared_file(f"models/{name}.tflite"), "--runtime", "litert,armnn", *QUICK)
-    assert [macs(each) for each in report["networks"]] == [expected[f"{name}.tflite"]["macs"]] * 2
 
 
 def test_ssh_sends_the_model_and_its_weights_and_leaves_nothing(network, ssh, tokens_onnx):

@@ -111,7 +111,10 @@ def _differences(
     if sum(map(_median, after)) <= sum(map(_median, before)):
         return [], {}
     outlines = (
-        [Outline(layer.name, layer.operator, layer.role, time_ns=_median(layer)) for layer in side]
+        [
+            Outline(layer.name, layer.operator, layer.role, None, _median(layer), layer.model_index)
+            for layer in side
+        ]
         for side in (before, after)
     )
     partners = {

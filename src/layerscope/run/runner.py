@@ -202,7 +202,6 @@ class _Schedule:
     def _send(self, model: ModelFile) -> str:
         if model.path not in self._paths:
             folder = f"model-{len(self._paths)}"
-            # Some runtimes take the format from the file's ending.
             self._paths[model.path] = self._device.add_file(model.path, f"{folder}/model.{model.format}")
             for name in model.external_files() if isinstance(self._device, BoardLink) else ():
                 self._device.add_file(os.path.join(os.path.dirname(model.path), name), f"{folder}/{name}")

@@ -29,7 +29,9 @@ def of_each_program(trace: Trace, networks: Sequence[NetworkFacts]) -> Iterator[
         if len(network.summary.samples.start_ns):
             programs.setdefault((process.source, process.pid), []).append(network)
     for (_, pid), own in programs.items():
-        prefix = f"Process {pid}: " if len(programs) > 1 else ""
+        # The runs of a sweep are known by their names.
+        name = own[0].summary.name if own[0].summary.unprofiled.count else f"Process {pid}"
+        prefix = f"{name}: " if len(programs) > 1 else ""
         row = own[0].summary.network if len(own) == 1 else None
         for finding in (*_disturbed(own), *_memory_growth(own)):
             yield finding._replace(message=prefix + finding.message, network=row)

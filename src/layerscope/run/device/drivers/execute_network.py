@@ -39,7 +39,11 @@ def run(task: Task, status: StatusFile) -> PassOutcome:
     usage = subprocess.run([PROGRAM, "--help"], capture_output=True, env=environment)
     if _RECENT_OPTION not in usage.stdout:
         raise MissingRuntimeError(f"the {PROGRAM} on the PATH is too old, or does not start")
-    command = [PROGRAM, "--model-path", task.model, "--compute", ",".join(backends_of(task))]
+    # The program takes the format from the file's ending.
+    model = status.path("model.tflite")
+    if not os.path.lexists(model):
+        os.symlink(task.model, model)
+    command = [PROGRAM, "--model-path", model, "--compute", ",".join(backends_of(task))]
     command += ["--do-not-print-output", "--number-of-threads", str(task.threads or 0)]
 
     trial = _execute(command, 2, environment, status, is_trial=True)
