@@ -30,7 +30,7 @@ def assemble(variant: Variant, rounds: Sequence[PassResult], profiled: PassResul
         )
     trace = _with_model(_on_the_monotonic_clock(trace, outcome), variant, outcome)
 
-    notes = list(outcome.notes)
+    notes = list(dict.fromkeys([*rounds[0].outcome.notes, *outcome.notes]))
     threads = outcome.threads
     if set(trace.layers["backend"].drop_nulls()) == {REFERENCE}:
         threads = variant.threads or 1

@@ -111,7 +111,7 @@ def _check_output(output: PathLike, models: Sequence[PathLike], force: bool) -> 
     protect_inputs(output, models)
     if os.fspath(output) == "-" or os.path.isdir(output):
         raise InputError(f"the capture needs the name of a file, not {os.fspath(output)}")
-    if not os.access(Path(os.path.realpath(output)).parent, os.W_OK):
+    if not os.path.exists(output) and not os.access(Path(os.path.realpath(output)).parent, os.W_OK):
         raise InputError(f"cannot write {os.fspath(output)}: its folder is missing or not writable")
     if not force and os.path.isfile(output) and os.path.getsize(output):
         raise InputError(
@@ -152,7 +152,11 @@ class _Schedule:
         traces = [run.trace for run in self._runs if run.trace]
         errors = [run.error for run in self._runs if run.error]
         if not traces:
-            raise errors[0]
+            # Runs that differ only in their threads fail in the same way.
+            causes = {
+                (run.variant.model.path, run.variant.runtime): str(run.error) for run in self._runs[::-1]
+            }
+            raise type(errors[0])(". ".join(reversed(causes.values())))
         trace = combine(traces)
         return replace(
             trace, problems=(*trace.problems, *(Problem(ProblemKind.NOT_RUN, str(e)) for e in errors))
@@ -164,7 +168,8 @@ class _Schedule:
                 if not run.error:
                     make_pass(run)
             except RunError as error:
-                run.error = _explained(error, run.variant)
+                where = " on the board" if isinstance(self._device, BoardLink) else ""
+                run.error = _explained(error, run.variant, where)
             self._passes_done += 1
 
     def _time(self, run: _Run) -> None:
@@ -208,10 +213,9 @@ class _Schedule:
         return self._paths[model.path]
 
 
-def _explained(error: RunError, variant: Variant) -> RunError:
+def _explained(error: RunError, variant: Variant, where: str) -> RunError:
+    if not isinstance(error, MissingRuntimeError):
+        return RunError(variant.model.why_unreadable or f"{variant}: {error}")
     driver = DRIVERS[variant.runtime]
-    if isinstance(error, MissingRuntimeError):
-        return MissingRuntimeError(
-            f"{str(error) or f'{driver.title} is not installed'}. {driver.how_to_install}"
-        )
-    return RunError(variant.model.why_unreadable or f"{variant}: {error}")
+    cause = str(error) or f"{driver.title} is not installed{where}"
+    return MissingRuntimeError(f"{cause}. {driver.how_to_install}. If another Python has it, use --python")
