@@ -85,7 +85,7 @@ def test_other_data_types_are_named():
     assert "The data types of the layers differ: float32 in BEFORE, and int8 in AFTER." in details(network)
 
 
-def profile_with_overhead(path, tiny_nodes):
+def profile_with_overhead(path, tiny_nodes, gap=3):
     """1,000 µs of work. The profiler adds 3 µs between nodes and 2 µs inside each."""
     events, now = [], 0
     for _ in range(12):
@@ -95,7 +95,7 @@ def profile_with_overhead(path, tiny_nodes):
             events.append(
                 {"cat": "Node", "name": f"{name}_kernel_time", "ts": now, "dur": work + 2, "args": args}
             )
-            now += work + 5
+            now += work + 2 + gap
         events.append({"cat": "Session", "name": "model_run", "ts": start, "dur": now - start, "args": {}})
         now += 50
     path.write_text(json.dumps([event | {"pid": 1, "tid": 1, "ph": "X"} for event in events]))
@@ -109,6 +109,12 @@ def test_the_profilers_cost_is_kept_out_of_the_verdict(tmp_path):
     (network,) = compare(many, few).networks
     assert network.time[:2] == pytest.approx((1e6, 1e6), rel=0.005)
     assert network.before.profiler_cost_ns == pytest.approx(525_000, rel=0.01)
+
+
+@pytest.mark.parametrize("first_gap", [0, 3])
+def test_longer_gaps_between_the_same_nodes_are_not_the_profilers(first_gap, tmp_path):
+    before, after = (profile_with_overhead(tmp_path / f"{gap}.json", [], gap) for gap in (first_gap, 100))
+    assert status(before, after) == 1
 
 
 def test_a_quantized_node_is_paired_with_its_original():
@@ -201,11 +207,21 @@ def test_a_disturbed_run_is_no_regression_and_hides_none(waited):
     decision = gate(compare(quiet, busy), 0.05)
     assert (decision.exit_status, "waited for a CPU for 50.0%" in decision.reasons[0]) == (2, True)
     assert status(quiet, [*quiet[:3], *busy[:2]], 0.05) == 0
+    assert status(quiet, [*quiet[:3], *waited(2, 10, 0.5)], 0.05) != 0
     assert status(quiet, waited(5, 1.08, 0.07), 0.05) == 2
     assert status(quiet, waited(5, 6, 0.5), 0.05) == 1
     assert status(busy, waited(5, 1.5), 0.05) == 2
     assert status(busy, quiet, 0.05) == status(busy, busy, 0.05) == 0
     assert [check_budget(busy, budget).exit_status for budget in ("5ms", "15ms", "25ms")] == [1, 2, 0]
+
+
+def test_a_wide_spread_is_not_taken_for_load_if_the_machine_was_quiet(waited):
+    before, after = ([slowed(run, factor, share=0.3) for run in waited(5)] for factor in (3, 5))
+    assert status(before, after) == 1
+    before, after = (
+        [replace(run, counter_tracks=table("counter_tracks")) for run in side] for side in (before, after)
+    )
+    assert status(before, after) == 2
 
 
 def test_the_command_takes_a_model_for_both_sides(capsys):

@@ -64,7 +64,9 @@ def compare_groups(networks: pl.DataFrame, layers: pl.DataFrame, by: Sequence[st
         _variant=pl.concat_str("structure", pl.col("input_groups").fill_null("")),
     )
     layers = layers.with_columns(median_ns=pl.coalesce("median_ns", "mean_ns"))
-    layers = layers.select("path", "network", "name", "operator", "role", "timing", "macs", "median_ns").join(
+    layers = layers.select(
+        "path", "network", "name", "operator", "role", "timing", "macs", "model_index", "median_ns"
+    ).join(
         networks.select("path", "network", "_variant", "_group"),
         on=["path", "network"],
         maintain_order="left",
@@ -93,9 +95,12 @@ def compare_groups(networks: pl.DataFrame, layers: pl.DataFrame, by: Sequence[st
 
 
 def _described(layers: pl.DataFrame) -> list[Outline]:
-    columns = pl.first("name", "operator", "role"), pl.median("median_ns").fill_null(0)
+    columns = pl.first("name", "operator", "role", "model_index"), pl.median("median_ns").fill_null(0)
     rows = layers.group_by("position").agg(*columns).sort("position").iter_rows()
-    return [Outline(name or "", operator, role, None, time_ns) for _, name, operator, role, time_ns in rows]
+    return [
+        Outline(name or "", operator, role, None, time_ns, index)
+        for _, name, operator, role, index, time_ns in rows
+    ]
 
 
 def _known_facts(runs: pl.DataFrame) -> dict[str, str]:

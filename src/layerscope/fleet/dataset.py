@@ -47,7 +47,7 @@ SCHEMAS: dict[str, dict[str, pl.DataType]] = {
         "layer": _INTEGER,
         **dict.fromkeys(("name", "structure", "guid", "operator", "backend", "role", "timing"), _TEXT),
         **METADATA,
-        **dict.fromkeys(("macs", "total_ns", "self_ns"), _INTEGER),
+        **dict.fromkeys(("macs", "model_index", "total_ns", "self_ns"), _INTEGER),
         "share": _REAL,
         **STATISTICS,
     },

@@ -12,6 +12,7 @@ from layerscope.analysis.diff.latency import (
     compare_undisturbed,
     main_result,
     unprofiled,
+    with_plausible_costs,
 )
 from layerscope.analysis.diff.layers import with_layers
 from layerscope.analysis.diff.matching import Matches, match
@@ -118,21 +119,17 @@ def _compared_group(
     by: str | None,
     notes: list[str],
 ) -> NetworkChange:
-    measured_after = after.runs
     has_both = bool(before.runs and after.runs)
     notes += _notes(before, after)
     is_unprofiled = has_both and all(run.unprofiled_ns is not None for run in (*before.runs, *after.runs))
-    if has_both and not is_unprofiled and (adjusted := at_one_size(before.runs, after.runs)):
+    old = replace(before, runs=with_plausible_costs(before.runs, after.runs))
+    new = replace(after, runs=with_plausible_costs(after.runs, before.runs))
+    if is_unprofiled:
+        old, new = (replace(side, runs=list(map(unprofiled, side.runs))) for side in (before, after))
+    elif has_both and (adjusted := at_one_size(old.runs, new.runs)):
         runs, size = adjusted
-        before, after = (
-            replace(before, runs=runs[: len(before.runs)]),
-            replace(after, runs=runs[len(before.runs) :]),
-        )
+        old, new = replace(old, runs=runs[: len(old.runs)]), replace(new, runs=runs[len(old.runs) :])
         notes.append(f"The inputs vary, so each time is scaled to an input of size {size:,}.")
-    old, new = (
-        replace(side, runs=list(map(unprofiled, side.runs))) if is_unprofiled else side
-        for side in (before, after)
-    )
 
     latency = compare_latency(old.runs, new.runs)
     statistic, verdict = main_result(latency)
@@ -148,11 +145,12 @@ def _compared_group(
         after=new.side,
         notes=tuple(notes),
         undisturbed=compare_undisturbed(old.runs, new.runs) if has_both else None,
+        was_quiet=all(run.was_quiet for run in (*before.runs, *after.runs)),
         is_unprofiled=is_unprofiled,
         input_growth=_input_growth(before, after),
-        after_runs=measured_after,
+        after_runs=after.runs,
     )
-    return with_layers(network, before, after, alignment, by) if has_both else network
+    return with_layers(network, old, new, alignment, by) if has_both else network
 
 
 def _input_growth(before: RepeatedGroup, after: RepeatedGroup) -> float:

@@ -7,14 +7,13 @@ from layerscope.analysis.diff.budget import Budgets, judge_budgets, parse_budget
 from layerscope.analysis.diff.decision import Decision, Outcome, decided, worst_of
 from layerscope.analysis.diff.latency import REAL_CHANGE
 from layerscope.analysis.diff.model import Change, Comparison, NetworkChange, NetworkSide
+from layerscope.analysis.diff.repeats import SLOWDOWN_BY_LOAD
 from layerscope.analysis.diff.statistics import MEAN, MIN_INFERENCES, P99
 from layerscope.analysis.system import DISTURBED_SHARE
 from layerscope.text import counted, percent
 
 _MOST_RUNS_TO_ASK_FOR = 50
 _RUNS_THAT_SHOW_THE_SPREAD = 5
-# Beyond its waits for a CPU, a busy machine slows a program through shared caches. It explains this much.
-_SLOWDOWN_BY_LOAD = 1.5
 # Where BEFORE is noisy, other load can make a change of this size.
 _CHANGE_BY_LOAD = 2.0
 # A larger input is a known cause, so a change of this size needs no repeats.
@@ -59,21 +58,20 @@ def _of_networks(comparison: Comparison, limit: float | None) -> Iterator[Decisi
 
 
 def _of_latency(network: NetworkChange, before: NetworkSide, after: NetworkSide, limit: float) -> Decision:
-    """Judges each statistic, and gives the reason of the first that has the worst outcome."""
-    decisions = []
-    for statistic, change in network.latency.items():
-        # Identical runs differ so much in their p99 that it counts only if it is large or certain.
-        is_minor = (change.relative or 0) < REAL_CHANGE[P99] and _lowest(change) <= limit
-        if statistic != P99 or not is_minor:
-            decisions.append(_of_statistic(network, statistic, before, after, limit))
-    worst = worst_of(decisions)
-    deciding = [decision for decision in decisions if decision.outcome == worst.outcome]
-    if worst.outcome == Outcome.PASS:
-        changes = ", ".join(f"{name} {each.relative or 0:+.1%}" for name, each in network.latency.items())
-        return decided(Outcome.PASS, f"{network.title} is within {_allowed(limit)}: {changes}.")
-    return (
-        max(deciding, key=lambda decision: decision.more_runs or 0) if worst.exit_status == 0 else deciding[0]
-    )
+    """Judges each statistic, and gives the reason of one that has the worst outcome."""
+    judged = dict(network.latency)
+    # Identical runs differ so much in their p99 that it counts only if it is large or certain.
+    if P99 in judged and (judged[P99].relative or 0) < REAL_CHANGE[P99] and _lowest(judged[P99]) <= limit:
+        del judged[P99]
+    decisions = [_of_statistic(network, statistic, before, after, limit) for statistic in judged]
+    outcome = worst_of(decisions).outcome
+    deciding = [decision for decision in decisions if decision.outcome == outcome]
+    if outcome == Outcome.PASS:
+        changes = ", ".join(f"{name} {change.relative or 0:+.1%}" for name, change in judged.items())
+        return decided(outcome, f"{network.title} is within {_allowed(limit)}: {changes}.")
+    if outcome == Outcome.UNSURE:  # a proof needs every statistic
+        return max(deciding, key=lambda decision: decision.more_runs or 0)
+    return deciding[0]
 
 
 def _of_statistic(
@@ -162,7 +160,7 @@ def _of_conditions(
 def _is_explained_by_waits(
     network: NetworkChange, before: NetworkSide, after: NetworkSide, limit: float
 ) -> bool:
-    allowance = _SLOWDOWN_BY_LOAD if after.cpu_wait_share >= DISTURBED_SHARE else 1
+    allowance = SLOWDOWN_BY_LOAD if after.cpu_wait_share >= DISTURBED_SHARE else 1
     return after.cpu_wait_share > 0 and _without_waits(network, before, after) < allowance * (1 + limit)
 
 

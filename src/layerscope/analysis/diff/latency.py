@@ -28,7 +28,7 @@ REAL_CHANGE = {MEDIAN: 0.02, MEAN: 0.02, P90: 0.05, P99: 0.25}
 # A change in the tail that is not certain is still the main result from this size.
 _STRIKING_CHANGE = 0.25
 _INFERENCES_FOR_P99 = 100
-_ERROR_OF_PROFILER_COST = 0.15
+_ERROR_OF_PROFILER_COST, _SPREAD_OF_PROFILER_COST = 0.15, 1.25
 
 
 def unprofiled(run: GroupRun) -> GroupRun:
@@ -37,9 +37,16 @@ def unprofiled(run: GroupRun) -> GroupRun:
         return run
     latencies = run.unprofiled_ns
     fastest_ns = float(undisturbed(latencies[None])[0])
-    return run._replace(
-        inferences=len(latencies), latency_ns=latencies, undisturbed_ns=fastest_ns, profiler_cost_ns=0
-    )
+    return run._replace(latency_ns=latencies, undisturbed_ns=fastest_ns, profiler_cost_ns=0)
+
+
+def with_plausible_costs(runs: Sequence[GroupRun], others: Sequence[GroupRun]) -> list[GroupRun]:
+    """The profiler costs about the same for each layer on both sides. Much longer gaps are real time."""
+    per_layer_ns = max((run.profiler_cost_ns / run.executions for run in others if run.executions), default=0)
+    most_ns = _SPREAD_OF_PROFILER_COST * per_layer_ns
+    return [
+        run._replace(profiler_cost_ns=min(run.profiler_cost_ns, most_ns * run.executions)) for run in runs
+    ]
 
 
 def statistics_of(runs: Sequence[GroupRun]) -> list[str]:

@@ -52,7 +52,7 @@ def with_layers(
         note = "An input does not say which inference each layer ran in, so only the latency is compared."
         return replace(network, layers=tuple(layers), notes=(*network.notes, note))
 
-    has_enough = min(sum(run.inferences for run in side.runs) for side in (before, after)) >= MIN_INFERENCES
+    has_enough = min(sum(run.profiled for run in side.runs) for side in (before, after)) >= MIN_INFERENCES
     is_real = network.verdict in (Verdict.SLOWER, Verdict.FASTER)
     for statistic in _statistics_to_try(network):
         sides = before.layer_times(statistic), after.layer_times(statistic)

@@ -144,6 +144,7 @@ class NetworkChange:
     layer_sets: tuple[LayerChange, ...] = ()  # by operator or by block, if that was asked for
     outside_layers: Change | None = None
     undisturbed: Change | None = None  # the time with no other load, from each layer's fastest executions
+    was_quiet: bool = False  # the system's counters show that no run waited for a CPU
     is_unprofiled: bool = False  # the latencies were measured with the profiler off
     input_growth: float = 1  # how many times as large the input is in AFTER
     after_runs: Sequence[GroupRun] = field(default=(), repr=False, compare=False)
@@ -160,7 +161,9 @@ class NetworkChange:
     def is_noisy(self) -> bool:
         """Whether BEFORE's inferences took much longer than they can, as they do on a busy machine."""
         mean_ns = self.latency[MEAN].before_ns or 0
-        return self.undisturbed is not None and mean_ns > _NOISY * (self.undisturbed.before_ns or 0)
+        if self.undisturbed is None or self.was_quiet:
+            return False
+        return mean_ns > _NOISY * (self.undisturbed.before_ns or 0)
 
     @property
     def note(self) -> str | None:

@@ -12,6 +12,9 @@ from layerscope.analysis.diff.runs import GroupRun, NetworkRun, Placement, Run
 from layerscope.analysis.diff.statistics import Estimate
 from layerscope.analysis.system import DISTURBED_SHARE
 
+# Beyond its waits for a CPU, a busy machine slows a program through shared caches. It explains this much.
+SLOWDOWN_BY_LOAD = 1.5
+
 
 @dataclass
 class Repeated:
@@ -60,11 +63,10 @@ class Repeated:
             self.positions.append(positions)
 
     def of_group(self, name: str | None) -> "RepeatedGroup":
-        """None stands for all the groups together. Disturbed runs are left out if most runs were quiet."""
+        """None stands for all the groups together."""
         found = [run.all_groups if name is None else run.groups.get(name) for run in self.runs]
         runs = {index: run for index, run in enumerate(found) if run}
-        quiet = {index: run for index, run in runs.items() if run.cpu_wait_share < DISTURBED_SHARE}
-        kept = quiet if 2 * len(quiet) > len(runs) else runs
+        kept = _without_disturbed(runs)
         positions = [self.positions[index] for index in kept]
         return RepeatedGroup(self, list(kept.values()), positions, len(runs) - len(kept))
 
@@ -113,22 +115,31 @@ class RepeatedGroup:
         return [Estimate(*np.where(is_unknown, 0, each)) for each in times]
 
 
+def _without_disturbed(runs: dict[int, GroupRun]) -> dict[int, GroupRun]:
+    """If most runs were quiet, leaves out the others. One that is slower than its waits explain stays."""
+    quiet = {index: run for index, run in runs.items() if run.cpu_wait_share < DISTURBED_SHARE}
+    if 2 * len(quiet) <= len(runs):
+        return runs
+    explained_ns = SLOWDOWN_BY_LOAD * max(run.mean.value[0] for run in quiet.values())
+    return {
+        index: run
+        for index, run in runs.items()
+        if index in quiet or run.mean.value[0] * (1 - run.cpu_wait_share) > explained_ns
+    }
+
+
 def gather(runs: Iterable[Run]) -> list[Repeated]:
-    """Runs with other settings, as in a sweep, are not repeats of each other."""
     networks: list[Repeated] = []
-    for run in runs:
-        known = [
-            each for each in networks if run.networks and each.first.settings == run.networks[0].settings
-        ]
+    for run in filter(lambda run: run.networks, runs):
+        # Runs with other settings, as in a sweep, are not repeats of each other.
+        known = [each for each in networks if each.first.settings == run.networks[0].settings]
         identities = [Identity(each.layers, each.name, each.settings) for each in run.networks]
-        found = dict.fromkeys(range(len(identities)), None) | {
-            index: (known[old], alignment)
-            for old, (index, alignment) in match([each.identity for each in known], identities).items()
-        }
+        found = match([each.identity for each in known], identities)
+        for old, (index, alignment) in found.items():
+            known[old].add(run.networks[index], alignment)
+        paired = {index for index, _ in found.values()}
         for index, network in enumerate(run.networks):
-            repeated, alignment = found[index] or (None, align([], network.layers))
-            if repeated is None:
-                repeated = Repeated(network.name or f"network {index}", network)
-                networks.append(repeated)
-            repeated.add(network, alignment)
+            if index not in paired:
+                networks.append(Repeated(network.name or f"network {index}", network))
+                networks[-1].add(network, align([], network.layers))
     return networks

@@ -52,7 +52,7 @@ class Placement(NamedTuple):
 class GroupRun(NamedTuple):
     """One group of a network's inferences in one run, after the warm-up."""
 
-    inferences: int
+    profiled: int  # the inferences that the layers' times are from
     latency_ns: Ints | None  # None where the input has only averages
     mean: Estimate
     undisturbed_ns: float
@@ -62,8 +62,14 @@ class GroupRun(NamedTuple):
     sizes: Ints | None = None
     unprofiled_ns: Ints | None = None
     profiler_cost_ns: float = 0
+    executions: float = 0  # of layers, in each inference
     cpu_wait_share: float = 0  # 0 if it is too small to matter, or not known
+    was_quiet: bool = False  # the system's counters show that it hardly waited for a CPU
     is_sum_of_layers: bool = False
+
+    @property
+    def inferences(self) -> int:
+        return self.profiled if self.latency_ns is None else len(self.latency_ns)
 
     @property
     def input_shapes(self) -> str | None:
@@ -157,12 +163,13 @@ def _networks(trace: Trace, warmup: int | None) -> Iterator[tuple[int, NetworkRu
             }
 
         share = waiting_share(trace, samples) if trace.counter_tracks.height else None
-        if all_groups and share and share >= _NOTICEABLE_WAIT:
-            all_groups = all_groups._replace(cpu_wait_share=share)
-            groups = {name: run and run._replace(cpu_wait_share=share) for name, run in groups.items()}
+        if all_groups and share is not None:
+            all_groups = _with_waits(all_groups, share)
+            groups = {name: run and _with_waits(run, share) for name, run in groups.items()}
 
-        has_times = all_groups and all_groups.layer_times
-        times = all_groups.layer_times[MEAN].value.tolist() if all_groups and has_times else [0] * len(rows)
+        times = [0.0] * len(rows)
+        if all_groups and all_groups.layer_times:
+            times = all_groups.layer_times[MEAN].value.tolist()
         yield (
             process,
             NetworkRun(
@@ -181,6 +188,10 @@ def _networks(trace: Trace, warmup: int | None) -> Iterator[tuple[int, NetworkRu
         )
 
 
+def _with_waits(run: GroupRun, share: float) -> GroupRun:
+    return run._replace(was_quiet=True) if share < _NOTICEABLE_WAIT else run._replace(cpu_wait_share=share)
+
+
 def _outline(row: _Row, time_ns: float) -> Outline:
     shapes = str((row["input_shapes"], row["output_shapes"])) if row["output_shapes"] else None
     return Outline(row["name"] or "", row["operator"], row["role"], shapes, time_ns, row["model_index"])
@@ -194,7 +205,7 @@ def _of_averages(totals: _Row, layer_totals: list[int]) -> GroupRun | None:
     fastest_ns = totals["min_ns"] or mean[0]
     times = np.array([*layer_totals, max(totals["total_ns"] - sum(layer_totals), 0)]) / count
     return GroupRun(
-        inferences=count,
+        profiled=count,
         latency_ns=None,
         mean=with_run_spread(mean, (totals["stdev_ns"] or 0) ** 2 / count, fastest_ns),
         undisturbed_ns=fastest_ns,
@@ -229,7 +240,7 @@ def _of_samples(samples: NetworkSamples, counted: NDArray[np.bool_], cost: Profi
         # A busy machine disturbs every long inference, but seldom in the same layer.
         undisturbed_ns = min(sum_ns + cost.between_ns * executions, float(median(latencies)))
     return GroupRun(
-        inferences=len(latencies),
+        profiled=len(latencies),
         latency_ns=latencies,
         mean=estimate(latencies[None], MEAN, undisturbed_ns),
         undisturbed_ns=undisturbed_ns,
@@ -237,6 +248,7 @@ def _of_samples(samples: NetworkSamples, counted: NDArray[np.bool_], cost: Profi
         group=group,
         sizes=sizes,
         profiler_cost_ns=(cost.between_ns + cost.inside_ns) * executions,
+        executions=executions,
     )
 
 
