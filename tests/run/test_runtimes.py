@@ -119,10 +119,19 @@ def test_an_open_batch_takes_its_size_and_no_stale_macs(models):
     Path("open.tflite").write_bytes(models.dense_tflite(np.int8, rows=-1))
     one = run_model("open.tflite", duration=0.001)
     assert one.layers["macs"].sum() == models.DEPTH * models.COLUMNS
+    assert not one.problems
     many = run_model("open.tflite", duration=0.001, inputs=[np.ones((64, models.DEPTH), np.int8)])
     assert many.inferences["input_shapes"][0].to_list() == [[64, models.DEPTH]]
     assert many.layers["macs"].null_count() == many.layers.height
     assert "only for its own input shapes" in many.problems[0].message
+
+
+def test_an_open_image_size_is_said(models):
+    model = models.TfliteBuilder([1, -1, -1, 3])
+    model.convolution("only", 8, 3)
+    Path("open.tflite").write_bytes(model.finish())
+    (problem,) = run_model("open.tflite", duration=0.001).problems
+    assert "ran with input=1x1x1x3" in problem.message
 
 
 def test_onnx_runtime_gets_valid_tokens_and_one_shape_sets_the_others(command, tokens_onnx):

@@ -7,6 +7,7 @@ import polars as pl
 
 from layerscope.errors import InputError
 from layerscope.run.device.drivers.armnn import REFERENCE
+from layerscope.run.device.inputs import note_on_guessed_shapes
 from layerscope.run.device.task import PassOutcome, PassResult, RunError
 from layerscope.run.system_state import with_system_state
 from layerscope.run.variants import DRIVERS, Variant
@@ -31,6 +32,8 @@ def assemble(variant: Variant, rounds: Sequence[PassResult], profiled: PassResul
     trace = _with_model(_on_the_monotonic_clock(trace, outcome), variant, outcome)
 
     notes = list(dict.fromkeys([*rounds[0].outcome.notes, *outcome.notes]))
+    if variant.runtime == "litert" and not outcome.resized and variant.model.leaves_sizes_open():
+        notes.append(note_on_guessed_shapes([(name, shape) for name, _, shape in outcome.inputs]))
     threads = outcome.threads
     if set(trace.layers["backend"].drop_nulls()) == {REFERENCE}:
         threads = variant.threads or 1

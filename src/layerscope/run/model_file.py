@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from layerscope.errors import InputError
+from layerscope.trace.flatbuffer import root_table
 from layerscope.trace.load import read, recognise
 from layerscope.trace.model import Trace
 from layerscope.trace.source import PathLike, ReadOptions, open_file, source_name
@@ -25,6 +26,16 @@ class ModelFile(NamedTuple):
     format: str
     operators: Trace | None
     why_unreadable: str = ""
+
+    def leaves_sizes_open(self) -> bool:
+        """Whether a .tflite model has an open size other than the batch. LiteRT itself does not tell."""
+        if self.format != "tflite" or self.operators is None:
+            return False
+        # The slots are the subgraphs, their tensors and inputs, and a tensor's shape signature.
+        with root_table(open_file(self.path)) as model:
+            main = next(iter(model.tables(2)))
+            inputs = set(main.integers(1))
+            return any(-1 in each.integers(7)[1:] for row, each in enumerate(main.tables(0)) if row in inputs)
 
     def external_files(self) -> list[str]:
         """Returns the files of weights that lie beside the model, by their paths from its folder."""

@@ -75,15 +75,16 @@ def make_inputs(specs: Sequence[InputSpec], task: Task) -> tuple[list[InputTenso
         # The first dimension is the batch, for which 1 is the usual size.
         unset = [axis for axis, name in spec.open_axes.items() if axis and name not in sizes]
         if unset and spec.name not in shapes:
-            guessed.append(f"{spec.name}={shape_text(shape)}")
+            guessed.append((spec.name, shape))
         data = _read(spec, *files[spec.name]) if spec.name in files else _made_up(spec, math.prod(shape))
         tensors.append(InputTensor(spec.name, spec.data_type, shape, data))
-    if not guessed:
-        return tensors, []
-    listed = ", ".join(guessed[:3]) + (" and more" if len(guessed) > 3 else "")
-    return tensors, [
-        f"The model leaves sizes open, so it ran with {listed}. Set the real sizes with --shape."
-    ]
+    return tensors, [note_on_guessed_shapes(guessed)] if guessed else []
+
+
+def note_on_guessed_shapes(shapes: Sequence[tuple[str, Sequence[int]]]) -> str:
+    listed = ", ".join(f"{name}={shape_text(shape)}" for name, shape in shapes[:3])
+    more = " and more" if len(shapes) > 3 else ""
+    return f"The model leaves sizes open, so it ran with {listed}{more}. Set the real sizes with --shape."
 
 
 def _known(name: str, names: Sequence[str]) -> str:
