@@ -47,7 +47,6 @@ def small_tflite(path):
 
 def small_onnx(path, batch=1, wide=10):
     """MACs for each image: stem 34,560, depthwise 11,520, side 6,400, up 2,560, fc 20 * `wide`."""
-    random = np.random.default_rng(0)
     shapes = {
         "w1": (20, 3, 3, 3),
         "w2": (20, 1, 3, 3),
@@ -55,9 +54,6 @@ def small_onnx(path, batch=1, wide=10):
         "w4": (20, 2, 1, 1),
         "w5": (wide, 20),
     }
-    weights = [
-        numpy_helper.from_array(random.random(shape, np.float32), name) for name, shape in shapes.items()
-    ]
     pads = {"pads": [1, 1, 1, 1]}
     nodes = [
         helper.make_node("Conv", ["x", "w1"], ["a"], "stem", **pads),
@@ -70,8 +66,56 @@ def small_onnx(path, batch=1, wide=10):
         helper.make_node("Flatten", ["f"], ["g"], "flatten"),
         helper.make_node("Gemm", ["g", "w5"], ["y"], "fc", transB=1),
     ]
+    return onnx_model(path, nodes, shapes, batch, ("y", "big"))
+
+
+def onnx_model(path, nodes, weight_shapes, batch=1, output_names=None):
+    """Its input is x, an image of 3 by 8 by 8. By default its output is that of the last node."""
+    random = np.random.default_rng(0)
+    weights = [
+        numpy_helper.from_array(random.random(shape, np.float32), name)
+        for name, shape in weight_shapes.items()
+    ]
     inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, [batch, 3, 8, 8])]
-    outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in ("y", "big")]
+    outputs = [
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
+        for name in output_names or nodes[-1].output
+    ]
     graph = helper.make_graph(nodes, "small", inputs, outputs, weights)
     onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
     return path
+
+
+def etdump(runs):
+    """Each run of a method is a list of event names, one for each instruction. Each takes 10 ticks."""
+    import flatbuffers
+
+    builder, now = flatbuffers.Builder(), 0
+
+    def holder(slot, offset):
+        builder.StartObject(slot + 1)
+        builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
+        return builder.EndObject()
+
+    def vector(offsets):
+        builder.StartVector(4, len(offsets), 4)
+        for offset in reversed(offsets):
+            builder.PrependUOffsetTRelative(offset)
+        return builder.EndVector()
+
+    def event(name, instruction, start, end):
+        text = builder.CreateString(name)
+        builder.StartObject(8)
+        builder.PrependUOffsetTRelativeSlot(0, text, 0)
+        builder.PrependInt32Slot(2, instruction, -1)
+        builder.PrependUint64Slot(6, start, 0)
+        builder.PrependUint64Slot(7, end, 0)
+        return holder(0, builder.EndObject())
+
+    blocks = []
+    for names in runs:
+        events = [event(name, at, now + 10 * at, now + 10 * at + 10) for at, name in enumerate(names) if name]
+        blocks.append(holder(3, vector([*events, event("Method::execute", 0, now, now + 10 * len(names))])))
+        now += 1000
+    builder.FinishSizePrefixed(holder(1, vector(blocks)), b"ED00")
+    return bytes(builder.Output())

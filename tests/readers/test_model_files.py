@@ -2,6 +2,7 @@ import json
 import random
 import shutil
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -18,7 +19,7 @@ from layerscope.trace.load import join
 from layerscope.trace.readers.models.kept import encode_kept
 from layerscope.trace.readers.models.onnx_graph import without_weights
 from tests.answers.made_up import Step, made_up
-from tests.readers.builders import small_onnx, small_tflite, tflite_model
+from tests.readers.builders import onnx_model, small_onnx, small_tflite, tflite_model
 from tests.support import CAPTURES, EVENT_LOGS, ROOT, shared_file
 
 PROFILES = ROOT / "tests/data/profiles"
@@ -232,7 +233,7 @@ def test_an_onnx_model_gives_a_profile_its_graph_and_true_macs(tmp_path, level, 
 
 
 def test_another_onnx_model_does_not_fit(tmp_path):
-    with pytest.raises(ModelMismatchError, match="the run has the node"):
+    with pytest.raises(ModelMismatchError, match="the node fc"):
         load(ROOT / "tests/logs/data/onnxruntime.json", small_onnx(tmp_path / "m.onnx"))
 
 
@@ -255,3 +256,90 @@ def test_a_damaged_model_is_read_or_refused_in_words(tmp_path, make):
         except InputError:
             refused += 1
     assert 0 < refused < 60
+
+
+def chain(path, widths, before=()):
+    """Unnamed 1x1 convolutions, in a model that has the input of `small_onnx`."""
+    tensors = ["x", *(f"t{index}" for index in range(len(widths)))]
+    nodes = [
+        helper.make_node("Conv", [source, f"w{index}"], [result])
+        for index, (source, result) in enumerate(pairwise(tensors))
+    ]
+    shapes = {f"w{index}": (out, into, 1, 1) for index, (into, out) in enumerate(pairwise([3, *widths]))}
+    return onnx_model(path, [*before, *nodes], shapes)
+
+
+@pytest.mark.parametrize("level", ["ORT_DISABLE_ALL", "ORT_ENABLE_ALL"])
+def test_an_onnx_model_with_the_same_names_must_have_the_same_sizes_and_depth(tmp_path, level):
+    unused = helper.make_node("Constant", [], ["unused"], value_float=1.0)
+    model = chain(tmp_path / "m.onnx", [32, 48], [unused])
+    path = profile(model, level)
+    layers = load(path, model).layers.drop_nulls("model_index")
+    assert layers["model_index", "macs"].rows() == [(1, 64 * 3 * 32), (2, 64 * 32 * 48)]
+    with pytest.raises(ModelMismatchError, match=r"do not fit its weights .* \[16, 3, 1, 1\]"):
+        load(path, chain(tmp_path / "narrow.onnx", [16, 48]))
+    with pytest.raises(ModelMismatchError, match="the model has the node Conv_2, and the run does not"):
+        load(path, chain(tmp_path / "deep.onnx", [32, 48, 48, 48]))
+
+
+def quantised(model, form):
+    from onnxruntime import quantization
+
+    class Samples(quantization.CalibrationDataReader):
+        samples = iter([{"x": np.ones((1, 3, 8, 8), np.float32)}])
+
+        def get_next(self):
+            return next(self.samples, None)
+
+    path = model.with_name(f"{form}.onnx")
+    options = {
+        "quant_format": quantization.QuantFormat[form],
+        "activation_type": quantization.QuantType.QUInt8,
+    }
+    quantization.quantize_static(model, path, Samples(), **options)
+    return path
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_a_quantised_onnx_model_has_the_same_macs_and_counts_its_weights_once(tmp_path, form):
+    model = small_onnx(tmp_path / "m.onnx", wide=1000)
+    small = quantised(model, form)
+    trace = load(small)
+    assert (trace.layers["macs"].sum(), trace.problems) == (load(model).layers["macs"].sum(), ())
+    assert 20_860 < trace.layers["weight_bytes"].sum() < 21_400  # a byte for each weight, and the scales
+    assert load(profile(small, "ORT_ENABLE_ALL"), small).layers["macs"].sum() == trace.layers["macs"].sum()
+    for ran, given in ((model, small), (small, model)):
+        with pytest.raises(ModelMismatchError):
+            load(profile(ran, "ORT_DISABLE_ALL"), given)
+
+
+def test_the_branches_of_an_onnx_model_can_use_the_same_names(tmp_path):
+    def branch(weights):
+        node = helper.make_node("Conv", ["x", weights], [f"after {weights}"], "conv")
+        return helper.make_graph([node], weights, [], [helper.make_empty_tensor_value_info(node.output[0])])
+
+    nodes = [
+        helper.make_node("ReduceMax", ["x"], ["most"], keepdims=0),
+        helper.make_node("Cast", ["most"], ["flag"], to=onnx.TensorProto.BOOL),
+        helper.make_node("If", ["flag"], ["y"], then_branch=branch("w1"), else_branch=branch("w2")),
+    ]
+    model = onnx_model(tmp_path / "m.onnx", nodes, {"w1": (5, 3, 1, 1), "w2": (7, 3, 1, 1)})
+    assert by_name(load(profile(model, "ORT_DISABLE_ALL"), model), "macs")["conv"] == 64 * 3 * 5
+    assert "those of If" in load(model).problems[-1].message
+
+
+def test_xnnpacks_products_and_transposed_convolutions_find_their_operators(tmp_path):
+    tensors = {"x": [1, 4, 4, 3], "w": [5, 2, 2, 3], "up": [1, 8, 8, 5], "ws": [4], "y": [1, 8, 8, 7]}
+    tensors |= {"matrix": [5, 7], "w2": [5, 7]}
+    operators = [
+        ("TRANSPOSE_CONV", "ws w x", "up"),
+        ("DEQUANTIZE", "w2", "matrix"),
+        ("BATCH_MATMUL", "up matrix", "y"),
+    ]
+    model = tflite_model(tmp_path / "m.tflite", operators, tensors)
+    assert load(model).layers["weight_bytes"].to_list() == [4 * 64, 0, 4 * 35]
+    for product in ("Batch Matrix Multiply (NC, F32) GEMM", "Fully Connected (NC, F32) GEMM"):
+        steps = [["Deconvolution (NHWC, F32) IGEMM", 8, 0, 3, 0, 0], [product, 8, 0, 4, 1, 0]]
+        events = {"litert": "2.5.1", "events": [["Invoke", 1, 1, 10, 0, 0], *steps]}
+        (tmp_path / "events.json").write_text(json.dumps(events))
+        assert load(tmp_path / "events.json", model).layers["macs"].to_list() == [16 * 60, 64 * 35]

@@ -16,7 +16,10 @@ from layerscope.trace.model_facts import (
 )
 from layerscope.trace.operators import builtin_operator, operator_family
 
-_WEIGHTED = ("Conv2D", "DepthwiseConv2D", "FullyConnected")
+_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2D")
+# XNNPACK always makes exactly one step of each of these.
+_ONE_STEP = (*_CONVOLUTIONS, "FullyConnected")
+_WEIGHTED = (*_ONE_STEP, "BatchMatMul", "TransposeConv")
 # XNNPACK makes one step of each of these too. The first word of the step's name tells the kind.
 _OTHER_STEPS = {"Add": "Add", "AveragePool2D": "Average", "MaxPool2D": "Max", "Softmax": "Softmax"}
 
@@ -31,7 +34,7 @@ def place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
     weighted = [operator for operator in delegated if operator["operator"] in _WEIGHTED]
     weighted_steps = [step for step in steps if operator_family(step["operator"]) in _WEIGHTED]
     calls = _calls(run, network)
-    is_plain = not any(each["macs"] != 0 and each["operator"] not in _WEIGHTED for each in delegated)
+    is_plain = not any(each["macs"] != 0 and each["operator"] not in _ONE_STEP for each in delegated)
     count = sum(calls.get(step["layer"], 1) for step in weighted_steps)
     if count != len(weighted):
         # Steps of other partitions, and other operators that multiply, can take these names too.
@@ -96,11 +99,14 @@ def _calls(run: Trace, network: int) -> dict[int, int]:
 
 
 def _can_run(step: Row, operator: Row) -> bool:
-    """XNNPACK runs a 1x1 convolution as a dense layer, and may run any convolution as any other."""
-    if operator_family(step["operator"]) != "FullyConnected":
-        return bool(operator["operator"] != "FullyConnected")
-    weights = operator["input_shapes"][1] if len(operator["input_shapes"]) > 1 else []
-    return bool(operator["operator"] == "FullyConnected" or weights[1:3] == [1, 1])
+    """XNNPACK may run any convolution as any other, and a 1x1 convolution or a product as a dense layer."""
+    family, kind = operator_family(step["operator"]), operator["operator"]
+    if family in _CONVOLUTIONS:
+        return kind in _CONVOLUTIONS
+    if family == "FullyConnected":
+        weights = operator["input_shapes"][1] if len(operator["input_shapes"]) > 1 else []
+        return kind in ("FullyConnected", "BatchMatMul") or weights[1:3] == [1, 1]
+    return bool(family == kind)
 
 
 def _first_unlike(steps: list[Row], operators: list[Row], count: int) -> ModelMismatchError:

@@ -4,9 +4,10 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from layerscope.errors import InputError
-from layerscope.trace.model import Problem, Process, Role, Timing, Trace, table_of_rows
+from layerscope.trace.model import Problem, ProblemKind, Process, Role, Timing, Trace, table_of_rows
 
 OPERATOR_LIMIT = 200_000
+_KINDS_NAMED = 5
 
 
 class ModelGraphs:
@@ -36,6 +37,11 @@ class ModelGraphs:
     def trace(self, problems: Sequence[Problem] = ()) -> Trace:
         if not self._layers:
             raise InputError(f"{self._process.source}: the model has no operators")
+        uncounted = sorted({layer["operator"] for layer in self._layers if layer["macs"] is None})
+        if uncounted:
+            kinds = ", ".join(uncounted[:_KINDS_NAMED]) + (" and more" if uncounted[_KINDS_NAMED:] else "")
+            message = f"The totals leave out the MACs that the file does not tell: those of {kinds}."
+            problems = [*problems, Problem(ProblemKind.ASSUMED, message)]
         return Trace(
             (self._process,),
             networks=table_of_rows("networks", self._networks),

@@ -7,7 +7,7 @@ from layerscope.trace.model import Problem, ProblemKind, Trace
 from layerscope.trace.operators import operator_family
 from layerscope.trace.readers.models.graph import ModelGraphs
 from layerscope.trace.readers.models.onnx_graph import OnnxGraph, OnnxNode, read_graphs
-from layerscope.trace.readers.models.onnx_shapes import infer_tensors
+from layerscope.trace.readers.models.onnx_shapes import RUNTIME_DOMAIN, STANDARD_FORMS, infer_tensors
 from layerscope.trace.source import OpenFile
 from layerscope.trace.tensors import Tensor, size_columns
 
@@ -46,24 +46,31 @@ def _add_graph(model: ModelGraphs, graph: OnnxGraph, tensors: dict[str, Tensor])
     model.begin(graph.name)
     tensors.update(graph.constants)
     unknown = 0
+    operators = 0
     for index, node in enumerate(graph.nodes):
         reads, writes = [name for name in node.inputs if name], [name for name in node.outputs if name]
         inputs, outputs = ([tensors.get(name, Tensor()) for name in names] for names in (reads, writes))
-        if node.operator == "Constant" or (inputs and all(each.is_constant for each in inputs)):
+        makes_constants = bool(inputs) and all(each.is_constant for each in inputs)
+        if node.operator == "Constant" or makes_constants:
             for name, tensor in zip(writes, outputs, strict=True):
                 # Until the runtime unpacks them, the weights are as they are stored.
-                stored = inputs[0] if node.operator in _KEEPING_WEIGHTS and inputs else tensor
+                stored = inputs[0] if node.operator in _KEEPING_WEIGHTS else tensor
                 tensors[name] = stored._replace(is_constant=True)
-        if node.operator != "Constant":
-            unknown += not all(each.is_known for each in outputs)
-            layer = {
-                "name": node.name or f"{node.operator}_{index}",
-                "operator": _operator(node, inputs),
-                "model_index": index,
-                "macs": _macs(node, inputs, outputs),
-                "output_names": writes,
-            }
-            model.add(layer | size_columns(inputs, outputs), reads, writes)
+        if node.operator == "Constant":
+            continue
+        unknown += not all(each.is_known for each in outputs)
+        layer = size_columns(inputs, outputs) | {
+            # ONNX Runtime names a node in this way, and does not count the Constant nodes.
+            "name": node.name or f"{node.operator}_{operators}",
+            "operator": _operator(node, inputs),
+            "model_index": index,
+            "macs": _macs(node, inputs, outputs),
+            "output_names": writes,
+        }
+        if makes_constants:
+            layer["weight_bytes"] = 0  # they count for the operator that reads the result
+        model.add(layer, reads, writes)
+        operators += 1
     return unknown
 
 
@@ -83,7 +90,10 @@ def _operator(node: OnnxNode, inputs: list[Tensor]) -> str:
 
 def _macs(node: OnnxNode, inputs: list[Tensor], outputs: list[Tensor]) -> int | None:
     family = operator_family(node.operator)
-    if node.domain not in ("", "ai.onnx") or node.operator in _UNCOUNTED:
+    is_known = node.domain in ("", "ai.onnx") or (
+        node.domain == RUNTIME_DOMAIN and node.operator in STANDARD_FORMS
+    )
+    if not is_known or node.operator in _UNCOUNTED:
         return None
     if family not in _PRODUCTS:
         return 0

@@ -9,6 +9,26 @@ from layerscope.trace.readers.models.onnx_graph import data_type_of, without_wei
 from layerscope.trace.source import OpenFile
 from layerscope.trace.tensors import UNKNOWN_SHAPE, Tensor
 
+# ONNX Runtime's quantiser and optimiser write these operators of its own, which onnx does not know. Each has
+# the shapes of a standard operator on some of its inputs.
+RUNTIME_DOMAIN = "com.microsoft"
+STANDARD_FORMS = {
+    "DequantizeLinear": ("DequantizeLinear", slice(None)),
+    "FusedConv": ("Conv", slice(2)),
+    "FusedGemm": ("Gemm", slice(2)),
+    "QGemm": ("Gemm", slice(0, 4, 3)),
+    "QLinearAdd": ("Add", slice(0, 4, 3)),
+    "QLinearAveragePool": ("AveragePool", slice(1)),
+    "QLinearConcat": ("Concat", slice(2, None, 3)),
+    "QLinearGlobalAveragePool": ("GlobalAveragePool", slice(1)),
+    "QLinearMul": ("Mul", slice(0, 4, 3)),
+    "QuantizeLinear": ("QuantizeLinear", slice(None)),
+    **dict.fromkeys(
+        "BiasGelu FastGelu Gelu QLinearLeakyRelu QLinearSigmoid QLinearSoftmax QuickGelu".split(),
+        ("Identity", slice(1)),
+    ),
+}
+
 
 def infer_tensors(file: OpenFile) -> tuple[dict[str, Tensor], list[str]]:
     """Returns the tensors by name, and the inputs' open dimensions that were taken to be 1."""
@@ -21,6 +41,7 @@ def infer_tensors(file: OpenFile) -> tuple[dict[str, Tensor], list[str]]:
     try:
         model = onnx.ModelProto.FromString(without_weights(file.data))
         assumed = _fix_inputs(model.graph, file.options.input_shapes, file.name)
+        _use_standard_forms(model.graph)
         inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
     except (
         DecodeError,
@@ -41,6 +62,15 @@ def infer_tensors(file: OpenFile) -> tuple[dict[str, Tensor], list[str]]:
 
         tensors |= {name: _tensor(declared) for name, declared in complete_shapes(inferred).items()}
     return tensors, assumed
+
+
+def _use_standard_forms(graph: Any) -> None:
+    for node in graph.node:
+        has_channels_last = any(each.name == "channels_last" and each.i for each in node.attribute)
+        if node.domain == RUNTIME_DOMAIN and node.op_type in STANDARD_FORMS and not has_channels_last:
+            node.op_type, kept = STANDARD_FORMS[node.op_type]
+            node.domain = ""
+            node.input[:] = node.input[kept]
 
 
 def _fix_inputs(graph: Any, shapes: Mapping[str, Sequence[int]], source: str) -> list[str]:

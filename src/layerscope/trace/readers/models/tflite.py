@@ -31,10 +31,11 @@ def read_tflite(file: OpenFile) -> Trace:
                 inputs, outputs = (
                     [_item(tensors, each, "tensor") for each in ids] for ids in (reads, writes)
                 )
-                if builtin in _UNPACKING and inputs and outputs and inputs[0].is_constant:
-                    tensors[writes[0]] = outputs[0]._replace(is_constant=True)
                 layer = {"name": f"{kind}:{number}:{index}", "operator": kind, "model_index": index}
                 sizes = size_columns(inputs, outputs) | {"macs": _macs(builtin, operator, inputs, outputs)}
+                if builtin in _UNPACKING and inputs and outputs and inputs[0].is_constant:
+                    # They count once, as they are stored, for the operator that reads the result.
+                    tensors[writes[0]], sizes["weight_bytes"] = inputs[0], 0
                 graphs.add(layer | sizes, reads, writes)
     return graphs.trace()
 
