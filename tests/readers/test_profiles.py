@@ -15,6 +15,7 @@ from layerscope.cli.main import main
 from layerscope.errors import ModelMismatchError
 from layerscope.trace.load import read
 from layerscope.trace.source import open_bytes
+from tests.readers.builders import etdump
 from tests.support import ROOT, require, shared_file
 
 PROFILES = ROOT / "tests/data/profiles"
@@ -108,7 +109,8 @@ SAVED_FORMS = {
     "start column": lambda text: re.sub(
         r"(?m)^(\t[^\t]+)(?=\t +\d+\.\d+\t.*%.*\t)", r"\1\t   12.345", text
     ).replace("[node type]", "[node type]\t [start]"),
-    "no titles": lambda text: re.sub(r".*Profiling Info.*\n", "", text),
+    "no introduction": lambda text: re.sub(r".*Profiling Info.*\n", "", text),
+    "no titles": lambda text: re.sub(r".*=====.*\n", "", text),
 }
 
 
@@ -258,3 +260,40 @@ def test_the_real_profiler_in_its_other_modes(mode, tmp_path):
         assert linear["name"][1] == "Sequential_0/Linear_1/aten::linear"
     if mode == "lengths":
         assert [shapes[0][0] for shapes in trace.inferences["input_shapes"]] == [3, 5, 3, 5]
+
+
+def test_a_method_that_begins_like_another_is_a_network_of_its_own():
+    short = ["native_call_addmm.out", "native_call_relu.out"]
+    trace = read(open_bytes(etdump([short, [*short, "native_call_addmm.out"]] * 2), "dump"))
+    assert trace.inferences["network", "duration_ns"].rows() == [(0, 20), (0, 20), (1, 30), (1, 30)]
+
+
+def test_the_branches_of_a_method_are_one_network_and_its_jumps_are_no_operators():
+    runs = [["JF_CALL", "native_call_sin.out", "MOVE_CALL"], ["JF_CALL", "", "", "native_call_cos.out"]]
+    trace = read(open_bytes(etdump(runs), "dump"))
+    assert trace.layers["network", "model_index"].rows() == [(0, None), (0, 1), (0, None), (0, 3)]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("mode", ["marked preprocessing", "marked part", "TorchScript"])
+def test_the_inferences_of_a_torch_trace_hold_the_model(mode, tmp_path):
+    try:
+        import torch
+    except ImportError:
+        require(False, "PyTorch is not installed")
+    first = torch.nn.Conv1d(2, 3, 5, padding="same")
+    rest = torch.nn.Sequential(torch.nn.Conv1d(3, 4, 1), torch.nn.ConvTranspose1d(4, 2, 3))
+    x = torch.ones(1, 2, 10)
+    traced = torch.jit.trace(torch.nn.Sequential(first, rest), x) if mode == "TorchScript" else None
+    with torch.no_grad(), torch.profiler.profile(record_shapes=True) as profiler:
+        for _ in range(4):
+            if traced:
+                traced(x)
+                continue
+            with torch.profiler.record_function("step"):
+                y = first(x) if mode == "marked part" else x * 2
+            rest(y if mode == "marked part" else first(y))
+    profiler.export_chrome_trace(str(tmp_path / "trace.json"))
+    trace = load(tmp_path / "trace.json")
+    assert (trace.inferences.height, trace.layers["network"].null_count()) == (4, 0)
+    assert trace.layers.filter(pl.col("macs") > 0)["macs"].to_list() == [300, 120, 240]

@@ -37,7 +37,7 @@ def aten_macs(operator: str, inputs: Sequence[Shape]) -> int | None:
 
 
 def _product_macs(left: Shape, right: Shape) -> int | None:
-    if not left or not right:
+    if not left or not right or left[-1] != right[-2:][0]:
         return None
     rows, columns = prod(left[-2:-1]), right[-1] if len(right) > 1 else 1
     batches = max(len(left), len(right))

@@ -20,6 +20,7 @@ class ModelFit(NamedTuple):
     connections: Sequence[tuple[int, int]] = ()
     problem: str | None = None  # what could not be placed
     fits_any_shape: bool = False  # the facts follow from the run's own shapes, and not from the model's
+    name: str | None = None  # for a network that has none
 
 
 def layers_of(trace: Trace, network: int) -> list[Row]:
@@ -62,6 +63,7 @@ def with_model(run: Trace, model: Trace, fits: Mapping[int, ModelFit]) -> Trace:
     connections, problems = [], list(run.problems)
     for network, fit in fits.items():
         networks[network]["model"] = model.metadata.source
+        networks[network]["name"] = networks[network]["name"] or fit.name
         messages = [fit.problem] if fit.problem else []
         left_out: Sequence[str] = ()
         if not fit.fits_any_shape and _is_resized(run, network, model):

@@ -15,7 +15,8 @@ def place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
     for method in range(model.networks.height):
         instructions = {row["model_index"]: row for row in layers_of(model, method)}
         try:
-            fitting.append((len(instructions), _place(layers, instructions, model)))
+            fit = _place(layers, instructions, model)
+            fitting.append((len(instructions), fit._replace(name=model.networks["name"][method])))
         except ModelMismatchError as error:
             errors.append(error)
     if not fitting:
@@ -25,7 +26,8 @@ def place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
     best = [fit for count, fit in fitting if count == fewest]
     if any(fit.facts != best[0].facts for fit in best):
         return ModelFit({}, problem="Several methods of the program fit the run, so its shapes are unknown.")
-    return best[0]
+    # The name is worth showing only where it tells methods apart.
+    return best[0] if len(best) == 1 < model.networks.height else best[0]._replace(name=None)
 
 
 def _place(layers: list[Row], instructions: dict[int, Row], model: Trace) -> ModelFit:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from layerscope.trace.model import (
     table,
     table_of_rows,
 )
+from layerscope.trace.operators import WHOLE_SUBGRAPH
 from layerscope.trace.readers.executorch.events import DumpEvents, Ints, read_events
 from layerscope.trace.self_time import NO_PARENT, enclosing_spans, self_times
 from layerscope.trace.source import OpenFile
@@ -28,6 +29,9 @@ METHOD_LIMIT = 256
 KERNEL_BACKEND = "kernel"
 _RUN, _DELEGATE_CALL, _OPERATOR_CALL = "Method::execute", "DELEGATE_CALL", "OPERATOR_CALL"
 _KERNEL = "native_call_"
+# The instructions of branches and loops, which call no operator.
+_JUMP = "JF_CALL"
+_CONTROL_FLOW = (_JUMP, "MOVE_CALL", "FREE_CALL")
 _STEP_NUMBER = re.compile(r" #\d+$")
 # XNNPACK's steps are named like "Add (ND) #1".
 _XNNPACK_STEP = re.compile(r".* \([A-Z][A-Z0-9, ]*\).* #\d+")
@@ -57,7 +61,9 @@ def read_etdump(file: OpenFile) -> Trace:
 
     blocks, block_of_span = np.unique(events.block[spans], return_inverse=True)
     keys = np.stack([events.instruction[spans], events.label[spans]], axis=1)
-    network_of_block = _methods(keys, block_of_span, file.name)
+    may_skip = np.isin(blocks, events.block[_named(events, [_JUMP]) | ~is_valid])
+    may_skip |= ~np.isin(blocks, events.block[is_run])
+    network_of_block = _methods(keys, block_of_span, may_skip, file.name)
     inferences = _inferences(events, times, is_run, blocks, network_of_block, ~is_valid)
     inference_of_block = np.argsort(inferences.pop("block"))
     layer_of_span, firsts = _numbered(network_of_block[block_of_span], *keys.T)
@@ -141,23 +147,36 @@ def _numbered(*columns: Ints) -> tuple[Ints, Ints]:
     return np.argsort(order)[combined], firsts[order]
 
 
-def _methods(keys: Ints, block_of_span: Ints, source: str) -> Ints:
-    """The dump does not name the method. Two blocks are of different ones if an instruction differs."""
-    methods: list[dict[int, set[int]]] = []
-    method_of: dict[bytes, int] = {}
+class _Instructions(NamedTuple):
+    labels: dict[int, set[int]]  # the events of each instruction
+    may_skip: bool  # the method has branches, or the run is incomplete
+
+    def can_be_same_method(self, other: "_Instructions") -> bool:
+        if any(other.labels.get(at, own) != own for at, own in self.labels.items()):
+            return False
+        ours, theirs = self.labels.keys(), other.labels.keys()
+        return (self.may_skip or theirs <= ours) and (other.may_skip or ours <= theirs)
+
+
+def _methods(keys: Ints, block_of_span: Ints, may_skip: NDArray[np.bool_], source: str) -> Ints:
+    """Returns the method of each block. The dump does not name it, so the instructions have to tell."""
+    methods: list[_Instructions] = []
+    method_of: dict[tuple[bytes, bool], int] = {}
     found = []
-    for block in np.split(keys, np.flatnonzero(np.diff(block_of_span)) + 1):
-        if (content := block.tobytes()) not in method_of:
-            labels: dict[int, set[int]] = {}
+    blocks = np.split(keys, np.flatnonzero(np.diff(block_of_span)) + 1)
+    for block, skips in zip(blocks, may_skip.tolist(), strict=True):
+        if (content := (block.tobytes(), skips)) not in method_of:
+            own = _Instructions({}, skips)
             for instruction, label in block.tolist():
-                labels.setdefault(instruction, set()).add(label)
-            agree = (all(known.get(at, own) == own for at, own in labels.items()) for known in methods)
-            method_of[content] = next((index for index, agrees in enumerate(agree) if agrees), len(methods))
-            if method_of[content] == len(methods):
-                methods.append({})
-            methods[method_of[content]].update(labels)
-            if len(methods) > METHOD_LIMIT:
+                own.labels.setdefault(instruction, set()).add(label)
+            alike = (index for index, known in enumerate(methods) if own.can_be_same_method(known))
+            method_of[content] = method = next(alike, len(methods))
+            if method == METHOD_LIMIT:
                 raise InputError(f"{source}: the ETDump has runs of more than {METHOD_LIMIT} methods")
+            if method == len(methods):
+                methods.append(own)
+            known = methods[method]
+            methods[method] = _Instructions(known.labels | own.labels, known.may_skip and skips)
         found.append(method_of[content])
     return np.array(found, np.int64)
 
@@ -202,14 +221,14 @@ def _layer(label: str, instruction: int) -> dict[str, Any]:
     if label.startswith(_KERNEL) or label == _OPERATOR_CALL:
         operator, backend = None if label == _OPERATOR_CALL else operator, KERNEL_BACKEND
     elif label == _DELEGATE_CALL:
-        operator = "PreCompiled"
+        operator = WHOLE_SUBGRAPH
     return {
         "name": f"{instruction}: {label}",
         "operator": operator,
         "backend": backend,
         "role": Role.COMPUTE,
         "timing": Timing.WALL,
-        "model_index": instruction if instruction >= 0 else None,
+        "model_index": instruction if instruction >= 0 and label not in _CONTROL_FLOW else None,
     }
 
 

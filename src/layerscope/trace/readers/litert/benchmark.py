@@ -10,6 +10,7 @@ from layerscope.errors import InputError
 from layerscope.text import counted
 from layerscope.trace.combine import combine
 from layerscope.trace.model import Problem, ProblemKind, Process, Role, Timing, Trace, table_of_rows
+from layerscope.trace.operators import WHOLE_SUBGRAPH
 from layerscope.trace.readers.litert.benchmark_text import (
     ROW_LIMIT,
     Benchmark,
@@ -25,6 +26,7 @@ BENCHMARK_LIMIT = 1000
 _SET_UP = ("AllocateTensors", "ModifyGraphWithDelegate")
 _CONTROL_FLOW = ("WHILE", "IF", "CALL_ONCE")
 _RUN_ORDER = re.compile(r'"?={1,40} Run Order')
+_TIMINGS = re.compile(r"Timings \(microseconds\)")
 _INDEX = re.compile(r"\]:(\d{1,9})$")
 _STEP = re.compile(r"Delegate/(.*):\d+")
 _LITERT_SUMMARY = re.compile(r"\[(Builtin|Delegate)\]:\d+")
@@ -34,7 +36,7 @@ _LONGEST_TOTAL_NS = 2**62
 def read_benchmark(file: OpenFile) -> Trace:
     """Each start of the program in the log becomes a process."""
     text = "\n" + text_of(file).replace("\xa0", " ")
-    title = _RUN_ORDER.search(text)
+    title = _RUN_ORDER.search(text) or _TIMINGS.search(text)
     if prefix := title and line_prefix(text, title.start()):
         text = prefix.sub("\n", text)
     parser = BenchmarkParser()
@@ -125,18 +127,14 @@ class _BenchmarkTables:
                 total_ns = self._time_ns(row.share * runs * table.timings["avg"])
             else:
                 total_ns = self._time_ns(row.average_ms * 1000 * executions)
-            step, index = _STEP.fullmatch(row.name), _INDEX.search(row.name)
+            index = _INDEX.search(row.name)
             has_index = index and parent is None and _backend(row) in ("builtin", None)
             self._layers.append(
                 {
                     "layer": len(self._layers),
                     "network": 0,
                     "name": _name(row, table),
-                    "operator": "PreCompiled"
-                    if _is_whole_delegate(row)
-                    else step[1]
-                    if step
-                    else row.node_type,
+                    "operator": _operator(row),
                     "backend": _backend(row),
                     "role": Role.COMPUTE,
                     "timing": Timing.WALL,
@@ -194,6 +192,13 @@ def _name(row: OperatorRow, table: OperatorTable) -> str:
         return row.name or row.node_type
     index = _INDEX.search(row.name)
     return f"subgraph {table.subgraph}/" + (f"{row.node_type}:{index[1]}" if index else row.name)
+
+
+def _operator(row: OperatorRow) -> str:
+    if _is_whole_delegate(row):
+        return WHOLE_SUBGRAPH
+    step = _STEP.fullmatch(row.name)
+    return step[1] if step else row.node_type
 
 
 def _backend(row: OperatorRow) -> str | None:

@@ -16,7 +16,7 @@ _FIGURES = re.compile(
     rf"{_GAP}-?{_NUMBER}{_GAP}(?P<calls>\d{{1,9}})(?:{_GAP}|,?$)"
 )
 _START_COLUMN = re.compile(rf"\s-?{_NUMBER},?$")
-_HEADING = re.compile(r"\[node type\]|node type, ")
+_HEADING = re.compile(r"\[[Nn]ode type\]|node type, ")
 _CSV_HEADING = re.compile(r'node type"?([,;\t])')
 _DECIMAL_COMMA = re.compile(r"^(\d+),(\d+%?)$")
 _TITLE = re.compile(r"={3} ([A-Z][A-Za-z ]{1,40}) ={3}")
@@ -58,6 +58,7 @@ class BenchmarkParser:
         self.benchmarks = [Benchmark()]
         self.rows = 0
         self._is_set_up = self._is_run_order = self._has_start_column = False
+        self._follows_title = False
         self._subgraph, self._is_inside_delegate = 0, False
         self._table: OperatorTable | None = None
 
@@ -65,10 +66,12 @@ class BenchmarkParser:
         if self._is_run_order and self._table and (figures := _FIGURES.search(line)):
             self._add_row(self._table, line, figures)
         elif title := _TITLE.search(line):
-            self._is_run_order = title[1] == "Run Order"
-            if self._is_run_order:
-                self._begin_table(number)
+            self._begin_table(number, is_run_order=title[1] == "Run Order")
+            self._follows_title = True
         elif heading := _HEADING.search(line):
+            if not self._follows_title:  # some builds print none, and the run order comes first
+                self._begin_table(number, is_run_order=self._table is None and "[Name]" in line)
+            self._follows_title = False
             self._has_start_column = "start" in line[heading.end() :]
         elif "Timings (microseconds): " in line:
             if self._table and not self._table.timings:
@@ -102,9 +105,11 @@ class BenchmarkParser:
             self._subgraph, self._is_inside_delegate = 0, False
         return self.benchmarks[-1]
 
-    def _begin_table(self, line: int) -> None:
-        self._table = None
-        if not self._is_set_up:
+    def _begin_table(self, line: int, is_run_order: bool) -> None:
+        self._is_run_order = is_run_order
+        if is_run_order and self._is_set_up:
+            self._table = None
+        elif is_run_order:
             self._table = OperatorTable(line, self._subgraph, self._is_inside_delegate)
             self.benchmarks[-1].tables.append(self._table)
 

@@ -9,6 +9,7 @@ from layerscope.trace.source import Data, OpenFile
 
 _RUN_ORDER = re.compile(rb"Run(?: |\xc2\xa0)Order(?: |\xc2\xa0)===")
 _EVENTS = re.compile(rb'"litert"\s*:\s*"[0-9]')
+_UNTITLED_TABLE = re.compile(rb"\[node type\].{1,200}\[Name\]")
 # How `layerscope run` names a step of XNNPACK that does the work of one of the model's operators.
 _PLACED_STEP = re.compile(r"([0-9]+) (\w+) as .*")
 
@@ -36,7 +37,9 @@ def _read_benchmark(file: OpenFile) -> Trace:
 
 def _explain_unreadable(start: bytes) -> str | None:
     if b"[node type]" in start or b"node type, " in start:
-        return "it holds part of benchmark_model's output, without the Run Order title; save the whole output"
+        return (
+            "it holds part of benchmark_model's output, without the start of its table; save the whole output"
+        )
     if b"nference timings in us:" in start:
         return "it is benchmark_model's output without a profile; run it with --enable_op_profiling=true"
     return None
@@ -55,7 +58,7 @@ RUNTIME = Runtime(
         Reader(
             "benchmark-model",
             "benchmark_model's output",
-            lambda data: bool(_RUN_ORDER.search(data)),
+            lambda data: bool(_RUN_ORDER.search(data) or _UNTITLED_TABLE.search(data)),
             _read_benchmark,
         ),
     ],

@@ -22,8 +22,9 @@ _TYPES = {
     "signed char": "int8",
     "unsigned char": "uint8",
 }
-_CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
-_TRANSPOSED_CONVOLUTIONS = ("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
+_CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution")
+# TorchScript can list other tensors of its stack before an operator's own arguments.
+_ARGUMENT_COUNTS = {"aten::_convolution": 13, "aten::conv1d": 7, "aten::conv2d": 7, "aten::linear": 3}
 _Length = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _Shape = Annotated[list[_Length], msgspec.Meta(max_length=RANK_LIMIT)]
 _EMPTY = msgspec.Raw(b"[]")
@@ -53,7 +54,7 @@ def arguments_of(raw: msgspec.Raw) -> OperatorArguments:
         return OperatorArguments()
 
 
-def call_of(arguments: OperatorArguments) -> OperatorCall:
+def call_of(arguments: OperatorArguments, operator: str = "") -> OperatorCall:
     try:
         shapes, types, values = (
             msgspec.json.decode(raw, type=list)
@@ -61,6 +62,8 @@ def call_of(arguments: OperatorArguments) -> OperatorCall:
         )
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return OperatorCall([], [])
+    if count := _ARGUMENT_COUNTS.get(operator):
+        shapes, types, values = shapes[-count:], types[-count:], values[-count:]
     inputs = []
     for stated, kind in zip(shapes, map(str, types), strict=False):
         # An argument that is no tensor has an empty shape, and a list of tensors a list of shapes.
@@ -75,14 +78,17 @@ def operator_sizes(operator: str, call: OperatorCall) -> dict[str, Any]:
     if not inputs:
         return {}
     shapes = [list(tensor.shape) for tensor in inputs]
+    is_transposed = name.startswith("conv_transpose") or (
+        name == "convolution" and call.values[6:7] == ["True"]
+    )
     macs, output = aten_macs(operator, shapes), None
     if len(shapes) > 1 and name == "linear" and len(shapes[1]) == 2:
         output = shapes[0][:-1] + shapes[1][:1]
+    elif len(shapes) > 1 and is_transposed:
+        macs = convolution_macs(shapes[0], shapes[1], 1)
     elif len(shapes) > 1 and name in _CONVOLUTIONS:
         output = _convolution_output(shapes[0], shapes[1], call.values)
         macs = convolution_macs(output, shapes[1], 1) if output else None
-    elif len(shapes) > 1 and name in _TRANSPOSED_CONVOLUTIONS:
-        macs = convolution_macs(shapes[0], shapes[1], 1)
     if output is None:
         return {"input_shapes": shapes, "data_type": inputs[0].data_type, "macs": macs}
     weights = [tensor._replace(is_constant=True) for tensor in inputs[1:]]

@@ -8,7 +8,7 @@ import polars as pl
 from layerscope.errors import InputError
 from layerscope.trace.model import ID, ProblemKind, Process, Role, Timing, Trace, table, table_of_rows
 from layerscope.trace.readers.pytorch.events import KERNEL, MODULE, OPERATOR, PYTHON, TorchEvents, read_events
-from layerscope.trace.readers.pytorch.marks import STEP, find_inferences
+from layerscope.trace.readers.pytorch.marks import STEP, find_inferences, with_marks
 from layerscope.trace.readers.pytorch.operators import arguments_of, call_of, operator_sizes
 from layerscope.trace.self_time import NO_PARENT, Ints, enclosing_spans, self_times
 from layerscope.trace.source import OpenFile
@@ -20,8 +20,9 @@ _TIMES = ("thread", "start_ns", "duration_ns")
 
 def read_torch_trace(file: OpenFile) -> Trace:
     parsed = read_events(file)
-    # Early releases give a step the category of an operator.
-    is_operator = (pl.col("cat") == OPERATOR) & ~pl.col("name").str.starts_with(STEP)
+    # The call of a TorchScript model has the category of an operator, and so has a step in early releases.
+    is_scope = (pl.col("name") == "forward") | pl.col("name").str.starts_with(STEP)
+    is_operator = (pl.col("cat") == OPERATOR) & ~is_scope
     operators = _nested(parsed.table.filter(is_operator))
     if operators.is_empty():
         cause = parsed.problems[0].message if parsed.problems else "Profile with ProfilerActivity.CPU."
@@ -55,7 +56,7 @@ def read_torch_trace(file: OpenFile) -> Trace:
     return Trace(
         (process,),
         networks=table("networks", {"process": [0] * len(names), "name": names}),
-        layers=_layers(spans, parsed),
+        layers=_layers(spans, operators, parsed),
         threads=table("threads", {"process": [0] * len(tids), "tid": tids}),
         inferences=table("inferences", inferences),
         spans=table("spans", spans),
@@ -87,12 +88,8 @@ def _scopes(scopes: pl.DataFrame) -> pl.DataFrame:
 
 def _with_inferences(marks: pl.DataFrame, spans: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """An operator belongs to the mark that it starts in. A mark that holds no operator is no inference."""
-    marks = marks.sort("start_ns").with_row_index("mark")
-    ends = marks.select("mark", "thread", "start_ns", end_ns=pl.col("start_ns") + pl.col("duration_ns"))
-    # A model can hand work to other threads. That is certain only if one thread runs all the inferences.
-    by = None if marks["thread"].n_unique() == 1 else "thread"
-    spans = spans.join_asof(ends if by else ends.drop("thread"), on="start_ns", by=by, check_sortedness=False)
-    spans = spans.with_columns(mark=pl.when(pl.col("start_ns") <= pl.col("end_ns")).then("mark"))
+    marks = marks.sort("start_ns")
+    spans, marks = with_marks(spans, marks), marks.with_row_index("mark")
     marks = marks.join(spans, on="mark", how="semi", maintain_order="left")
     first_start = pl.col("mark").min().over("name")
     inferences = marks.with_columns(network=(first_start.rank("dense") - 1).cast(ID))
@@ -150,15 +147,24 @@ def _with_layers(spans: pl.DataFrame, gpu_kernels: pl.DataFrame) -> pl.DataFrame
     )
 
 
-def _layers(spans: pl.DataFrame, parsed: TorchEvents) -> pl.DataFrame:
+def _layers(spans: pl.DataFrame, operators: pl.DataFrame, parsed: TorchEvents) -> pl.DataFrame:
     firsts = spans.group_by("layer").agg(
-        pl.col("network", "name", "path", "event", "on_gpu").first(), varies=pl.col("shapes").n_unique() > 1
+        pl.col("network", "name", "path", "root", "on_gpu").first(), varies=pl.col("shapes").n_unique() > 1
     )
     # The trace does not say where a tensor is. On a machine with a GPU, only a kernel shows that.
     may_use_gpu = parsed.has_gpu or firsts["on_gpu"].any()
+    # The trace leaves out a padding such as "same", but the operator inside has it as numbers.
+    convolutions = operators.filter(pl.col("root").is_in(firsts["root"].implode()), name="aten::convolution")
+    convolution_in = dict(convolutions.select("root", "event").rows())
     rows = []
-    for _, network, name, path, event, on_gpu, varies in firsts.sort("layer").rows():
-        sizes: dict[str, Any] = operator_sizes(name, call_of(arguments_of(parsed.events[event].args)))
+    for _, network, name, path, root, on_gpu, varies in firsts.sort("layer").rows():
+        sizes = _sizes(parsed, operators["event"][root])
+        if (
+            sizes.get("macs") is None
+            and name.startswith(("aten::conv", "aten::_conv"))
+            and root in convolution_in
+        ):
+            sizes = _sizes(parsed, convolution_in[root])
         if varies:
             sizes |= {"macs": 0 if sizes.get("macs") == 0 else None, "activation_bytes": None}
         backend = "torch-cuda" if on_gpu else None if may_use_gpu else "torch-cpu"
@@ -166,6 +172,11 @@ def _layers(spans: pl.DataFrame, parsed: TorchEvents) -> pl.DataFrame:
         layer = {"network": network, "name": path, "operator": name, "backend": backend}
         rows.append(layer | sizes | {"role": Role.COMPUTE, "timing": timing})
     return table_of_rows("layers", rows)
+
+
+def _sizes(parsed: TorchEvents, number: int) -> dict[str, Any]:
+    event = parsed.events[number]
+    return operator_sizes(event.name, call_of(arguments_of(event.args), event.name))
 
 
 def _with_input_shapes(inferences: pl.DataFrame, spans: pl.DataFrame, parsed: TorchEvents) -> pl.DataFrame:
