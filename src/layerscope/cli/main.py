@@ -155,6 +155,8 @@ def _replace_closed_streams() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+            # In a recorded program, the profiler's socket would otherwise take the stream's place.
+            os.set_inheritable(getattr(sys, name).fileno(), True)
 
 
 def _plain_text(error: UnicodeError) -> tuple[str, int]:
