@@ -402,3 +402,35 @@ def test_macs_that_the_shapes_do_not_decide_are_unknown(path):
 
     step = Growing()
     assert profiled(path, nn.Sequential(step, step), [torch.rand(4)]).layers["macs"].to_list() == [None]
+
+
+def test_a_models_own_attributes_and_methods_are_left_alone(tmp_path):
+    class Noisy(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scale, self.settings = nn.Parameter(torch.ones(4)), {}
+            self.children = self.parameters = ["its", "own"]
+
+        def __getattr__(self, name):
+            try:
+                return super().__getattr__(name)
+            except AttributeError:
+                if name == "scale":  # PyTorch asks for it before it is set
+                    raise
+                return self.settings[name]
+
+        def weight(self):
+            return self.scale + torch.randn(4)
+
+        def forward(self):
+            return self.weight()
+
+    def results(model):
+        torch.manual_seed(0)
+        return torch.stack([model(), model()])
+
+    model = Noisy()
+    with Profiler(file=tmp_path / "run.pipe") as profiler, profiler.instrument(model):
+        profiled = results(model)
+    assert torch.equal(profiled, results(model))
+    assert load(tmp_path / "run.pipe").layers["weight_bytes"].to_list() == [16]

@@ -128,6 +128,9 @@ def test_outermost_modules_are_networks_beside_the_sessions(folder):
         print(start, time.monotonic_ns())
         with torch.profiler.profile():
             models[0](x)
+        class Unhashable(nn.Identity):
+            __hash__ = None
+        assert Unhashable()(x) is x
         reference = weakref.ref(models.pop())
         gc.collect()
         assert reference() is None
@@ -258,3 +261,34 @@ def test_another_python_program_imports_nothing_more(folder):
     environment = {"PYTHONPATH": packages_with("onnxruntime")}
     expected = subprocess.check_output(command, env=environment, text=True)
     assert record(folder, "", command=command, status=2).stdout == expected
+
+
+def test_the_program_sees_no_handler_of_ours_and_keeps_its_open_files(folder):
+    source = """
+        import os, resource, signal
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = 1
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        sessions = [ort.InferenceSession("model.onnx", options) for _ in range(40)]
+        run(sessions[0]), run(sessions[-1])
+        assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+        earlier = signal.signal(signal.SIGTERM, lambda *args: earlier(*args) if callable(earlier) else None)
+        os.kill(os.getpid(), signal.SIGTERM)
+        run(sessions[0])
+    """
+    assert record(folder, source).stderr.count("the limit on open files") == 40 - 8
+    assert counts(load(folder / "run.pipe")) == {"model.onnx": (2, 0, NODES)}
+
+
+def test_runs_after_the_runtime_has_filled_its_profile_keep_their_times(folder):
+    source = """
+        session = ort.InferenceSession("model.onnx")
+        run(session), run(session)
+        session._sess.end_profiling()  # as when it has a million events
+        run(session), run(session), run(session)
+    """
+    record(folder, source)
+    assert counts(load(folder / "run.pipe")) == {
+        "model.onnx": (2, 0, NODES),
+        "model.onnx, later runs without layers": (3, 0, []),
+    }

@@ -14,7 +14,7 @@ from layerscope.trace.combine import combine
 from layerscope.trace.load import read
 from layerscope.trace.model import ID, Problem, ProblemKind, Process, Trace, table
 from layerscope.trace.source import OpenFile
-from layerscope.wire.sent_profiles import ProfileHeader, split_profiles
+from layerscope.wire.sent_profiles import WITHOUT_LAYERS, ProfileHeader, split_profiles
 
 
 def convert_sent_profiles(path: Path) -> None:
@@ -22,26 +22,51 @@ def convert_sent_profiles(path: Path) -> None:
     stream, profiles = split_profiles(path.read_bytes())
     live = read(OpenFile(str(path), stream))
     sessions, problems = {}, list(live.problems)
+    later_runs: list[int] = []
     for header, data in profiles:
         try:
             profile = read(OpenFile(f"the profile of {header.network}", data))
             named = live.networks.filter(name=header.network)
-            failed = live.inferences.join(named, "network", "semi").filter("failed")
-            sessions[header.network] = _with_refused_runs(_placed(profile, header), failed)
+            runs, profile = live.inferences.join(named, "network", "semi"), _placed(profile, header)
+            later_runs += _after_the_end(profile, runs)
+            sessions[header.network] = _with_refused_runs(profile, runs.filter("failed"))
         except LayerscopeError as error:
             problems.append(Problem(ProblemKind.UNREADABLE, f"{error}. Its inferences have no layers."))
-    # The writer leaves out a network that belongs to no process.
-    is_kept = ~pl.col("name").is_in(list(sessions))
-    networks = live.networks.with_columns(process=pl.when(is_kept).then("process"))
+    live = _without_replaced_runs(live, list(sessions), later_runs)
     traces = [_as_one_process(sessions, live.metadata)] if sessions else []
-    if networks["process"].count() or problems:
-        traces.append(replace(live, networks=networks, problems=tuple(problems)))
+    if live.networks["process"].count() or problems:
+        traces.append(replace(live, problems=tuple(problems)))
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         converted = Path(folder, path.name)
         with converted.open("wb") as file:
             write_capture(combine(traces), file)
         shutil.copymode(path, converted)
         converted.replace(path)
+
+
+def _after_the_end(profile: Trace, runs: pl.DataFrame) -> list[int]:
+    """Returns the runs that came when the profile was full. It holds a million events at most."""
+    profiled, seen = profile.inferences.drop_nulls("network").filter("whole"), runs.filter("whole")
+    if not 0 < profiled.height < seen.height:
+        return []
+    later = seen.filter(pl.col("start_ns") > profiled["start_ns"].max()).sort("start_ns")
+    return later["inference"].tail(seen.height - profiled.height).to_list()
+
+
+def _without_replaced_runs(live: Trace, names: list[str], later_runs: list[int]) -> Trace:
+    """The writer leaves out a network that belongs to no process, and an inference of no network."""
+    network = pl.col("network")
+    is_replaced = network.is_in(live.networks.filter(pl.col("name").is_in(names))["network"].to_list())
+    is_later = pl.col("inference").is_in(later_runs)
+    has_later = network.is_in(live.inferences.filter(is_later)["network"].unique().to_list())
+    return replace(
+        live,
+        networks=live.networks.with_columns(
+            process=pl.when(~is_replaced | has_later).then("process"),
+            name=pl.when(has_later).then(pl.col("name") + WITHOUT_LAYERS).otherwise("name"),
+        ),
+        inferences=live.inferences.with_columns(network=pl.when(~is_replaced | is_later).then("network")),
+    )
 
 
 def _placed(profile: Trace, header: ProfileHeader) -> Trace:

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-import torch
+from torch.nn import Module
 
 from layerscope.target import torch_calls
 from layerscope.target.structure import LayerSizes
@@ -65,13 +65,13 @@ class ModuleHooks:
         name: str | None = None,
         synchronize: Callable[[], object] | None = None,
     ) -> None:
-        if not isinstance(model, torch.nn.Module):
+        if not isinstance(model, Module):
             raise TypeError(f"a model must be a torch.nn.Module, not {type(model).__name__}")
         self._profiler, self._synchronize = profiler, synchronize
         name = name or type(torch_calls.uncompiled(model)).__name__
         self._layers = {
             id(module): _ModuleLayer(module, path or name)
-            for path, module in model.named_modules()
+            for path, module in Module.named_modules(model)
             if "parametrizations" not in path.split(".")  # these compute a weight of the module above them
         }
         self._model = self._layers[id(model)]
@@ -122,12 +122,15 @@ class ModuleHooks:
     ) -> Any:
         profiler, state = self._profiler, self._state
         self._was_called = True
-        has_parts = next(module.children(), None) is not None
+        # A model can use names such as `children` for something of its own.
+        has_parts = next(Module.children(module), None) is not None
         is_one_piece = not has_parts or has_formula(module) or torch_calls.is_compiled(module)
         # A part that the program calls by itself, such as an encoder, is a network of its own.
         is_inference = not profiler.in_inference and (layer is self._model or has_parts)
         shapes, types = describe_inputs(args, kwargs)
-        state.device = _device_of(tensors_in((args, kwargs)) or list(islice(module.parameters(), 1)), "cpu")
+        state.device = _device_of(
+            tensors_in((args, kwargs)) or list(islice(Module.parameters(module), 1)), "cpu"
+        )
         if layer not in self._first_inputs and profiler.is_recording:
             self._first_inputs[layer] = shapes
             state.flow = DataFlow(profiler.connect)

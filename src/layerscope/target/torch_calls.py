@@ -56,7 +56,8 @@ def remove_watcher(watcher: ModuleWatcher) -> None:
 
 def uncompiled(module: Any) -> Any:
     """Returns the module that `torch.compile` was given, or else the module itself."""
-    return getattr(module, "_orig_mod", module)
+    # Asking any other module would run its own `__getattr__`.
+    return module._orig_mod if type(module).__name__ == "OptimizedModule" else module
 
 
 def is_compiled(module: Any) -> bool:

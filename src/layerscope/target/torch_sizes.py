@@ -188,12 +188,21 @@ def _attention_macs(attention: Any, query: Any, key: Any) -> int:
 
 
 def _weights(module: Any) -> list[Any]:
-    """Quantized modules keep their weights packed, and give them through methods."""
-    if hasattr(type(module), "get_weight"):
+    """PyTorch's quantized modules give their packed weights through methods.
+
+    A method of the program's own is never called, since it could change something, such as the random seed.
+    """
+    if _is_torch_method(module, "get_weight"):
         return tensors_in((module.get_weight(), module.get_bias()))
-    if isfunction(getattr(type(module), "weight", None)):
+    if _is_torch_method(module, "weight"):
         return tensors_in((module.weight(), module.bias() if hasattr(module, "bias") else None))
-    return [*module.parameters(), *(buffer for buffer in module.buffers() if buffer.is_floating_point())]
+    buffers = [buffer for buffer in nn.Module.buffers(module) if buffer.is_floating_point()]
+    return [*nn.Module.parameters(module), *buffers]
+
+
+def _is_torch_method(module: Any, name: str) -> bool:
+    method = getattr(type(module), name, None)
+    return isfunction(method) and method.__module__.startswith("torch.")
 
 
 def _bytes(tensors: list[Any]) -> int:

@@ -12,6 +12,8 @@ from layerscope.wire.handlers import make_header
 from layerscope.wire.packets import Packet, PacketReader
 
 SOCKET_VARIABLE = "LAYERSCOPE_PYTHON_SOCKET"
+# Ends the name of the network that has a session's runs after its profile is full.
+WITHOUT_LAYERS = ", later runs without layers"
 # Each profile starts with this, so that a capture can be searched for one without being decoded.
 _MAGIC = b"layerscope sent profile\0"
 _FIRST, _NEXT = make_header(60, 0), make_header(60, 1)

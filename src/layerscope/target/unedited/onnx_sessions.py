@@ -21,10 +21,13 @@ from typing import Any
 import onnxruntime
 
 from layerscope.target.unedited import program
-from layerscope.wire.sent_profiles import ProfileHeader, profile_packets
+from layerscope.wire.sent_profiles import WITHOUT_LAYERS, ProfileHeader, profile_packets
 
+_PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 # ONNX Runtime keeps every event in memory until its profile ends.
-MEMORY_LIMIT = min(1 << 30, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8)
+MEMORY_LIMIT = min(1 << 30, os.sysconf("SC_PHYS_PAGES") * _PAGE_SIZE // 8)
+# Each profile holds two files open. Together they take at most a quarter of those that the program may have.
+_FILES_FOR_EACH_PROFILE = 8
 _RUN_METHODS = ("run", "run_with_iobinding", "run_with_ort_values", "run_with_ortvaluevector", "run_async")
 _profiles: dict[int, SessionProfile] = {}  # by the id of the session
 _name_counts: Counter[str] = Counter()
@@ -40,7 +43,8 @@ class SessionProfile:
         self._title = self._name = ""
         self._origin_ns = 0
         self._switches_ns: list[int] = []
-        self._growth: int | None = None  # of the peak memory during runs, but for the first
+        self._most_memory = 0
+        self._growth: int | None = None  # of `_most_memory` during runs, but for the first
 
     @contextmanager
     def switched_on(self, options: Any) -> Iterator[None]:
@@ -63,10 +67,12 @@ class SessionProfile:
             program.name_model(session._model_path)
         else:
             self._title = session.get_modelmeta().graph_name or "model"
+        session._profiling_start_time_ns = 0  # as the program would see it without us
         self._origin_ns = self._native.get_profiling_start_time_ns - (time_ns() - monotonic_ns())
 
     def run(self, call: Callable[[], Any], is_timed: bool) -> Any:
-        profiler, start_ns, peak = program.profiler(), monotonic_ns(), _peak_memory()
+        profiler, start_ns = program.profiler(), monotonic_ns()
+        self._note_memory()
         program.close_on_sigterm()
         if not self._name:
             _name_counts[self._title] += 1
@@ -74,7 +80,7 @@ class SessionProfile:
             self._name = self._title if number == 1 else f"{self._title} ({number})"
         if (self._growth or 0) > MEMORY_LIMIT:
             self.end()
-        name = self._name if self._native else f"{self._name}, later runs without layers"
+        name = self._name if self._native else self._name + WITHOUT_LAYERS
         try:
             with profiler.inference(name) if is_timed else nullcontext():
                 was_recording = len(self._switches_ns) % 2 == 1
@@ -82,7 +88,15 @@ class SessionProfile:
                     self._switches_ns.append(start_ns)
                 return call()
         finally:
-            self._growth = 0 if self._growth is None else self._growth + _peak_memory() - peak
+            rise = self._note_memory()
+            self._growth = 0 if self._growth is None else self._growth + rise
+
+    def _note_memory(self) -> int:
+        """Returns the rise of the highest figure. The system's own peak may be from loading the model."""
+        before = self._most_memory
+        if self._native:
+            self._most_memory = max(before, _resident_memory())
+        return self._most_memory - before
 
     def end(self) -> None:
         with _lock:
@@ -131,14 +145,9 @@ def _profiling_creation(create: Callable[..., None]) -> Callable[..., None]:
         _end(id(session))
         options = session._sess_options = session._sess_options or onnxruntime.SessionOptions()
         with _lock:  # threads can share the options
-            if options.enable_profiling:
-                print(
-                    "layerscope: the program profiles a session itself, so it is not recorded",
-                    file=sys.stderr,
-                )
-            if options.enable_profiling or program.profiles_itself():
+            profile = _new_profile(options)
+            if profile is None:
                 return create(session, *args, **kwargs)
-            profile = SessionProfile()
             with profile.switched_on(options):
                 create(session, *args, **kwargs)
         copy = session.get_session_options()
@@ -149,6 +158,24 @@ def _profiling_creation(create: Callable[..., None]) -> Callable[..., None]:
         program.close_on_sigterm()
 
     return wrapper
+
+
+def _new_profile(options: Any) -> SessionProfile | None:
+    """Returns None, and says why, for a session that is left alone."""
+    if program.profiles_itself() or not isinstance(options, onnxruntime.SessionOptions):
+        return None
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if options.enable_profiling:
+        reason = "the program profiles a session itself"
+    elif 0 <= most_files <= _FILES_FOR_EACH_PROFILE * len(_profiles):
+        reason = f"a session would be one more than the {len(_profiles)} that the limit on open files allows"
+    else:
+        try:
+            return SessionProfile()
+        except OSError as error:
+            reason = f"no file for the profile of a session can be made ({error.strerror})"
+    print(f"layerscope: {reason}, so it is not recorded", file=sys.stderr)
+    return None
 
 
 def _timing(run: Callable[..., Any]) -> Callable[..., Any]:
@@ -185,5 +212,9 @@ def _separate_from_parent() -> None:
         profile.separate_from_parent()
 
 
-def _peak_memory() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+def _resident_memory() -> int:
+    try:
+        with open("/proc/self/statm", "rb", buffering=0) as file:
+            return int(file.read(256).split()[1]) * _PAGE_SIZE
+    except OSError:
+        return 0

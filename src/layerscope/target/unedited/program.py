@@ -9,6 +9,8 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
+from typing import Any
 
 from layerscope.errors import InputError
 from layerscope.target.profiler import Profiler
@@ -19,6 +21,7 @@ _SOCKET = os.environ.get(SOCKET_VARIABLE, DEFAULT_SOCKET)
 before_close: list[Callable[[], None]] = []
 _profiler: ProgramProfiler | None = None
 _lock = threading.RLock()
+_get_handler, _set_handler = signal.getsignal, signal.signal
 
 
 class ProgramProfiler(Profiler):
@@ -62,13 +65,13 @@ def name_model(path: str) -> None:
 
 def close_on_sigterm() -> None:
     """`record --duration` and pools of workers end a process with SIGTERM, which would lose its data."""
-    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+    if _get_handler(signal.SIGTERM) is signal.SIG_DFL:
         with suppress(ValueError):  # only the main thread can set a handler
-            signal.signal(signal.SIGTERM, _close_and_die)
+            _set_handler(signal.SIGTERM, _close_and_die)
 
 
 def _close_and_die(number: int, frame: object) -> None:
-    signal.signal(number, signal.SIG_DFL)
+    _set_handler(number, signal.SIG_DFL)
     if _profiler is None:
         os.kill(os.getpid(), number)
     else:
@@ -79,8 +82,20 @@ def _close_and_die(number: int, frame: object) -> None:
 def _reset_in_child() -> None:
     global _lock
     _lock = threading.RLock()
-    if signal.getsignal(signal.SIGTERM) is _close_and_die:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if _get_handler(signal.SIGTERM) is _close_and_die:
+        _set_handler(signal.SIGTERM, signal.SIG_DFL)
 
 
+def _hiding_our_handler(function: Callable[..., Any]) -> Any:
+    """A program may call the handler that it replaces, or set its own only if there is none."""
+
+    @wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        handler = function(*args, **kwargs)
+        return signal.SIG_DFL if handler is _close_and_die else handler
+
+    return wrapper
+
+
+signal.getsignal, signal.signal = _hiding_our_handler(_get_handler), _hiding_our_handler(_set_handler)
 os.register_at_fork(after_in_child=_reset_in_child)

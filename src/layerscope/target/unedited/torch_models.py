@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import weakref
 from itertools import count
@@ -19,7 +20,7 @@ class OutermostModules:
     """Each is a network, named after its class."""
 
     def __init__(self) -> None:
-        self._hooks: dict[int, ModuleHooks] = {}
+        self._hooks: dict[int, ModuleHooks | None] = {}  # None for a model that cannot be profiled
         # For each name: the structure of its model, and the model if it is still alive.
         self._names: dict[str, tuple[object, weakref.ref[Any]]] = {}
         self._thread = threading.local()
@@ -32,7 +33,11 @@ class OutermostModules:
     def call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if running := getattr(self._thread, "hooks", None):
             return running.call(module, args, kwargs)
-        hooks = self._hooks.get(id(module)) or self._instrument(module)
+        if id(module) not in self._hooks:
+            self._instrument(module)
+        hooks = self._hooks[id(module)]
+        if hooks is None:
+            return torch_calls.plain_call(module, *args, **kwargs)
         program.close_on_sigterm()
         self._thread.hooks = hooks
         try:
@@ -40,10 +45,14 @@ class OutermostModules:
         finally:
             self._thread.hooks = None
 
-    def _instrument(self, model: Any) -> ModuleHooks:
-        self._hooks[id(model)] = hooks = ModuleHooks(program.profiler(), model, self._name_for(model))
+    def _instrument(self, model: Any) -> None:
+        try:
+            hooks = ModuleHooks(program.profiler(), model, self._name_for(model))
+        except Exception as error:  # no model, however unusual, may make the program fail
+            print(f"layerscope: cannot profile {type(model).__name__}: {error!r}", file=sys.stderr)
+            hooks = None
+        self._hooks[id(model)] = hooks
         weakref.finalize(model, self._hooks.pop, id(model), None)
-        return hooks
 
     def _name_for(self, model: Any) -> str:
         """A model that is made anew for each call, such as `nn.Softmax(1)(x)`, stays one network."""
