@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from layerscope.cli.messages import say
@@ -13,6 +14,8 @@ from layerscope.cli.messages import say
 if TYPE_CHECKING:
     from layerscope.trace.model import Trace
 
+# OpenBLAS's unused threads would spin, and virtual machines supply huge pages slowly.
+_NUMPY_SETTINGS = {"OPENBLAS_NUM_THREADS": "1", "NUMPY_MADVISE_HUGEPAGE": "0"}
 _BYTES_WORTH_PROGRESS = 50_000_000
 
 
@@ -73,6 +76,7 @@ def load(
 
     `args` is for a command that has `add_read_options`.
     """
+    _import_numpy()
     from layerscope.trace.load import load as load_trace
 
     load = partial(load_trace, keep_all_samples=keep_all_samples)
@@ -88,6 +92,15 @@ def load(
     with Progress(console=console(stderr=True), transient=True, redirect_stdout=False) as progress:
         task = progress.add_task("Reading", total=size)
         return load(*paths, progress=lambda step: progress.advance(task, step))
+
+
+def _import_numpy() -> None:
+    """Sets NumPy up for a short command. Programs that the command starts do not inherit the settings."""
+    added = {name: value for name, value in _NUMPY_SETTINGS.items() if name not in os.environ}
+    os.environ.update(added)
+    import_module("numpy")
+    for name in added:
+        del os.environ[name]
 
 
 def add_force(parser: argparse.ArgumentParser) -> None:
