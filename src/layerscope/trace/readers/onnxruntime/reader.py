@@ -13,8 +13,9 @@ from layerscope.trace.readers.onnxruntime.inputs import run_inputs
 from layerscope.trace.readers.onnxruntime.kernels import kernel_time_by_span, kernels_of
 from layerscope.trace.readers.onnxruntime.linking import link, with_networks
 from layerscope.trace.readers.onnxruntime.memory import memory_counters
-from layerscope.trace.readers.onnxruntime.nodes import describe_node, remove_channel_padding
+from layerscope.trace.readers.onnxruntime.nodes import describe_node
 from layerscope.trace.readers.onnxruntime.outcomes import judge_runs
+from layerscope.trace.readers.onnxruntime.padding import remove_channel_padding
 from layerscope.trace.source import OpenFile
 from layerscope.trace.text import changed_names
 
