@@ -129,6 +129,15 @@ def test_fused_folded_and_inserted_layers(tmp_path, names):
     assert trace.layers.filter(macs=4_608)["operator"].to_list() == ["DepthwiseConv2D"]
 
 
+def test_the_delegate_names_some_operators_after_others(tmp_path):
+    operators = [("L2_POOL_2D", "x", "a"), ("LOG_SOFTMAX", "a", "y")]
+    model = tflite_model(tmp_path / "m.tflite", operators, {name: [1, 2, 2, 3] for name in "xay"})
+    (trace,) = join([made_up([Step("Pooling2d:0", 1), Step("Softmax:1", 1)]), load(model)])
+    assert trace.layers["operator"].to_list() == ["L2Pool2D", "LogSoftmax"]
+    with pytest.raises(InputError, match=r"--shape is for \.onnx"):
+        load(model, input_shapes={"x": [4, 2, 2, 3]})
+
+
 def test_a_longer_model_with_the_same_start_does_not_fit(tmp_path):
     run = made_up([Step("Conv2D:0:0", 1), Step("DepthwiseConv2D:0:1", 1)])
     with pytest.raises(ModelMismatchError, match="operator 5 of the model is FullyConnected"):
@@ -228,6 +237,8 @@ def test_an_onnx_model_gives_a_profile_its_graph_and_true_macs(tmp_path, level, 
     index_of = trace.layers["model_index"]
     edges = {(index_of[a], index_of[b]) for a, b in trace.connections["producer", "consumer"].rows()}
     assert {(2, 4), (3, 4), (4, 5), (7, 8)} <= edges and (2, 3) not in edges
+    ends = trace.layers.filter(~pl.col("layer").is_in(trace.connections["producer"].to_list()))
+    assert sorted(ends["name"]) == ["fc", "up"]
     assert main(["report", path, str(model), "--json"]) == 0
     assert len(json.loads(capsys.readouterr().out)["networks"][0]["critical_path"]["layers"]) >= 4
 

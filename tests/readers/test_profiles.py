@@ -118,7 +118,7 @@ SAVED_FORMS = {
 def test_a_benchmark_as_people_save_it(form):
     clean, saved = read_text(LOG + TABLE), read_text(SAVED_FORMS[form](LOG + TABLE))
     assert saved.layers.equals(clean.layers) and saved.layer_totals.equals(clean.layer_totals)
-    assert saved.network_totals.rows() == [(0, 50, 50 * 82_250, False, 75_000, 130_000, 6_000)]
+    assert saved.network_totals.rows() == [(0, 50, 50 * 82_250, False, 75_000, 130_000, 6_000, None)]
     assert (saved.networks["name"][0], saved.phases["duration_ns"][0], saved.problems) == (
         "vww.tflite",
         1_500_000,
@@ -179,6 +179,13 @@ def test_xnnpacks_steps_find_their_operators():
     assert table.layers.filter(pl.col("macs") > 0)["model_index"].to_list() == [0, 1, *range(3, 27)]
     with pytest.raises(ModelMismatchError, match="operator"):
         load(PROFILES / "litert-events-a.json", shared_file("models/kws_ref_model.tflite"))
+
+
+def test_a_benchmark_with_a_resized_input_gets_no_false_macs(tmp_path):
+    model = shared_file("models/vww_96_int8.tflite")
+    for shape, has_macs in (("1,96,96,3", True), ("4,96,96,3", False)):
+        (tmp_path / "log.txt").write_text(f"INFO: Input shapes: [{shape}]\n{LOG}{TABLE}")
+        assert bool(load(tmp_path / "log.txt", model).layers["macs"].count()) == has_macs
 
 
 def test_inner_operators_are_kernels_with_their_self_time():

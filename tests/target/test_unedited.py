@@ -120,6 +120,7 @@ def test_outermost_modules_are_networks_beside_the_sessions(folder):
         from torch import nn
         models = [nn.Sequential(nn.Linear(4, 4), nn.ReLU()) for _ in range(2)]
         session, x = ort.InferenceSession("model.onnx"), torch.ones(4)
+        list(torch.utils.data.DataLoader([x], batch_size=None, collate_fn=nn.Tanh(), num_workers=1))
         start = time.monotonic_ns()
         for _ in range(3):
             assert torch.equal(models[0](x), torch.relu(nn.functional.linear(x, *models[0].parameters())))

@@ -88,6 +88,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "min_ns": pl.Int64,
         "max_ns": pl.Int64,
         "stdev_ns": pl.Int64,
+        "input_shapes": pl.List(pl.List(pl.Int64)),
     },
     "layer_totals": {"layer": ID, "executions": pl.Int64, "duration_ns": pl.Int64, "cost_ns": pl.Int64},
     # Inferences that were timed with the profiler off, after their warm-up. Each `round` is a new process.

@@ -89,8 +89,9 @@ def with_model(run: Trace, model: Trace, fits: Mapping[int, ModelFit]) -> Trace:
 
 
 def _is_resized(run: Trace, network: int, model: Trace) -> bool:
-    if not run.inferences["input_shapes"].count():
+    columns = [each.filter(network=network)["input_shapes"] for each in (run.inferences, run.network_totals)]
+    given = pl.concat(columns).drop_nulls().unique().to_list()
+    if not given:
         return False
-    given = run.inferences.filter(network=network)["input_shapes"].drop_nulls().unique().to_list()
     stated = [shape for shapes in model.layers["input_shapes"].drop_nulls().to_list() for shape in shapes]
     return len(given) > 1 or any(shape not in stated for shapes in given for shape in shapes)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch.nn.parameter import is_lazy
+from torch.utils.data import get_worker_info
 
 from layerscope.target import torch_calls
 from layerscope.target.pytorch import ModuleHooks
@@ -28,7 +29,7 @@ class OutermostModules:
     def watches(self, module: Any) -> bool:
         if running := getattr(self._thread, "hooks", None):
             return bool(running.watches(module))
-        return not (program.profiles_itself() or torch.autograd._profiler_enabled())
+        return not (program.profiles_itself() or torch.autograd._profiler_enabled() or _prepares_data(module))
 
     def call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if running := getattr(self._thread, "hooks", None):
@@ -69,6 +70,11 @@ class OutermostModules:
                 break
         self._names[name] = (structure, weakref.ref(model))
         return name
+
+
+def _prepares_data(module: Any) -> bool:
+    """Transforms are modules too, and each worker of each epoch would get a capture for them."""
+    return get_worker_info() is not None and next(torch.nn.Module.parameters(module), None) is None
 
 
 def attach() -> None:

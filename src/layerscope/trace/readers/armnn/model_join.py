@@ -15,6 +15,12 @@ _FROM_DELEGATE = re.compile(r"(\w+):(\d{1,9})", re.ASCII)
 # Every release gives the layers of these families a name of the same family.
 _CHECKED_FAMILIES = ("Concatenation", "Conv2D", "DepthwiseConv2D", "FullyConnected", "Pooling2D", "Softmax")
 _CHECKED_OPERATORS = ("Add", "AveragePool2D", "MaxPool2D", "Mul", "Sub")
+# The delegate gives the names on the left to these operators too.
+_ALSO_NAMES = {
+    "Conv3D": ("DepthwiseConv2D",),
+    "Pooling2D": ("L2Pool2D",),
+    "Softmax": ("LogSoftmax",),
+}
 
 
 def place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
@@ -62,8 +68,7 @@ def _place(name: str) -> tuple[int, str] | None:
         return int(match[2]), "Activation" if match[3] else canonical_operator(match[1])
     # Tensors are named like the delegate's layers (input_1:0), so only a known operator counts.
     if (match := _FROM_DELEGATE.fullmatch(name)) and match[1] in KNOWN_OPERATORS:
-        # The classic delegate of 23.08 calls a depthwise convolution Convolution3d.
-        return int(match[2]), match[1] if match[1] == "Convolution3d" else canonical_operator(match[1])
+        return int(match[2]), canonical_operator(match[1])
     return None
 
 
@@ -71,7 +76,7 @@ def _main_layer(named: list[tuple[str, Row]], operator: str) -> Row | None:
     """Returns the layer that does the operator's work, or None if they are of different kinds."""
     family = operator_family(operator)
     for kind, layer in named:
-        if kind == "Convolution3d" and operator in ("Conv3D", "DepthwiseConv2D"):
+        if operator in _ALSO_NAMES.get(kind, ()):
             return layer
         is_other = kind != operator and kind in _CHECKED_OPERATORS and operator in _CHECKED_OPERATORS
         if operator_family(kind) == family and not is_other:

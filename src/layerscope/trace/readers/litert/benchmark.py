@@ -164,6 +164,7 @@ class _BenchmarkTables:
             "inferences": self._runs,
             "total_ns": self._time_ns(total_us) or self._sum_of_layers_ns,
             "is_sum_of_layers": not mean_us,
+            "input_shapes": benchmark.input_shapes,
             **{
                 column: self._time_ns(spread[name]) if name in spread else None
                 for column, name in (("min_ns", "min"), ("max_ns", "max"), ("stdev_ns", "std"))

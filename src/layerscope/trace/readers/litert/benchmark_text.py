@@ -21,6 +21,7 @@ _CSV_HEADING = re.compile(r'node type"?([,;\t])')
 _DECIMAL_COMMA = re.compile(r"^(\d+),(\d+%?)$")
 _TITLE = re.compile(r"={3} ([A-Z][A-Za-z ]{1,40}) ={3}")
 _SUBGRAPH = re.compile(r"Subgraph \(index: (\d{1,9})[,)]")
+_INPUT_SHAPES = re.compile(r"Input shapes: \[(\d{1,9}(?:[,:]\d{1,9}){0,255})\]")
 _STATISTIC = re.compile(rf"\b(count|curr|min|max|avg|std)=({_NUMBER})")
 _STAGE = re.compile(rf"(Init|First inference|Inference \(avg\)|Inference|no stats): ({_NUMBER})")
 
@@ -47,6 +48,7 @@ class Benchmark:
     """What one start of the program printed."""
 
     graph: str | None = None
+    input_shapes: list[list[int]] | None = None
     stages: dict[str, float] = field(default_factory=dict)  # in µs
     latency: dict[str, float] = field(default_factory=dict)  # statistics of the timed runs, in µs
     tables: list[OperatorTable] = field(default_factory=list)
@@ -92,6 +94,10 @@ class BenchmarkParser:
             self._before_tables().dropped_events = True
         elif "Graph: [" in line:
             self._before_tables().graph = line.partition("Graph: [")[2].removesuffix("]")
+        elif shapes := _INPUT_SHAPES.search(line):
+            self._before_tables().input_shapes = [
+                [int(length) for length in shape.split(",")] for shape in shapes[1].split(":")
+            ]
         elif "nference timings in us:" in line:
             self._before_tables().stages = {stage: float(time) for stage, time in _STAGE.findall(line)}
         elif "count=" in line and "curr=" in line and "Memory (bytes)" not in line:

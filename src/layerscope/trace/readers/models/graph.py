@@ -5,6 +5,7 @@ from typing import Any
 
 from layerscope.errors import InputError
 from layerscope.trace.model import Problem, ProblemKind, Process, Role, Timing, Trace, table_of_rows
+from layerscope.trace.source import OpenFile
 
 OPERATOR_LIMIT = 200_000
 _KINDS_NAMED = 5
@@ -13,8 +14,13 @@ _KINDS_NAMED = 5
 class ModelGraphs:
     """Each graph of the model, such as the body of a loop, is a network."""
 
-    def __init__(self, source: str, format: str) -> None:
-        self._process = Process(source, format, runtime="models")
+    def __init__(self, file: OpenFile, format: str) -> None:
+        if file.options.input_shapes and format != "onnx":
+            raise InputError(
+                f"{file.name}: the sizes of a .{format} model cannot be worked out for other input shapes; "
+                "--shape is for .onnx models"
+            )
+        self._process = Process(file.name, format, runtime="models")
         self._networks: list[dict[str, Any]] = []
         self._layers: list[dict[str, Any]] = []
         self._connections: list[dict[str, int]] = []

@@ -27,7 +27,7 @@ def read_onnx(file: OpenFile) -> Trace:
             tensors, assumed = infer_tensors(file)
     except DecodeError as error:
         raise InputError(f"{file.name}: the model is damaged or cut short: {error}") from None
-    model = ModelGraphs(file.name, "onnx")
+    model = ModelGraphs(file, "onnx")
     unknown = sum(_add_graph(model, graph, tensors) for graph in graphs)
     problems = []
     if assumed:

@@ -17,7 +17,7 @@ _TRANSPOSED_ARGUMENT = 6
 
 def read_pte(file: OpenFile) -> Trace:
     """Each method is a network, and each call of a kernel or a delegate a layer."""
-    graphs = ModelGraphs(file.name, "pte")
+    graphs = ModelGraphs(file, "pte")
     with root_table(file) as program:
         for plan in program.tables(1):
             graphs.begin(plan.text(0))

@@ -18,7 +18,7 @@ _UNPACKING = ("DENSIFY", "DEQUANTIZE")
 
 
 def read_tflite(file: OpenFile) -> Trace:
-    graphs = ModelGraphs(file.name, "tflite")
+    graphs = ModelGraphs(file, "tflite")
     with root_table(file) as model:
         codes = [_operator_code(code) for code in model.tables(1)]
         has_data = [_has_data(buffer, len(file.data)) for buffer in model.tables(4)]

@@ -186,10 +186,25 @@ def _place_between_neighbours(
 
     Returns the nodes that are still not in the graph.
     """
-    new = {layer["layer"] for layer in unplaced}
+    new, by_row = {layer["layer"] for layer in unplaced}, {layer["layer"]: layer for layer in layers}
+    consumers = defaultdict(list)
+    for producer, consumer in pairs:
+        consumers[producer].append(consumer)
+    feeding = set()
     for before, after in pairwise(layers):
-        shapes_meet = any(shape in (after["input_shapes"] or ()) for shape in before["output_shapes"] or ())
-        if shapes_meet and (before["layer"] in new or after["layer"] in new):
-            pairs.add((before["layer"], after["layer"]))
+        first, second = before["layer"], after["layer"]
+        if _shapes_meet(before, after) and (first in new or second in new):
+            pairs.add((first, second))
+            feeding.add(first)
+            if second in new:
+                consumers[second] = consumers[first]
+    # If the next to run does not read its result, it stands in for the node that feeds it.
+    for row in new - feeding:
+        later = (each for each in consumers[row] if each > row)
+        pairs.update((row, each) for each in later if _shapes_meet(by_row[row], by_row[each]))
     connected = {layer for pair in pairs for layer in pair}
     return [layer for layer in unplaced if layer["layer"] not in connected]
+
+
+def _shapes_meet(producer: Row, consumer: Row) -> bool:
+    return any(shape in (consumer["input_shapes"] or ()) for shape in producer["output_shapes"] or ())
