@@ -1,8 +1,13 @@
-"""Makes the pictures in docs/images from real runs: python -m tests.viewer.screenshots"""
+"""Makes the pictures in docs/images from real runs: python -m tests.viewer.screenshots
+
+It needs the package huggingface_hub, and a quiet machine.
+"""
 
 import os
 import tempfile
 from contextlib import contextmanager
+
+from huggingface_hub import hf_hub_download
 
 from tests.support import CAPTURES, ROOT, layerscope
 from tests.viewer.browser import LAPTOP, chromium, sharp_timeline, view_command
@@ -30,6 +35,7 @@ if __name__ == "__main__":
     with chromium() as browser, tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_DATA_HOME"] = folder
         example = f"{folder}/example.pipe"
+        model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
         layerscope("calibrate", check=True)
         layerscope("run", "--example", "--threads", 1, "-o", example, check=True)
         with picture(browser, "overview", "", KWS):
@@ -43,7 +49,7 @@ if __name__ == "__main__":
         ) as page:
             page.get_by_role("button", name="Slowest").click()
             sharp_timeline(page)
-        with picture(browser, "graph", "#graph?group=1", MINILM):
+        with picture(browser, "graph", "#graph?group=1", MINILM, model):
             pass
         with picture(browser, "diff", "", CAPTURES / "20.08-kws-counters.pipe", KWS):
             pass

@@ -60,3 +60,14 @@ def test_the_mouse_and_the_keyboard_zoom_and_pan(visit, serve):
     page.mouse.move(400, 200)
     page.mouse.up()
     assert window(page)[0] > start and window(page)[1] == span
+
+
+def test_two_fingers_zoom(visit, serve):
+    page = visit(serve(run_of([[1000] * 3] * 10)).url, "#timeline")
+    whole = window(page)
+    fingers = page.context.new_cdp_session(page)
+    for kind, gap in [("touchStart", 50), ("touchMove", 100), ("touchMove", 200), ("touchEnd", None)]:
+        points = [{"x": 700 + side * gap, "y": 200, "id": side + 1} for side in (-1, 1)] if gap else []
+        fingers.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    page.wait_for_function("span => document.querySelector('canvas').dataset.span < span / 3", arg=whole[1])
+    expect(page.get_by_label("Selected layer")).to_have_count(0)
