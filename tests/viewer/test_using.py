@@ -93,7 +93,7 @@ def test_the_address_holds_the_view_through_a_reload_and_back(show):
     assert window(page) == (start, pytest.approx(span, abs=1))
 
     page.evaluate("history.back()")
-    expect(page.locator(".layers tbody .name")).to_have_text(rows)
+    expect(page.locator(".layers td > .name")).to_have_text(rows)
     expect(page.get_by_label("Network")).to_have_value("2")
     expect(page.locator("tr[aria-selected=true]")).to_contain_text(name)
 
@@ -237,9 +237,9 @@ def test_a_comparison_says_all_that_diff_says(show, capsys):
     expect(page.get_by_role("button", name="Before", exact=True)).to_have_attribute("aria-pressed", "true")
 
     page = show(run_of([[1000, 9000, 1000]] * 9), run_of([[2000, 1000, 4000]] * 9), at="#layers")
-    expect(page.locator("tbody .name")).to_have_text(["layer 1", "layer 2", "layer 0"])
+    expect(page.locator("tbody td > .name")).to_have_text(["layer 1", "layer 2", "layer 0"])
     page.get_by_role("button", name="Change").click()
-    expect(page.locator("tbody .name")).to_have_text(["layer 2", "layer 0", "layer 1"])
+    expect(page.locator("tbody td > .name")).to_have_text(["layer 2", "layer 0", "layer 1"])
 
 
 def test_the_overview_says_all_that_report_says(show, capsys):
@@ -281,7 +281,7 @@ def test_a_large_graph_fills_up_around_a_layer_with_no_connections(show):
 CUT_TEXTS = """() => [
   ...[...document.querySelectorAll("main .name, main td.number, main .statistics dd")].filter((each) =>
     each.scrollWidth > each.clientWidth + 1 || each.getBoundingClientRect().right > innerWidth
-      || (each.matches("td .name") && each.clientWidth < 120)),
+      || (each.matches("td > .name") && each.clientWidth < 120)),
   ...[...document.querySelectorAll(".node text")].filter((each) => each.getBBox().width > 186),
 ].map((each) => each.textContent)"""
 
@@ -293,7 +293,7 @@ def test_names_can_be_told_apart_at_any_width(show):
         page.set_viewport_size({"width": width, "height": 800})
         for view in ("overview", "timeline", "layers"):
             page.evaluate("hash => { location.hash = hash }", f"{view}?{selected}")
-            page.get_by_role("tabpanel", name=view).locator("tbody .name").first.wait_for()
+            page.get_by_role("tabpanel", name=view).locator("tbody td > .name").first.wait_for()
             page.wait_for_function(f"() => ({CUT_TEXTS})().length === 0")
         names = [row["Layer"] for row in table_rows(page)]
         assert len(set(names)) == len(names) >= 200

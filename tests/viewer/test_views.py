@@ -34,6 +34,7 @@ def test_the_overview_and_the_table_show_the_report(show):
     expect(page.get_by_label("Inferences", exact=True)).to_have_text(str(network["inferences"]["count"]))
     expect(page.locator(".findings p")).to_have_text([each["message"] for each in report["findings"][:5]])
 
+    page.set_viewport_size({"width": 1600, "height": 800})
     open_view(page, "Layers")
     assert not any(row["Layer"].startswith("Constant:") for row in table_rows(page))
     page.get_by_role("checkbox").uncheck()
@@ -45,7 +46,7 @@ def test_the_overview_and_the_table_show_the_report(show):
             layer["backend"],
             str(layer["count"]),
         )
-        assert shows(row["Median"], layer["median_ns"])
+        assert shows(row["Median"], layer["median_ns"]) and shows(row["Total"], layer["total_ns"])
 
     page.get_by_role("button", name="Median").click()
     page.get_by_role("button", name="Median").click()

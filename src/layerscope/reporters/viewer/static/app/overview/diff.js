@@ -11,7 +11,7 @@ const COLUMNS = [
   figure("After", 2),
   figure("Change", 0, 120),
   figure("Explains", 3),
-  { title: "Verdict", width: 104, cell: ({ verdict }) => verdict && html`<${Verdict} verdict=${verdict} />` },
+  { title: "Verdict", width: 104, spare: 1, cell: ({ verdict }) => verdict && html`<${Verdict} verdict=${verdict} />` },
 ];
 
 function NetworkChange({ app, change }) {
