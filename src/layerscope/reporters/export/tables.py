@@ -34,6 +34,7 @@ RECORD_SCHEMAS = {
         "machine": pl.String,
         "threads": pl.Int64,
         "clock_resolution_ns": pl.Int64,
+        "run": pl.String,
     },
     "fallbacks": {"process": ID, "operator": pl.String, "backend": pl.String, "reason": pl.String},
     "problems": {"process": ID, "kind": pl.String, "message": pl.String, "offset": pl.Int64, "network": ID},
