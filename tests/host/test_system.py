@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ import pytest
 from layerscope import load, summarise
 from layerscope import system_counters as names
 from layerscope.cli.main import main
+from layerscope.host.clock import TargetClock
 from layerscope.host.collector import Collector
 from layerscope.host.plan import Plan
 from layerscope.host.sampler import Sampler
@@ -84,7 +86,7 @@ def has_memory(trace):
 
 def test_the_sampler_reads_what_a_board_has_and_leaves_out_the_rest(tmp_path):
     sampler = Sampler(os.getpid(), sys_folder=made_up_sys(tmp_path / "sys"))
-    (tmp_path / "samples").write_bytes(sampler.header() + sampler.sample())
+    (tmp_path / "samples").write_bytes(sampler.header() + sampler.sample().to_packet().encode())
     values = dict(load(tmp_path / "samples").counters.select("name", "value").rows())
     assert 1e7 < values.pop(names.RESIDENT_MEMORY) <= values.pop(names.PEAK_MEMORY)
     assert {name: value for name, value in values.items() if not name.startswith("CPU")} == {
@@ -101,14 +103,14 @@ def test_a_process_that_has_ended_gives_no_more_samples():
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
         sampler = Sampler(process.pid)
         assert sampler.sample()
-    assert sampler.sample() == b""
-    assert Sampler(process.pid).sample() == b""
+    assert sampler.sample() is None
+    assert Sampler(process.pid).sample() is None
 
 
-@pytest.mark.parametrize("release", ["20.08", "23.08"])
-def test_memory_that_the_tenth_inference_takes_shows_there(network, release):
+@pytest.mark.parametrize(("release", "counters"), [("20.08", "*"), ("20.08", "*memory"), ("23.08", "*")])
+def test_memory_that_the_tenth_inference_takes_shows_there(network, release, counters):
     program = [peer(f"live-{release}"), "--off", "--runs", 24, "--pause-ms", 40, "--allocate-mb", 200]
-    result = network.record("--json", "--", *program, report=True)
+    result = network.record("--json", "--counter", counters, "--", *program, report=True)
     report = json.loads(result.stdout)
     assert next(counter for counter in report["counters"] if "memory" in counter["name"])["max"] > 200e6
     assert "memory-growth" in [finding["kind"] for finding in report["findings"]]
@@ -117,6 +119,18 @@ def test_memory_that_the_tenth_inference_takes_shows_there(network, release):
     assert memory.filter(pl.col("time_ns") < starts[8])["value"].max() < 50e6
     assert memory.filter(pl.col("time_ns").is_between(starts[9], starts[-1]))["value"].min() > 200e6
     assert trace.metadata.machine
+
+
+@pytest.mark.parametrize("ahead", [0, 10**9, -(10**9)])
+@pytest.mark.parametrize("raw", [False, True])
+def test_the_targets_clock_is_told_from_its_times(monkeypatch, ahead, raw):
+    now = {time.CLOCK_MONOTONIC: 10**12, time.CLOCK_MONOTONIC_RAW: 10**12 + ahead}
+    monkeypatch.setattr(time, "clock_gettime_ns", now.get)
+    monkeypatch.setattr(time, "monotonic_ns", lambda: 10**12)
+    clock = TargetClock()
+    for delay in (3 * 10**9, 10**5, 2 * 10**9):
+        clock.observe(10**12 + ahead * raw - delay)
+    assert clock.offset_ns() == ahead * raw
 
 
 @contextmanager

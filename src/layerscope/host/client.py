@@ -11,11 +11,12 @@ from typing import Callable, Iterator
 
 from layerscope.errors import DecodeError
 from layerscope.host import processes, scheduling
-from layerscope.host.conversation import Conversation, clock_of, is_arm_nn
+from layerscope.host.conversation import Conversation
 from layerscope.host.link import Kind, Outbox
 from layerscope.host.model_search import ModelSearch
 from layerscope.host.plan import Plan
 from layerscope.host.sampler import Sampler
+from layerscope.wire.counters import PeriodicCapture
 from layerscope.wire.packets import Header, PacketReader
 
 _SMALLEST_READ, _LARGEST_READ = 1 << 12, 1 << 18
@@ -28,7 +29,7 @@ _PACING_BYTES, _PACING_SECONDS = 4 << 20, 0.25
 # After a target connects. A model may be opened before the runtime is created, or long after it.
 _MODEL_SEARCH_SECONDS = (0, 0.1, 1, 10, 60)
 # Waking the collector for each sample would cost more than taking it.
-_SAMPLE_BATCH_SECONDS = 0.5
+_SAMPLE_BATCH_SECONDS, _MOST_HELD_SAMPLES = 0.5, 30_000
 _UNSENT_LIMIT, _RESEND_SECONDS = 32 << 20, 0.005
 _DROPPABLE = (Header.TIMELINE_MESSAGES, Header.PERIODIC_COUNTER_CAPTURE)
 _NOT_PRELOADED = (
@@ -58,7 +59,8 @@ class Client:
         self.refusal: str | None = None
         self.conversation = Conversation(plan, self.notify)
         self._sampler: Sampler | None = None
-        self._samples, self._samples_due = b"", 0.0
+        self._samples: list[PeriodicCapture] = []
+        self._samples_due = 0.0
         self._plan = plan
         self._outbox = outbox
         self._numbers = numbers
@@ -82,8 +84,7 @@ class Client:
     @property
     def can_abort(self) -> bool:
         """Says whether it is Arm NN without our library."""
-        metadata = self.conversation.metadata
-        return metadata is not None and is_arm_nn(metadata) and not self.conversation.is_preloaded
+        return self.conversation.is_arm_nn and not self.conversation.is_preloaded
 
     def notify(self, text: str) -> None:
         name = self.conversation.metadata and self.conversation.metadata.process_name
@@ -139,10 +140,11 @@ class Client:
             del self._searches_due[0]
             self._models.look_at(self.pid)
         if self._sampler and now >= self._sampler.due:
-            self._samples += self._sampler.sample(clients)
-            if now >= self._samples_due or self._sampler.due == inf:
-                self._outbox.put(Kind.SYSTEM, self.number, self._samples)
-                self._samples, self._samples_due = b"", now + _SAMPLE_BATCH_SECONDS
+            if sample := self._sampler.sample(clients):
+                self._samples.append(sample)
+            if now >= self._samples_due and not self._awaits_clock():
+                self._send_samples()
+                self._samples_due = now + _SAMPLE_BATCH_SECONDS
         return min([self._sampler.due if self._sampler else inf, *self._searches_due])
 
     def send(self, packets: list[bytes]) -> None:
@@ -168,6 +170,7 @@ class Client:
         if self.closed:
             return
         self.observe(inf, 1)
+        self._send_samples()
         self.closed = True
         if self.number:
             conversation = self.conversation
@@ -185,6 +188,7 @@ class Client:
                 "has_timeline": conversation.has_timeline,
                 "early_inferences": conversation.window.early if conversation.window else 0,
                 "dropped_bytes": self._dropped,
+                "broke_protocol": conversation.framer.error is not None,
             }
             self._outbox.put(Kind.CLOSED, self.number, facts)
 
@@ -208,12 +212,12 @@ class Client:
             return
         if not self.number and conversation.metadata:
             self.number, self._opened, self._advance = next(self._numbers), now, self._shake_hands
-            facts = [self.pid, conversation.metadata.process_name, is_arm_nn(conversation.metadata)]
+            facts = [self.pid, conversation.metadata.process_name, conversation.is_arm_nn]
             self._outbox.put(Kind.OPENED, self.number, facts)
             if self._plan.find_models:
                 self._searches_due = [now + delay for delay in _MODEL_SEARCH_SECONDS]
             if self._plan.script is None:
-                self._start_sampler(clock_of(conversation.metadata))
+                self._start_sampler()
         if self._outbox.size > self._plan.buffer_bytes or self._dropping:
             whole = self._drop_if_full(whole)
         if whole:
@@ -223,11 +227,27 @@ class Client:
             self.ignored = True
             self.detach(now)
 
-    def _start_sampler(self, clock: int) -> None:
-        sampler = Sampler(self.pid, clock, self.conversation.wants_counter, self._plan.period_us / 1e6)
+    def _start_sampler(self) -> None:
+        sampler = Sampler(self.pid, self.conversation.wants_counter, self._plan.period_us / 1e6)
         if sampler.counters:
-            self._sampler = sampler
+            self._sampler, self._samples_due = sampler, self._opened + _SAMPLE_BATCH_SECONDS
             self._outbox.put(Kind.SYSTEM, self.number, sampler.header())
+
+    def _awaits_clock(self) -> bool:
+        """Samples cannot be put on Arm NN's clock before it has sent a time of its own."""
+        is_expected = self.conversation.is_arm_nn and self._plan.timeline
+        return (
+            is_expected and not self.conversation.clock.times_seen and len(self._samples) < _MOST_HELD_SAMPLES
+        )
+
+    def _send_samples(self) -> None:
+        offset_ns = self.conversation.clock.offset_ns()
+        shifted = [PeriodicCapture(max(time_ns + offset_ns, 0), values) for time_ns, values in self._samples]
+        if shifted:
+            self._outbox.put(
+                Kind.SYSTEM, self.number, b"".join(each.to_packet().encode() for each in shifted)
+            )
+        self._samples.clear()
 
     def _drop_if_full(self, whole: bytes) -> bytes:
         """Returns what to keep when the buffer is full. A target with less than its share loses nothing."""

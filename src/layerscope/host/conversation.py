@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
-import time
 from collections import deque
 from contextlib import suppress
 from math import inf
 from typing import Callable, Iterator
 
 from layerscope.errors import DecodeError
+from layerscope.host.clock import TargetClock
 from layerscope.host.framing import Framer
 from layerscope.host.leaks import UNLOADS, LeakGuard
 from layerscope.host.plan import Plan
@@ -21,30 +20,18 @@ from layerscope.wire.handlers import CommandRegistry
 from layerscope.wire.metadata import StreamMetadata
 from layerscope.wire.packets import HEADER_SIZE, Header, Packet, metadata_order
 
-_FIRST_MONOTONIC_VERSION = 29  # release 22.05
+# So many of Arm NN's times tell its clock. Those in the timeline cost more to decode.
+_COUNTER_TIMES, _TIMELINE_TIMES = 50, 8
 _METADATA_LIMIT = 1 << 16
 _DIRECTORY_LIMIT = 1 << 20
 _CAPTURE_HEAD, _SAMPLE_SIZE = HEADER_SIZE + 8, 6
-
-
-def is_arm_nn(metadata: StreamMetadata) -> bool:
-    return metadata.software_version.startswith("Armnn")
-
-
-def clock_of(metadata: StreamMetadata) -> int:
-    """Returns the clock of a target's times. Arm NN changed it when the pipe became a library of its own."""
-    version = re.match(r"Armnn ([0-9]{1,9})", metadata.software_version)
-    return (
-        time.CLOCK_MONOTONIC_RAW
-        if version and int(version[1]) < _FIRST_MONOTONIC_VERSION
-        else time.CLOCK_MONOTONIC
-    )
 
 
 class Conversation:
     def __init__(self, plan: Plan, notify: Callable[[str], None]) -> None:
         self.metadata: StreamMetadata | None = None
         self.metadata_count = 0
+        self.is_arm_nn = False
         self.commands: list[Packet] = []
         self.window: Window | None = None
         self.has_timeline = False
@@ -53,6 +40,7 @@ class Conversation:
         self.guard_acted = False
         self.acknowledged = False
         self.watch = TimelineWatch()
+        self.clock = TargetClock()
         self.unmatched_counters = dict.fromkeys(name for name in plan.counters if name != "*")
         self._selected: set[int] = set()
         self._plan = plan
@@ -166,7 +154,7 @@ class Conversation:
 
     def _is_guarded(self) -> bool:
         ours = self._plan.leak_guard and not (self.is_preloaded or self.owns_timeline or self.guard_acted)
-        return ours and self.metadata is not None and is_arm_nn(self.metadata)
+        return ours and self.is_arm_nn
 
     def _dispatch(self, packet: Packet) -> None:
         # A damaged packet is still recorded, and the report will name it.
@@ -176,6 +164,7 @@ class Conversation:
     def _on_metadata(self, packet: Packet) -> None:
         self.metadata = self.metadata or StreamMetadata.from_packet(packet)
         self.metadata_count += 1
+        self.is_arm_nn = self.metadata.software_version.startswith("Armnn")
 
     def _on_selection(self, packet: Packet) -> None:
         if self.window:
@@ -195,7 +184,7 @@ class Conversation:
         if uids == self._selected:
             return
         self._selected, most = uids, len(uids)
-        if self.metadata and is_arm_nn(self.metadata):
+        if self.metadata and self.is_arm_nn:
             # Arm NN throws on its sampling thread if a sample does not fit one packet.
             most = max(self.metadata.largest_packet - _CAPTURE_HEAD, 0) // _SAMPLE_SIZE
             if len(uids) > most:
@@ -203,10 +192,13 @@ class Conversation:
         self._select(PeriodicSelection(self._plan.period_us, tuple(sorted(uids)[:most])))
 
     def _on_capture(self, packet: Packet) -> None:
-        if not self._is_guarded() and self._counted >= self._plan.skip:
+        if not (self._is_guarded() or self._counted < self._plan.skip or self._needs_times(_COUNTER_TIMES)):
             self._wanted.discard(packet.kind)
             return
-        values = dict(PeriodicCapture.from_packet(packet).values)
+        capture = PeriodicCapture.from_packet(packet)
+        if self.is_arm_nn:
+            self.clock.observe(capture.time_ns)
+        values = dict(capture.values)
         self._counted += values.get(self._inference_uid, 0)
         if self._unload_uid in values:
             self._guard.count_unloads(values[self._unload_uid])
@@ -215,12 +207,15 @@ class Conversation:
         if not self.has_timeline:
             self.has_timeline, self.owns_timeline = True, self._activation_pending
         self.watch.read_messages(packet)
-        if (
-            self.acknowledged
-            and not self._is_guarded()
-            and not (self.window and self.window.counts_inferences)
-        ):
+        needs_times = self._needs_times(_TIMELINE_TIMES)
+        if needs_times and self.watch.inferences and (time_ns := self.watch.last_time(packet)):
+            self.clock.observe(time_ns)
+        counts_inferences = self.window and self.window.counts_inferences
+        if self.acknowledged and not (self._is_guarded() or counts_inferences or needs_times):
             self._wanted.discard(packet.kind)
+
+    def _needs_times(self, count: int) -> bool:
+        return self.is_arm_nn and self.clock.times_seen < count
 
 
 def _uids(counters: list[Counter]) -> Iterator[int]:

@@ -47,20 +47,18 @@ _FIRST_SENSOR = 7
 class Sampler:
     """Write `header()`, and then `sample()` whenever `time.monotonic()` has reached `due`.
 
-    `clock` must be the one that the process times its inferences with. `wanted` chooses counters by name.
+    Times are those of CLOCK_MONOTONIC. `wanted` chooses counters by name.
     """
 
     def __init__(
         self,
         pid: int,
-        clock: int = time.CLOCK_MONOTONIC,
         wanted: Callable[[str], bool] = lambda name: True,
         period: float = SHORTEST_PERIOD,
         sys_folder: Path = Path("/sys"),
     ) -> None:
         self.due = self._sensors_due = 0.0
         self._pid = pid
-        self._clock = clock
         self._period = max(period, SHORTEST_PERIOD)
         self._cost = 0.0
         sensors = [sensor for sensor in find_sensors(sys_folder) if wanted(sensor.name)]
@@ -77,13 +75,13 @@ class Sampler:
         directory = CounterDirectory(categories=(Category("System", (*self.counters, *CHECK_COUNTERS)),))
         return metadata.to_packet().encode() + directory.to_packet().encode()
 
-    def sample(self, samplers: int = 1) -> bytes:
-        """Returns one packet, or nothing once the process has ended. `samplers` share the 1% of a core."""
-        start, time_ns = time.thread_time(), time.clock_gettime_ns(self._clock)
+    def sample(self, samplers: int = 1) -> PeriodicCapture | None:
+        """Returns None once the process has ended. `samplers` share the 1% of a core."""
+        start, time_ns = time.thread_time(), time.monotonic_ns()
         values = self._read_process()
         if not values:
             self.due = inf
-            return b""
+            return None
         now = time.monotonic()
         # The average keeps one slow sample from leaving a long gap.
         self._cost += (time.thread_time() - start - self._cost) / 4
@@ -95,7 +93,7 @@ class Sampler:
             self._sensors_due = now + max(_SHORTEST_SENSOR_PERIOD, pause)
         known = ((counter.uid, values.get(counter.uid)) for counter in self.counters)
         raw = tuple((uid, min(max(value, 0), _LARGEST_RAW)) for uid, value in known if value is not None)
-        return PeriodicCapture(time_ns, raw).to_packet().encode()
+        return PeriodicCapture(time_ns, raw)
 
     def _read_process(self) -> dict[int, int | None]:
         memory = _MEMORY.search(read_file(f"/proc/{self._pid}/status", 1 << 14))

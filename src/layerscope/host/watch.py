@@ -54,6 +54,9 @@ class TimelineWatch:
         is_event = any(isinstance(r, Relationship) and r.type == RelationshipType.EXECUTION for r in last)
         return is_event and len(packet.body) < ARM_PACKET_LIMIT - 2 * _LARGEST_FIXED_RECORD
 
+    def last_time(self, packet: Packet) -> int | None:
+        return max((each.time_ns for each in self._records(packet) if isinstance(each, Event)), default=None)
+
     def _records(self, packet: Packet) -> list[object]:
         """Only Arm NN's sizes are decoded, so that no packet can keep the reader busy."""
         records: list[object] = []

@@ -145,8 +145,8 @@ class _SystemSamples:
         if pid != self._pid:
             self._pid, self._sampler = pid, Sampler(pid)
             self.stream = bytearray(self._sampler.header())
-        if is_last or time.monotonic() >= self._sampler.due:
-            self.stream += self._sampler.sample()
+        if (is_last or time.monotonic() >= self._sampler.due) and (sample := self._sampler.sample()):
+            self.stream += sample.to_packet().encode()
 
 
 def _why_it_failed(facts: dict[str, Any], exit_status: int, folder: Path) -> str:
