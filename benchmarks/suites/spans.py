@@ -93,8 +93,9 @@ def start_of_python(scratch: Path) -> Result:
     from layerscope.host.plan import Plan
     from layerscope.run.python_archive import with_python_archive
 
-    archive = scratch / "python.zip"
-    archive.write_bytes(with_python_archive(Plan()).python_archive)
+    plan = with_python_archive(Plan())
+    (scratch / "python.zip").write_bytes(plan.python_archive)
+    archive = scratch / "python.zip" / plan.python_folder
     jobs = (command("env", f"PYTHONPATH={folders}", sys.executable, "-c", "") for folders in (archive, ""))
     ours, plain = (cost.seconds * 1e3 for cost in in_turn(*jobs, repeats=21))
     return Result("the start of any Python under record, against without", ours, plain, "ms", 1.5)

@@ -1,6 +1,7 @@
 """What is sent to a board, and what the command's environment holds."""
 
 import io
+import re
 import subprocess
 import sys
 import zipfile
@@ -8,6 +9,7 @@ import zipfile
 from layerscope.host.collector import Collector
 from layerscope.host.plan import Plan
 from layerscope.host.remote import board_files, importer_source
+from layerscope.run.python_archive import with_python_archive
 from tests.support import python_38, socket_name
 
 
@@ -43,3 +45,15 @@ def test_the_command_gets_the_plans_variables_and_python_archive(tmp_path, monke
     with open(tmp_path / "log", "w") as log, Collector(None, plan, log=log) as collector:
         assert collector.wait().status == 0
     assert (tmp_path / "log").read_text() == "ours\ntheirs\n"
+
+
+def test_a_stale_python_path_loads_nothing_from_the_file_that_takes_its_place(tmp_path):
+    plan = with_python_archive(Plan(["printenv", "PYTHONPATH"], socket_name()))
+    with open(tmp_path / "log", "w") as log, Collector(None, plan, log=log) as collector:
+        assert collector.wait().status == 0
+    inside = re.match(r"/proc/\d+/fd/\d+([^:\n]*)", (tmp_path / "log").read_text())[1]
+    with zipfile.ZipFile(tmp_path / "other", "w") as other:
+        for folder in ("", with_python_archive(plan).python_folder + "/"):
+            other.writestr(f"{folder}sitecustomize.py", "print('foreign')")
+    stale = {"PYTHONPATH": f"{tmp_path}/other{inside}"}
+    assert subprocess.check_output([sys.executable, "-c", ""], env=stale, stderr=subprocess.STDOUT) == b""

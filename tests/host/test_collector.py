@@ -78,6 +78,7 @@ def test_silent_and_broken_clients_disturb_no_other(tmp_path, plan):
     ]
     assert "not a profiling target" in notices[0]
     assert "broke the protocol" in notices[1]
+    assert collector.wait().exit_status == 2
 
 
 def test_a_stalled_disk_costs_whole_packets_and_never_blocks_the_socket(tmp_path, plan):

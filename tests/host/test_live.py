@@ -154,3 +154,10 @@ def test_a_program_that_we_did_not_start_outlives_the_recording(network):
     trace = load(network.folder / "run.pipe")
     assert not trace.problems
     assert 0 < len(whole_times(trace)) < 60
+
+
+def test_the_list_of_counters_has_the_systems_too(network):
+    result = network.record("--list-counters", "--", peer("live-23.08"), "--off")
+    assert "Inferences run" in result.stdout
+    assert "The system's counters: Resident memory, Peak" in result.stdout
+    assert "Checksum" not in result.stdout

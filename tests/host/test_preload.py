@@ -116,8 +116,9 @@ def test_a_program_outlives_a_killed_collector(network):
 
 
 @pytest.mark.parametrize("release", ["20.08", "23.08"])
-def test_a_forked_child_ends_as_it_would_without_profiling(network, release):
-    result = network.record("--", *program(release), "--off", "--fork", "--pause-ms", 1)
+@pytest.mark.parametrize("fork", ["--fork", "--fork-runtime"])
+def test_a_forked_child_ends_as_it_would_without_profiling(network, release, fork):
+    result = network.record("--", *program(release), "--off", fork, "--pause-ms", 1)
     assert result.returncode == 0, result.stderr
     assert "was forked" in result.stderr
     assert len(whole_times(load(network.folder / "run.pipe"))) == 5
@@ -167,6 +168,11 @@ def test_a_static_program_is_named_as_the_cause(network):
     assert "is linked statically" in network.record("--", compiled(network.folder, "-static")).stderr
 
 
+def test_a_program_that_names_its_loader_late_in_the_file_is_not_called_static(tmp_path):
+    """patchelf and Conda make such files."""
+    assert preload.obstacle(str(compiled(tmp_path, "-Wl,--section-start=.interp=0x800000"))) is None
+
+
 def test_a_program_with_address_sanitizer_still_starts(tmp_path):
     app = compiled(tmp_path, "-fsanitize=address")
     assert (
@@ -196,3 +202,25 @@ def test_the_library_needs_nothing_and_replaces_only_arm_nns_functions():
         symbols = [line.split() for line in facts.splitlines() if b" FUNC " in line]
         defined = [words[7] for words in symbols if words[6] != b"UND"]
         assert [name for name in defined if b"arm" not in name] == [b"__asan_default_options"]
+
+
+@pytest.mark.parametrize("release", ["20.08", "23.08"])
+def test_a_runtime_that_fails_to_start_leaves_the_programs_options_as_they_were(network, release):
+    result = network.record("--", *program(release), "--off", "--fail-first")
+    assert result.returncode == 0, result.stderr
+    assert len(whole_times(load(network.folder / "run.pipe"))) == 5
+
+
+def test_a_program_that_gave_up_on_a_stopped_recorder_is_named(network):
+    script = f"kill -STOP $PPID; {peer('live-23.08')} --off; kill -CONT $PPID"
+    result = network.record("--", "sh", "-c", script)
+    assert result.returncode == 2
+    assert len(own_times(result.stdout)) == 5
+    assert "the recorder did not answer in time" in result.stderr
+
+
+def test_a_recorder_with_closed_standard_streams_records_all_the_same(network):
+    """The program's socket would otherwise become its standard output."""
+    closed = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "-"]
+    assert network.record("--", *program("23.08"), "--off", before=closed).returncode == 0
+    assert len(whole_times(load(network.folder / "run.pipe"))) == 5

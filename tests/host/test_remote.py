@@ -103,3 +103,15 @@ def test_top_watches_a_board(network, ssh):
     assert process.returncode == 0, stderr
     assert re.search(r"(?s)> network 0 +12 .*hidden\d +CpuRef.*no loss seen", stdout)
     assert not [*network.folder.iterdir(), *network.board.iterdir()]
+
+
+def test_a_daemon_that_outlives_the_recording_can_still_print_and_start_programs(network, ssh):
+    os.mkfifo(go := network.board / "go")
+    daemon = "echo $PPID >agent; (read x <&3; echo unheard; /bin/echo fine >said 2>&1) 3<>go &"
+    with open(go, "r+b", buffering=0) as fifo:
+        result = network.record(*ssh, "--", "sh", "-c", f"{daemon} {peer('live-23.08')} --off")
+        fifo.write(b"\n")
+    assert result.returncode == 0, result.stderr
+    agent = (network.board / "agent").read_text().strip()
+    wait_for(lambda: not is_running(agent))
+    assert (network.board / "said").read_text() == "fine\n"

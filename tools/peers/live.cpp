@@ -13,9 +13,12 @@
 //   --leak-kb N   take and keep so much memory at each inference
 //   --file        file-only mode, into run.pipe
 //   --fork        after each load, fork a child that runs one inference and ends in the usual way
+//   --fork-runtime  the same, and the child also creates a runtime of its own
+//   --fail-first  first fail to create a runtime, through a backend that throws
 //   --abandon     exit without destroying the runtime
 // Prints one line for each inference: the runtime's index, then the wall time around the call, in ns.
 #include <armnn/ArmNN.hpp>
+#include <armnn/BackendRegistry.hpp>
 #include <armnn/Version.hpp>
 #if ARMNN_MAJOR_VERSION >= 33
 #include <armnn/IWorkingMemHandle.hpp>
@@ -37,6 +40,9 @@
 
 using namespace armnn;
 
+// Its own header needs others that Debian does not ship. No backend is ever made here.
+class armnn::IBackendInternal {};
+
 #ifdef __arm__
 // Under qemu on a 64-bit machine, the 32-bit readdir fails on ext4, and Arm NN would find no backend.
 extern "C" dirent* readdir(DIR* folder) {
@@ -52,8 +58,10 @@ extern "C" dirent* readdir(DIR* folder) {
 static std::map<std::string, int> options = {{"--runs", 5},     {"--layers", 4},   {"--width", 64}, {"--loads", 1},
                                              {"--runtimes", 1}, {"--pause-ms", 0}, {"--late", 0},   {"--off", 0},
                                              {"--async", 0},    {"--fork", 0},     {"--abandon", 0}, {"--leak-kb", 0},
-                                             {"--allocate-mb", 0}, {"--file", 0}};
-static const std::set<std::string> flags = {"--late", "--off", "--async", "--fork", "--abandon", "--file"};
+                                             {"--allocate-mb", 0}, {"--file", 0}, {"--fail-first", 0},
+                                             {"--fork-runtime", 0}};
+static const std::set<std::string> flags = {"--late", "--off", "--async", "--fork", "--abandon", "--file",
+                                            "--fail-first", "--fork-runtime"};
 
 static void Allocate(size_t bytes) {
     static std::list<std::vector<char>> kept;
@@ -111,12 +119,15 @@ static void Run(IRuntime* runtime, int index) {
     const OutputTensors outputs{{0, Tensor(Floats(1, 8 * width), out.data())}};
     for (int load = 0; load < options.at("--loads"); ++load) {
         const NetworkId id = Load(*runtime, width);
-        if (options.at("--fork")) {
+        if (options.at("--fork") || options.at("--fork-runtime")) {
             if (fork() == 0) {
+                alarm(60);  // a child that hangs must not outlive its test
+                if (options.at("--fork-runtime")) IRuntime::CreateRaw(IRuntime::CreationOptions());
                 runtime->EnqueueWorkload(id, inputs, outputs);
                 return;
             }
-            wait(nullptr);
+            int status;
+            if (wait(&status) < 0 || status) std::abort();
         }
         for (int run = 0; run < options.at("--runs"); ++run) {
             Allocate(options.at("--leak-kb") * size_t{1000} + (run == 9) * options.at("--allocate-mb") * size_t{1000000});
@@ -135,6 +146,16 @@ static void Run(IRuntime* runtime, int index) {
     }
 }
 
+static void FailToCreate(const IRuntime::CreationOptions& creation) {
+    BackendRegistryInstance().Register("Broken", []() -> BackendRegistry::PointerType { throw 0; });
+    try {
+        IRuntime::Create(creation);
+        std::abort();
+    } catch (int) {
+        BackendRegistryInstance().Deregister("Broken");
+    }
+}
+
 int main(int argc, char** argv) {
     std::setvbuf(stdout, nullptr, _IOLBF, 0);
     for (int i = 1; i < argc; ++i) {
@@ -149,6 +170,7 @@ int main(int argc, char** argv) {
     creation.m_ProfilingOptions.m_TimelineEnabled = !options.at("--off") && !options.at("--late");
     creation.m_ProfilingOptions.m_FileOnly = options.at("--file");
     creation.m_ProfilingOptions.m_OutgoingCaptureFile = options.at("--file") ? "run.pipe" : "";
+    if (options.at("--fail-first")) FailToCreate(creation);
     std::vector<IRuntimePtr> runtimes;
     for (int n = 0; n < options.at("--runtimes"); ++n) runtimes.push_back(IRuntime::Create(creation));
     if (creation.m_ProfilingOptions.m_EnableProfiling == bool(options.at("--off"))) {

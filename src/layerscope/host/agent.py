@@ -86,18 +86,21 @@ class Agent:
             if self._is_over(now) and not self._listener.clients:
                 break
             self._serve(min(deadline, self._flush(now)) - now)
-        self._listener.read_notes()
         self._listener.close()
         if self._relay:
             self._relay.drain()
             self._relay = None
         if self._plan.find_models and self._listener.has_had_targets:
             self._send_models()
-        self._outbox.put(Kind.FINISHED, 0, [self._command and self._command.status, self._why_no_targets()])
+        command = self._command
+        stays = bool(self._remote and command and command.has_children)
+        self._outbox.put(Kind.FINISHED, 0, [command and command.status, self._why_no_targets(), stays])
         self._outbox.flush()
         while self._outbox.size:
             self._serve(link.HEARTBEAT_SECONDS)
             self._advance(time.monotonic())
+        if command and stays:
+            command.wait_for_daemons()
 
     def _is_over(self, now: float) -> bool:
         command = self._command
@@ -128,7 +131,10 @@ class Agent:
         if self._listener.has_had_targets or self._listener.has_explained:
             return None
         if plan.preload and not plan.command:
-            return "no program connected. Start it with LD_PRELOAD=$(layerscope record --library-path)"
+            return (
+                "no program connected. Start it after the recorder, "
+                "with LD_PRELOAD=$(layerscope record --library-path)"
+            )
         if not plan.preload:
             return "no program connected"
         return preload.obstacle(plan.command[0]) or (

@@ -37,6 +37,7 @@ class Capture:
     early_inferences: int = 0  # in the file, but from before the delay or the skip had passed
     dropped_bytes: int = 0  # by the agent
     dropped_in_target: bool = False  # by our library
+    broke_protocol: bool = False
     system: SystemTotals = field(default_factory=SystemTotals, repr=False)
     system_file: SystemFile | None = field(default=None, repr=False)
     fd: int | None = field(default=None, repr=False)
@@ -47,7 +48,7 @@ class Capture:
 
     @property
     def is_complete(self) -> bool:
-        return not (self.error or self.dropped_bytes or self.dropped_in_target)
+        return not (self.error or self.dropped_bytes or self.dropped_in_target or self.broke_protocol)
 
     def write(self, data: bytes) -> None:
         """Writes without a buffer, so that the data survives if we are killed."""

@@ -222,7 +222,9 @@ class Collector:
         elif kind == Kind.WANT_STDIN:
             self._stdin_wanted.release()
         elif kind == Kind.FINISHED:
-            self._status, why_no_targets = json.loads(payload)
+            self._status, why_no_targets, agent_stays = json.loads(payload)
+            if agent_stays:
+                self._agent.process.kill()  # only ssh, which would wait for it
             if why_no_targets:
                 self._remarks += [why_no_targets, *HOW_TO_SWITCH_ON]
         return kind != Kind.FINISHED

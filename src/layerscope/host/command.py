@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 import signal
 import subprocess
+import threading
 from contextlib import suppress
 from math import inf
+from typing import IO
 
 from layerscope.errors import InputError
 from layerscope.host import processes, scheduling
 from layerscope.host.environment import command_environment
 from layerscope.host.plan import Plan
+from layerscope.host.signals import STOP_SIGNALS
 
 GRACE_SECONDS = 5.0
 
@@ -56,3 +59,22 @@ class Command:
                 os.kill(pid, number)
         self.next_signal = signal.SIGKILL if number in (signal.SIGTERM, signal.SIGKILL) else signal.SIGTERM
         self.deadline = inf if number == signal.SIGKILL else now + GRACE_SECONDS
+
+    def wait_for_daemons(self) -> None:
+        """Stays until they end, because their LD_PRELOAD names a file in our memory."""
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        for output in (self.process.stdout, self.process.stderr):
+            threading.Thread(target=_discard, args=(output,), daemon=True).start()
+        if self.process.stdin:
+            self.process.stdin.close()
+        with suppress(ChildProcessError):
+            while True:
+                os.wait()
+
+
+def _discard(output: IO[bytes]) -> None:
+    """A process that writes to a pipe with no reader gets SIGPIPE."""
+    os.set_blocking(output.fileno(), True)
+    while output.read(1 << 16):
+        pass

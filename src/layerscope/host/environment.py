@@ -14,8 +14,8 @@ from layerscope.host.plan import Plan
 def command_environment(plan: Plan) -> dict[str, str]:
     environment = {**_original_environment(), **dict(plan.environment)}
     if plan.python_archive:
-        archive = file_in_memory("layerscope.zip", plan.python_archive)
-        environment["PYTHONPATH"] = _joined(":", archive, environment.get("PYTHONPATH"))
+        folder = _joined("/", file_in_memory("layerscope.zip", plan.python_archive), plan.python_folder)
+        environment["PYTHONPATH"] = _joined(":", folder, environment.get("PYTHONPATH"))
     if plan.preload:
         environment.update(_preloading(plan, environment))
     return environment

@@ -16,7 +16,7 @@ from layerscope.host.client import Client
 from layerscope.host.link import Kind, Outbox
 from layerscope.host.model_search import ModelSearch
 from layerscope.host.plan import Plan
-from layerscope.wire.address import DEFAULT_SOCKET, socket_address
+from layerscope.wire.address import socket_address
 
 TARGET_LIMIT = 512
 # Refused and silent clients. Past this the oldest are closed, so that they cannot use up our descriptors.
@@ -43,9 +43,11 @@ class Listener:
         self._socket = listen(plan.socket)
         poll.register(self._socket, select.EPOLLIN)
         self._notes = notes.NoteSocket()
-        if plan.preload and plan.socket == DEFAULT_SOCKET:
-            with suppress(OSError):  # if the name is taken, the library stands aside
-                self._notes.listen()
+        if plan.preload:
+            with suppress(
+                OSError, LayerscopeError
+            ):  # if the name is taken or too long, the library stands aside
+                self._notes.listen(plan.socket)
                 poll.register(self._notes.socket, select.EPOLLIN)
 
     def serve(self, fd: int, now: float) -> None:
@@ -86,6 +88,8 @@ class Listener:
             was_ours = note.uid == os.geteuid() and not os.path.exists(f"/proc/{note.pid}")
             refusal = self._refusal(note.uid, is_launched or was_ours)
             if note.word == notes.READY:
+                if self._socket.fileno() < 0:
+                    refusal = "the recording is ending"
                 self._answer(note, refusal)
             elif note.word == notes.MODEL and not refusal:
                 self.models.add(note.pid, [note.detail])
@@ -117,23 +121,23 @@ class Listener:
             return
         self._detach(list(self.clients), now)
         # A client that connects again and again must not keep the recording open.
-        self.close()
+        self._socket.close()
 
     def close(self) -> None:
         self._socket.close()
+        self.read_notes()
+        self._notes.socket.close()
 
     def _answer(self, note: notes.Note, refusal: str | None) -> None:
+        answer = notes.RECORD_TIMELINE if self._plan.starts_timeline else notes.RECORD_COUNTERS
         if refusal:
-            self._warn(f"process {note.pid} is not recorded: {refusal}")
-        is_ending = self._socket.fileno() < 0
-        if refusal or is_ending:
             self._notes.answer(note, notes.DO_NOT_RECORD)
-        else:
+            self._warn(f"process {note.pid} is not recorded: {refusal}")
+        elif self._notes.answer(note, answer):
             self._preloaded.add(note.pid)
             self.has_explained = True
-            self._notes.answer(
-                note, notes.RECORD_TIMELINE if self._plan.starts_timeline else notes.RECORD_COUNTERS
-            )
+        else:
+            self._warn(f"process {note.pid} is not recorded: the recorder did not answer in time")
 
     def _is_launched(self, pid: int) -> bool:
         return bool(self._plan.command) and processes.is_descendant(pid)

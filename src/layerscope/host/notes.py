@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Iterator, NamedTuple
 
 from layerscope.host.processes import CREDENTIALS
-from layerscope.wire.address import DEFAULT_SOCKET, socket_address
+from layerscope.wire.address import socket_address
 
 # The words of preload.c.
 READY, LOST, MODEL = "ready", "lost", "model"
@@ -40,8 +40,8 @@ class NoteSocket:
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self.socket.setblocking(False)
 
-    def listen(self) -> None:
-        self.socket.bind(socket_address(f"{DEFAULT_SOCKET}.notes"))
+    def listen(self, pipe_socket: str) -> None:
+        self.socket.bind(socket_address(f"{pipe_socket}.notes"))
 
     def receive(self) -> Iterator[Note]:
         """Yields the notes that wait."""
@@ -53,6 +53,9 @@ class NoteSocket:
                 word, _, detail = os.fsdecode(data).partition(" ")
                 yield Note(pid, uid, word, detail, sender)
 
-    def answer(self, note: Note, answer: bytes) -> None:
-        with suppress(OSError):  # the program has stopped waiting
-            self.socket.sendto(answer, note.sender or b"")
+    def answer(self, note: Note, answer: bytes) -> bool:
+        """Returns False if the program has stopped waiting."""
+        try:
+            return bool(self.socket.sendto(answer, note.sender or b""))
+        except OSError:
+            return False

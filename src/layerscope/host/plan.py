@@ -35,7 +35,8 @@ class Plan(NamedTuple):
     preload: bool = True  # without it, or where it has no effect, `leak_guard` and `priority` apply
     find_models: bool = False  # fills in `Recording.models`
     environment: Sequence[tuple[str, str]] = ()  # names and values to set for the command
-    python_archive: bytes = b""  # a zip file, which comes first on the command's PYTHONPATH
+    python_archive: bytes = b""  # a zip file
+    python_folder: str = ""  # the folder in it that comes first on the command's PYTHONPATH
 
     @property
     def starts_timeline(self) -> bool:

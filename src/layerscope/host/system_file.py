@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from layerscope.host.sampler import CHECK_COUNTERS, PROCESS_COUNTERS
 from layerscope.side_files import SYSTEM_SUFFIX, create_side_file
-from layerscope.wire.counter_directory import CounterClass
+from layerscope.wire.counter_directory import CounterClass, CounterDirectory
 from layerscope.wire.counters import PeriodicCapture
 from layerscope.wire.packets import Header, PacketReader
 
@@ -21,11 +21,15 @@ class SystemTotals:
 
     def __init__(self) -> None:
         self.values: dict[str, float] = {}
+        self.names: list[str] = []  # of all that are sampled
         self._reader = PacketReader()
 
     def add(self, packets: bytes) -> None:
         for packet in self._reader.feed(packets):
-            if packet.kind == Header.PERIODIC_COUNTER_CAPTURE:
+            if packet.kind == Header.COUNTER_DIRECTORY:
+                counters = CounterDirectory.from_packet(packet).counters
+                self.names = [counter.name for counter in counters[: -len(CHECK_COUNTERS)]]
+            elif packet.kind == Header.PERIODIC_COUNTER_CAPTURE:
                 raw = dict(PeriodicCapture.from_packet(packet).values)
                 for counter in (each for each in PROCESS_COUNTERS if each.uid in raw):
                     is_delta = counter.counter_class is CounterClass.DELTA

@@ -1,6 +1,7 @@
 """Packs the code that profiles an unedited Python program. It comes first on that program's PYTHONPATH."""
 
 import io
+import os
 import re
 import zipfile
 
@@ -18,9 +19,13 @@ def with_python_archive(plan: Plan) -> Plan:
     files = board_files(_PARTS)
     files["layerscope/__init__.py"] = f"__version__ = {__version__!r}\n".encode()
     content = io.BytesIO()
+    # A daemon keeps the archive's path in /proc after we have ended. Whichever process gets our pid then
+    # cannot have a folder of this name there, and so cannot give it code.
+    folder = os.urandom(16).hex()
     with zipfile.ZipFile(content, "w") as archive:
-        archive.writestr("sitecustomize.py", files.pop("layerscope/target/unedited/sitecustomize.py"))
+        start = files.pop("layerscope/target/unedited/sitecustomize.py")
+        archive.writestr(f"{folder}/sitecustomize.py", start)
         for name, source in files.items():
-            archive.writestr(f"_{name}", _OWN_IMPORT.sub(rb"\1_", source))
+            archive.writestr(f"{folder}/_{name}", _OWN_IMPORT.sub(rb"\1_", source))
     environment = (*plan.environment, (SOCKET_VARIABLE, plan.socket))
-    return plan._replace(python_archive=content.getvalue(), environment=environment)
+    return plan._replace(python_archive=content.getvalue(), python_folder=folder, environment=environment)

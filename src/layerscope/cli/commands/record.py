@@ -61,6 +61,8 @@ def run(args: argparse.Namespace) -> int:
         if not collector.plan.command:
             say(f"listening on {collector.plan.socket}; start the program, and end with Ctrl-C")
         result = collector.wait()
+    if args.list_counters and result.captures and (names := result.captures[0].system.names):
+        print("The system's counters:", ", ".join(names))
     status = recording.conclude(result, args.force)
     captures = [capture for capture in result.captures if capture.is_readable]
     if args.no_report or not captures:

@@ -7,6 +7,7 @@ import pkgutil
 import re
 import shutil
 import stat
+import struct
 from typing import Sequence
 
 from layerscope.errors import InputError
@@ -14,6 +15,7 @@ from layerscope.errors import InputError
 # By the word size and the machine in an ELF header.
 ARCHITECTURES = {(2, 62): "x86_64", (2, 183): "aarch64", (1, 40): "armv7"}
 _START_SIZE = 1 << 12
+_LOADER_SEGMENT = b"\3\0\0\0"  # PT_INTERP
 
 
 def library_bytes(architecture: str) -> bytes:
@@ -52,9 +54,17 @@ def obstacle(program: str) -> str | None:
         return f"{program} is a set-uid or set-gid program, so it ignores preloaded libraries"
     if not architecture_of(program):
         return f"{program} is not a program for x86-64, aarch64 or armv7, so the library cannot be preloaded"
-    if not re.search(rb"/ld[-.]|/linker", start):
+    if not _names_a_loader(start):
         return f"{program} is linked statically, so it ignores preloaded libraries"
     return None
+
+
+def _names_a_loader(elf: bytes) -> bool:
+    """Looks for its segment in the table of segments. A table that lies further on may well have it."""
+    layout = "<32xQ14xHH" if elf[4] == 2 else "<28xI10xHH"
+    offset, entry_size, count = struct.unpack_from(layout, elf.ljust(64, b"\0"))
+    places = (offset + entry * entry_size for entry in range(count))
+    return any(elf[at : at + 4] in (_LOADER_SEGMENT, b"") for at in places)
 
 
 def _start_of(program: str) -> bytes:

@@ -22,6 +22,7 @@ enum { POLLIN = 1, POLLOUT = 4, POLLRDHUP = 0x2000, RTLD_LAZY = 1, RTLD_NOLOAD =
 #define RTLD_NEXT ((void *)-1)
 
 enum { QUEUE_LIMIT = 16384 };  // packets of 4 KiB, so 64 MiB
+enum { SERVICE_SIZE = 4096, LARGEST_PID = 1 << 22 };  // upper bounds
 enum { STEP_MS = 10, LAST_SAMPLE_MS = 100, STALL_MS = 1000, HANDSHAKE_MS = 3000 };
 
 // Arm NN's ExternalProfilingOptions, with the strings of libstdc++.
@@ -35,14 +36,15 @@ struct options {
 };
 // The start of Arm NN's BufferManager.
 struct buffers { void *vtable; unsigned size, count, most; };
+static _Bool are_buffers(const struct buffers *it) { return it->size == 4096 && it->count == 5; }
 
-static _Atomic int owner;     // the process that has Arm NN's threads; a forked child has none
+static _Atomic int owner;     // the process that created a runtime last
 static _Atomic int queued;    // packets that wait for the send thread
 static _Atomic int stopping;  // runtimes that are being destroyed
 static _Atomic int told;      // the process that has said why it loses data
 #define PER_THREAD static __thread __attribute__((tls_model("initial-exec")))
-PER_THREAD struct options *creating;  // of the runtime that this thread creates
-PER_THREAD int stalled_ms;            // how long the collector has taken nothing from this send thread
+PER_THREAD char *creating;  // the CreationOptions of the runtime that this thread creates
+PER_THREAD int stalled_ms;  // how long the collector has taken nothing from this send thread
 
 // ---- Notes to the collector. notes.py is the other end.
 
@@ -70,7 +72,15 @@ static void tell_once(const char *note) {
     told = getpid();
 }
 
-static _Bool is_forked(void) { return owner && owner != getpid(); }
+// Says whether a ProfilingService came from a parent, by fork. Its buffers lie inside it, and their limit
+// tells which process created them.
+static _Bool is_inherited(const char *service) {
+    for (unsigned at = 0; owner && at < SERVICE_SIZE; at += sizeof(void *)) {
+        const struct buffers *buffers = (const struct buffers *)(service + at);
+        if (are_buffers(buffers) && ~buffers->most <= LARGEST_PID) return ~buffers->most != (unsigned)getpid();
+    }
+    return 0;
+}
 
 // ---- Finding the functions that we replace.
 
@@ -112,42 +122,26 @@ static struct options *find_options(char *creation) {
     return 0;
 }
 
-// The options are changed only while the runtime is created, so that backends see them too. Threads may
-// share them, and so take turns. A constructor that throws never ends its turn, hence the time limit.
-static void *create_runtime(void *(*real)(void *, char *), void *self, char *creation) {
-    static void *_Atomic turn;
-    for (int ms = 0; turn != &creating && ms < 3 * HANDSHAKE_MS; ms += STEP_MS) {
-        void *none = 0;
-        if (!__c11_atomic_compare_exchange_strong(&turn, &none, &creating, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
-            poll(0, 0, STEP_MS);
-    }
-    struct options *options = creating = find_options(creation), before;
-    if (options) before = *options;
-    else tell("unknown", 0);
-    void *result = real(self, creation);
-    if (options && memcmp(options, &before, sizeof before)) *options = before;
-    creating = 0;
+// The options are changed only while a runtime is created, so that backends see them too. Threads may
+// share them, and so take turns.
+static _Atomic int turn;  // the process in which a thread has changed its options
+PER_THREAD struct options *changed, original;
+
+static void put_options_back(void) {
+    if (!changed) return;
+    if (memcmp(changed, &original, sizeof original)) *changed = original;
+    changed = 0;
     turn = 0;
-    return result;
 }
 
-// A runtime creates its buffers first. Profiling is switched on only if their limit could be lifted.
-static void lift_limit_and_switch_on(struct buffers *buffers, unsigned count, unsigned size) {
-    struct options *options = creating;
-    creating = 0;
-    if (owner != getpid()) queued = 0;
-    owner = getpid();
-    if (buffers->size != size || buffers->count != count || buffers->most != 3 * count) {
-        tell("unknown", 0);
-        return;
+static void switch_on(struct options *options) {
+    for (int ms = 0; ms < 3 * HANDSHAKE_MS; ms += STEP_MS) {
+        if (__c11_atomic_exchange(&turn, getpid(), __ATOMIC_SEQ_CST) != getpid()) break;
+        poll(0, 0, STEP_MS);
     }
-    buffers->most = ~0u;
-    if (!options) return;
-    if (options->enabled && options->file_only) {
-        tell("file-only", 0);
-        return;
-    }
-    char answer = tell("ready", HANDSHAKE_MS);
+    changed = options;
+    original = *options;
+    char answer = options->enabled && options->file_only ? tell("file-only", 0) : tell("ready", HANDSHAKE_MS);
     if (answer != 't' && answer != 'c') return;  // timeline, or counters only
     // Write no file that the program would not have written.
     if (!options->enabled) options->file_only = options->outgoing_file.length = options->incoming_file.length = 0;
@@ -155,9 +149,29 @@ static void lift_limit_and_switch_on(struct buffers *buffers, unsigned count, un
     if (answer == 't') options->timeline = 1;
 }
 
+// A runtime creates its buffers first. Profiling is switched on only if their limit could be lifted.
+static void lift_limit_and_switch_on(struct buffers *buffers) {
+    char *creation = creating;
+    creating = 0;
+    _Bool is_known = are_buffers(buffers) && buffers->most == 15;
+    if (is_known) {
+        if (owner != getpid()) queued = 0;
+        owner = getpid();
+        buffers->most = ~(unsigned)owner;  // about 4 billion
+    }
+    if (!creation) return;
+    struct options *options = is_known ? find_options(creation) : 0;
+    if (options) switch_on(options);
+    else tell("unknown", 0);
+}
+
 #define RUNTIME(release, name) \
     REPLACE(name, void *, runtime_##release, (void *self, char *creation)) { \
-        return create_runtime(FUNCTION(name), self, creation); \
+        creating = creation; \
+        ((void (*)(void *, char *))FUNCTION(name))(self, creation); \
+        creating = 0; \
+        put_options_back(); \
+        return self; \
     }
 RUNTIME(old, "_ZN5armnn7RuntimeC1ERKNS_8IRuntime15CreationOptionsE")
 RUNTIME(new, "_ZN5armnn11RuntimeImplC1ERKNS_8IRuntime15CreationOptionsE")
@@ -170,7 +184,7 @@ typedef void *method(void *), take(void *, void *), commit(void *, void *, unsig
 #define QUEUE(release, space, constant_space) \
     REPLACE(space "13BufferManagerC1Ejj", void *, buffers_##release, (void *self, unsigned count, unsigned size)) { \
         ((void (*)(void *, unsigned, unsigned))FUNCTION(space "13BufferManagerC1Ejj"))(self, count, size); \
-        lift_limit_and_switch_on(self, count, size); \
+        lift_limit_and_switch_on(self); \
         return self; \
     } \
     REPLACE(space "13BufferManager6Commit" PACKET "jb", void, commit_##release, \
@@ -194,15 +208,16 @@ typedef void *method(void *), take(void *, void *), commit(void *, void *, unsig
     } \
     /* A forked child would wait forever for the locks and threads of its parent. So it sees profiling off. */ \
     REPLACE(constant_space "16ProfilingService15GetCurrentStateEv", int, state_##release, (void *self)) { \
-        if (is_forked()) { \
+        if (is_inherited(self)) { \
             tell_once("forked"); \
             return 0; \
         } \
         return ((int (*)(void *))METHOD(constant_space "16ProfilingService15GetCurrentStateEv"))(self); \
     } \
     REPLACE(space "16ProfilingServiceD1Ev", void *, stop_##release, (void *self)) { \
+        put_options_back(); /* in case the runtime's constructor has thrown */ \
         stopping++; \
-        if (!is_forked()) ((method *)METHOD(space "16ProfilingServiceD1Ev"))(self); \
+        if (!is_inherited(self)) ((method *)METHOD(space "16ProfilingServiceD1Ev"))(self); \
         stopping--; \
         return self; \
     }
@@ -246,7 +261,7 @@ REPLACE("_ZN3arm4pipe4PollEP6pollfdmi", int, wait_for_command, (struct pollfd *l
 
 // A program may end without destroying its runtime. Let the send thread finish while it makes progress.
 __attribute__((destructor)) static void finish_sending(void) {
-    for (int ms = 0, least = queued; queued > 0 && !is_forked(); ms += STEP_MS) {
+    for (int ms = 0, least = queued; queued > 0 && owner == getpid(); ms += STEP_MS) {
         if (queued < least) least = queued, ms = 0;
         if (ms >= STALL_MS) {
             tell_once("lost");
