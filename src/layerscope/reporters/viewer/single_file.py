@@ -1,8 +1,7 @@
 """Writes the viewer as one page that holds its own answers, small enough to attach to a bug report."""
 
 import gzip
-from collections.abc import Iterator
-from itertools import accumulate, zip_longest
+from itertools import accumulate, chain, zip_longest
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,70 +22,76 @@ _ENTRIES_PER_TRACK = 40  # what a track of a tile costs, even when it is empty
 class _Budget(NamedTuple):
     """For each side. Real traces fit at once; the rest is halved until it does."""
 
+    limits: PageLimits
     entries: int = 120_000  # on the timeline: for the whole run, and again for the chosen inferences
     tracks: int = 1000
     letters: int = 4000  # in one name or message
-    limits: PageLimits = PageLimits(items=400, layers=_MOST_LAYERS, columns=20_000)
 
     def halved(self) -> "_Budget":
         limits = PageLimits._make((limit or 0) // 2 for limit in self.limits)
-        return _Budget(self.entries // 2, self.tracks // 2, max(self.letters // 2, 60), limits)
+        return _Budget(limits, self.entries // 2, self.tracks // 2, max(self.letters // 2, 60))
 
 
 def single_file(subject: ViewerSubject) -> str:
-    budget = _Budget()
     # Each group of inferences repeats the figures of every layer.
-    most = max(side.trace.layers.height for side in subject.sides)
-    budget = budget._replace(
-        limits=budget.limits._replace(groups=min(_MOST_LAYERS // (most + 1), _MOST_GROUPS))
-    )
+    most_layers = max(side.trace.layers.height for side in subject.sides)
+    groups = min(_MOST_LAYERS // (most_layers + 1), _MOST_GROUPS)
+    budget = _Budget(PageLimits(items=400, layers=_MOST_LAYERS, columns=20_000, groups=groups))
     while len(packed := gzip.compress(msgspec.json.encode(_contents(subject, budget)), 4)) > _MOST_PACKED:
         budget = budget.halved()
     return build_page(subject.title, packed)
 
 
 def _contents(subject: ViewerSubject, budget: _Budget) -> dict[str, Any]:
-    described = describe_subject(subject, budget.limits)
-    answers: dict[str, Any] = {"subject?": described}
-    # The key of an answer ends in its group's number, if it has one.
-    subjects = {"": described}
-    for index, group in enumerate(described["groups"]):
-        answers[f"subject?group={index}"] = describe_subject(subject, budget.limits, group)
-        subjects[f"&group={index}"] = answers[f"subject?group={index}"]
+    """Answers, under the address of each request that the page would send to a server, and the tiles."""
+    answers: dict[str, Any] = {}
+    runs: list[list[dict[str, Any]]] = [[] for _ in subject.sides]  # of each side: whole, then by group
+    groups = subject.groups[: budget.limits.groups]
+    for group, of_group in [(None, {}), *((name, {"group": index}) for index, name in enumerate(groups))]:
+        described = answers[_request("subject", **of_group)] = describe_subject(subject, budget.limits, group)
+        for number, (side, run) in enumerate(zip(subject.sides, described["runs"], strict=True)):
+            answers |= _about_layers(side.of_group(group), number, run, of_group)
+            runs[number].append(run)
+
     tiles = []
-    for number, side in enumerate(subject.sides):
-        runs = [each["runs"][number] for each in subjects.values()]
-        for (ending, each), run in zip(subjects.items(), runs, strict=True):
-            for question, answer in _about_layers(side.of_group(each["group"]), number, run):
-                answers[question + ending] = answer
-        networks = [network for run in runs for network in run["networks"]]
-        side_tiles, held, notes = _timeline(side, networks, budget)
+    for number, (side, own_runs) in enumerate(zip(subject.sides, runs, strict=True)):
+        side_tiles, held, notes = _timeline(
+            side, [each for run in own_runs for each in run["networks"]], budget
+        )
         tiles.append(side_tiles)
-        answers[f"tracks?side={number}"] = windows.describe_tracks(side.timeline, budget.tracks)
+        answers[_request("tracks", side=number)] = windows.describe_tracks(side.timeline, budget.tracks)
+        for inference, place in inferences.places(side, _clickable(own_runs)).items():
+            answers[_request("place", side=number, id=inference)] = place
+        for inference, breakdown in inferences.breakdowns(side, held).items():
+            answers[_request("inference", side=number, id=inference)] = breakdown
         if (left_out := len(side.timeline.tracks) - budget.tracks) > 0:
             notes.append(f"This file leaves out the last {left_out:,} tracks of the timeline.")
-        if (left_out := len(subject.groups) - len(described["groups"])) > 0:
+        if left_out := len(subject.groups) - len(groups):
             notes.append(f"This file cannot show the last {left_out:,} groups of inferences alone.")
-        for run in runs:
+        for run in own_runs:
             run["notes"] += notes
-        for inference, place in inferences.places(side, _clickable(runs)).items():
-            answers[f"place?side={number}&id={inference}"] = place
-        for inference, breakdown in inferences.breakdowns(side, held).items():
-            answers[f"inference?side={number}&id={inference}"] = breakdown
+
     contents = {"answers": answers, "tiles": tiles}
     if _clip_texts(contents, budget.letters):
-        for run in (run for each in subjects.values() for run in each["runs"]):
+        for run in chain(*runs):
             run["notes"].append(f"This file cuts names and messages at {budget.letters:,} characters.")
     return contents
 
 
-def _about_layers(side: Side, number: int, run: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def _request(question: str, **details: int) -> str:
+    return f"{question}?{'&'.join(f'{name}={value}' for name, value in details.items())}"
+
+
+def _about_layers(side: Side, number: int, run: dict[str, Any], of_group: dict[str, int]) -> dict[str, Any]:
+    answers: dict[str, Any] = {}
     for network in run["networks"]:
         shown = {layer["id"] for layer in network["layers"]}
-        histograms = layers.layer_histograms(side, network["id"], shown)
-        yield f"histograms?side={number}&network={network['id']}", histograms
+        request = _request("histograms", side=number, network=network["id"], **of_group)
+        answers[request] = layers.layer_histograms(side, network["id"], shown)
         for layer in shown:
-            yield f"explanation?side={number}&layer={layer}", layers.explanation(side, layer)
+            request = _request("explanation", side=number, layer=layer, **of_group)
+            answers[request] = layers.explanation(side, layer)
+    return answers
 
 
 def _clickable(runs: list[dict[str, Any]]) -> list[int]:

@@ -25,7 +25,16 @@ export function selection(address, model) {
     // The details of layers are those of the chosen group.
     ofGroup: model.group == null ? {} : { group: model.groups.indexOf(model.group) },
     isWaiting: model.group !== (model.groups[groupIn(state, model)] ?? null), // for another group's model
-    address, model, state, side, run, network, layer, inference, diff, hasChanges,
+    address,
+    model,
+    state,
+    side,
+    run,
+    network,
+    layer,
+    inference,
+    diff,
+    hasChanges,
     show: (view) => address.go({ view }),
     showNetwork(id, onSide = side, group = model.group) {
       const index = model.groups.indexOf(group);
@@ -33,7 +42,8 @@ export function selection(address, model) {
     },
     showSide: (to) => to !== side && address.go({ ...toSide(to, diff?.ids[to]), layer: layer?.change?.ids[to] }),
     showLayer: (view) => address.go({ ...toNetwork(layer.network), view }),
-    selectLayer: (chosen, onSide = side) => address.set({ ...(chosen && toSide(onSide, chosen.network)), layer: chosen?.id }),
+    selectLayer: (chosen, onSide = side) =>
+      address.set({ ...(chosen && toSide(onSide, chosen.network)), layer: chosen?.id }),
     selectInference: (id, chosen) => address.set({ ...toNetwork(id), inference: chosen }),
     /** Brings an inference into view on the timeline, or a layer's part in it. */
     openInference(chosen, inNetwork = network.id, atLayer = null) {

@@ -28,16 +28,25 @@ function withUnit(value, units) {
 
 export const duration = (ns) => withUnit(ns, TIME_UNITS);
 export const byteSize = (bytes) => withUnit(bytes, BYTE_UNITS);
-export const quantity = (value, unit = "") => withUnit(value, PREFIXES.map((prefix) => prefix + unit));
+export const quantity = (value, unit = "") =>
+  withUnit(
+    value,
+    PREFIXES.map((prefix) => prefix + unit),
+  );
 
 /** A counter's value, of any size: a small one never reads as 0, and a whole one keeps every digit. */
 export const measured = (value) => (Math.abs(value) < 1e5 ? sixDigits.format(value) : rounded(value, 0));
 
 /** Every digit of a whole number of nanoseconds, in the unit that suits `like`. */
 export function exactDuration(ns, like = ns) {
-  const step = Math.max(TIME_UNITS.findLastIndex((_, index) => Math.abs(Number(like)) >= 1000 ** index), 0);
+  const step = Math.max(
+    TIME_UNITS.findLastIndex((_, index) => Math.abs(Number(like)) >= 1000 ** index),
+    0,
+  );
   const [magnitude, size] = [BigInt(ns < 0 ? -ns : ns), BigInt(1000 ** step)];
-  const fraction = String(magnitude % size).padStart(3 * step, "0").replace(/0+$/, "");
+  const fraction = String(magnitude % size)
+    .padStart(3 * step, "0")
+    .replace(/0+$/, "");
   const decimals = fraction && `.${fraction.match(/.{1,3}/g).join("\u2009")}`;
   return `${ns < 0 ? "-" : ""}${count(magnitude / size)}${decimals} ${TIME_UNITS[step]}`;
 }

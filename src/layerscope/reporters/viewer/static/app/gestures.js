@@ -61,9 +61,19 @@ function listeners(actions) {
   const pan = (dx, dy) => () => actions().pan(dx * KEY_PAN_PX, dy * KEY_PAN_PX);
   const reset = () => actions().reset();
   const keys = {
-    w: zoom(KEY_ZOOM), "+": zoom(KEY_ZOOM), "=": zoom(KEY_ZOOM), s: zoom(1 / KEY_ZOOM), "-": zoom(1 / KEY_ZOOM),
-    a: pan(-1, 0), arrowleft: pan(-1, 0), d: pan(1, 0), arrowright: pan(1, 0),
-    arrowup: pan(0, -1), arrowdown: pan(0, 1), 0: reset, home: reset,
+    w: zoom(KEY_ZOOM),
+    "+": zoom(KEY_ZOOM),
+    "=": zoom(KEY_ZOOM),
+    s: zoom(1 / KEY_ZOOM),
+    "-": zoom(1 / KEY_ZOOM),
+    a: pan(-1, 0),
+    arrowleft: pan(-1, 0),
+    d: pan(1, 0),
+    arrowright: pan(1, 0),
+    arrowup: pan(0, -1),
+    arrowdown: pan(0, 1),
+    0: reset,
+    home: reset,
   };
   const release = (event) => pressed.delete(event.pointerId);
   return {

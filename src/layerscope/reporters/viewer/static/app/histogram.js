@@ -38,6 +38,7 @@ export function Histogram({ histogram, height }) {
             <text x=${Math.max(x(median), 12)} y="-7" text-anchor="middle">median</text>
           </g>
         </svg>`}
-      ${beyond > 0 && html`<small>${counted(beyond, "slower run")} off the scale, up to ${duration(histogram.max)}</small>`}
+      ${beyond > 0 && html`
+        <small>${counted(beyond, "slower run")} off the scale, up to ${duration(histogram.max)}</small>`}
     </div>`;
 }

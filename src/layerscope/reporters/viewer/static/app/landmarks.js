@@ -6,9 +6,11 @@ const LABELS = { first: "First", typical: "Typical", slowest: "Slowest" };
 export function Landmarks({ app }) {
   const landmarks = app.network?.landmarks ?? {};
   const options = Object.entries(LABELS).filter(([name]) => landmarks[name] != null);
-  return options.length > 0 && html`
+  if (!options.length) return null;
+  return html`
     <${Choice} label="Open an inference" options=${options} onChange=${(name) => app.openInference(landmarks[name])} />`;
 }
 
 /** The inference whose layers are shown. Until the user chooses one, it is a typical one. */
-export const shownInference = ({ inference, network }) => inference ?? network?.landmarks.typical ?? network?.landmarks.first;
+export const shownInference = ({ inference, network }) =>
+  inference ?? network?.landmarks.typical ?? network?.landmarks.first;

@@ -24,7 +24,8 @@ export const VERDICTS = {
 /** Colours layers by `field`. The costliest values get a colour each, and the rest share grey. */
 export function categories(layers, field) {
   const totals = new Map();
-  for (const layer of layers) totals.set(layer[field], (totals.get(layer[field]) ?? 0) + (layer.share == null ? 0 : layer.self_ns));
+  for (const layer of layers)
+    totals.set(layer[field], (totals.get(layer[field]) ?? 0) + (layer.share == null ? 0 : layer.self_ns));
   const ranked = [...totals.keys()].filter(Boolean).sort((a, b) => totals.get(b) - totals.get(a));
   const colours = new Map(ranked.slice(0, CATEGORIES.length).map((value, rank) => [value, CATEGORIES[rank]]));
   return {

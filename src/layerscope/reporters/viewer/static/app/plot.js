@@ -10,8 +10,11 @@ export const least = (values) => values.reduce((a, b) => Math.min(a, b), Infinit
 export const greatest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
 
 /** An axis gives the `part` of its length at which a value lies, and at most about `most` ticks. */
-export const linearAxis = (low, high, format) =>
-  ({ format, part: (value) => (value - low) / (high - low), ticks: (most) => ticks(low, high, most) });
+export const linearAxis = (low, high, format) => ({
+  format,
+  part: (value) => (value - low) / (high - low),
+  ticks: (most) => ticks(low, high, most),
+});
 
 /** Reaches from one power of ten to another. */
 export function logAxis(values, format) {
@@ -52,11 +55,13 @@ export function Plot({ label, height, chart, describe, isChosen, onChoose }) {
     const usualRadius = points.length > 600 ? 1.2 : points.length > 120 ? 2.4 : 3.6;
     const paths = new Map();
     for (const point of points) {
-      const shape = up.part(point.y) > 1 ? "above" : up.part(point.y) < 0 ? "below" : point.shape ?? "circle";
+      const shape = up.part(point.y) > 1 ? "above" : up.part(point.y) < 0 ? "below" : (point.shape ?? "circle");
       const path = SHAPES[shape](x(point.x), y(point.y), point.radius ?? usualRadius);
       paths.set(point.colour, (paths.get(point.colour) ?? "") + path);
     }
-    return html`${lines?.(x, y)}${[...paths].map(([fill, path]) => html`<path class="points" d=${path} style=${{ fill }} />`)}`;
+    return html`
+      ${lines?.(x, y)}
+      ${[...paths].map(([fill, path]) => html`<path class="points" d=${path} style=${{ fill }} />`)}`;
   }, [chart, width]);
 
   function nearest({ clientX, clientY }) {
@@ -83,7 +88,8 @@ export function Plot({ label, height, chart, describe, isChosen, onChoose }) {
             <text x=${x(value)} y=${height - 7} text-anchor="middle">${across.format(value)}</text>`)}
           <path class="axis" d="M${MARGIN.left} ${bottom}H${right}" />
           ${marks}
-          ${ringed.map((point) => html`<circle class="ring" cx=${x(point.x)} cy=${y(point.y)} r=${(point.radius ?? 4) + 3.5} />`)}
+          ${ringed.map((point) => html`
+            <circle class="ring" cx=${x(point.x)} cy=${y(point.y)} r=${(point.radius ?? 4) + 3.5} />`)}
         </svg>`}
       ${hover && html`<${Tooltip} x=${hover.x} y=${hover.y} ...${describe(hover.point)} />`}
     </div>`;

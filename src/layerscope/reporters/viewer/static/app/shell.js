@@ -24,7 +24,8 @@ function useModel(source, whole, group, fail) {
   useLayoutEffect(() => {
     let wanted = true;
     if (group == null) setModel(whole);
-    else source.ask("subject", { group }).then((subject) => wanted && setModel(openModel(subject, whole.colours)), fail);
+    else
+      source.ask("subject", { group }).then((subject) => wanted && setModel(openModel(subject, whole.colours)), fail);
     return () => {
       wanted = false;
     };
@@ -56,20 +57,24 @@ export function App({ source, whole, address }) {
       <span class="brand"><${Logo} /><span class="wide-only">layerscope</span></span>
       <nav role="tablist">
         ${VIEWS.map((each) => html`
-          <button role="tab" aria-selected=${each.name === name} onClick=${() => app.show(each.name)}>${each.title}</button>`)}
+          <button role="tab" aria-selected=${each.name === name} onClick=${() => app.show(each.name)}>
+            ${each.title}
+          </button>`)}
       </nav>
       <span class="title"><${Brief} text=${model.title} /></span>
       ${model.diff && html`
         <${Choice} label="File" options=${[[0, "Before"], [1, "After"]]} value=${side} onChange=${app.showSide} />`}
       ${run.networks.length > 1 && html`
-        <select aria-label="Network" value=${network.id} onChange=${(event) => app.showNetwork(Number(event.target.value))}>
+        <select aria-label="Network" value=${network.id}
+          onChange=${(event) => app.showNetwork(Number(event.target.value))}>
           ${run.networks.map(({ id, label }) => html`<option value=${id}>${label}</option>`)}
         </select>`}
       ${network?.groups.length > 1 && html`
         <select aria-label="Group" value=${model.groups.indexOf(network.groups.find((each) => each === model.group))}
           onChange=${(event) => app.showNetwork(network.id, side, model.groups[event.target.value] ?? null)}>
           <option value="-1">All inferences</option>
-          ${model.groups.map((each, index) => network.groups.includes(each) && html`<option value=${index}>${each}</option>`)}
+          ${model.groups.map((each, index) => network.groups.includes(each) && html`
+            <option value=${index}>${each}</option>`)}
         </select>`}
       <button class="icon" aria-label="Switch between light and dark" onClick=${switchTheme}><${HalfMoon} /></button>
     </header>

@@ -10,7 +10,8 @@ const requestFor = (question, details = {}) => `${question}?${new URLSearchParam
 /** Makes every text of an answer printable as it arrives, so that no view has to. */
 function cleaned(value) {
   if (typeof value === "string") return printable(value);
-  if (value === null || typeof value !== "object" || (Array.isArray(value) && typeof value[0] === "number")) return value;
+  if (value === null || typeof value !== "object" || (Array.isArray(value) && typeof value[0] === "number"))
+    return value;
   for (const key of Object.keys(value)) value[key] = cleaned(value[key]);
   return value;
 }

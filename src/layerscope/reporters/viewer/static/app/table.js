@@ -17,18 +17,27 @@ const alphabet = new Intl.Collator("en", { numeric: true });
  */
 
 /** @returns {Column} */
-export const numberColumn = (title, value, format, spare = 0, width = 84) =>
-  ({ title, value, spare, width, kind: "number", cell: (row) => format(value(row)) });
+export const numberColumn = (title, value, format, spare = 0, width = 84) => ({
+  title,
+  value,
+  spare,
+  width,
+  kind: "number",
+  cell: (row) => format(value(row)),
+});
 
 /** `sort` is a column's title, with a minus in front for the largest first. Missing values come last. */
 export function sortedRows(rows, columns, sort) {
   const { value } = columns.find(({ title }) => title === sort.replace(/^-/, "")) ?? {};
   if (!value) return rows;
   const direction = sort.startsWith("-") ? -1 : 1;
-  return rows.map((row) => [value(row), row]).sort(([a], [b]) => {
-    if (a == null || b == null) return Number(a == null) - Number(b == null);
-    return (typeof a === "string" ? alphabet.compare(a, b) : a - b) * direction;
-  }).map(([, row]) => row);
+  return rows
+    .map((row) => [value(row), row])
+    .sort(([a], [b]) => {
+      if (a == null || b == null) return Number(a == null) - Number(b == null);
+      return (typeof a === "string" ? alphabet.compare(a, b) : a - b) * direction;
+    })
+    .map(([, row]) => row);
 }
 
 function fitting(columns, width) {
@@ -43,9 +52,10 @@ function fitting(columns, width) {
 function Heading({ column: { title, kind, width, value }, sort, onSort }) {
   const order = sort === title ? "ascending" : sort === `-${title}` ? "descending" : null;
   const largestFirst = order ? order === "ascending" : kind === "number";
+  const next = largestFirst ? `-${title}` : title;
   return html`
     <th class=${kind} style=${{ width: width && `${width}px` }} aria-sort=${order}>
-      ${onSort && value ? html`<button onClick=${() => onSort(largestFirst ? `-${title}` : title)}>${title}</button>` : title}
+      ${onSort && value ? html`<button onClick=${() => onSort(next)}>${title}</button>` : title}
     </th>`;
 }
 
@@ -59,14 +69,15 @@ export function Table({ columns, rows, first = 200, isSelected, follow, onChoose
     if (follow != null) ref.current.querySelector("[aria-selected=true]")?.scrollIntoView({ block: "nearest" });
   }, [follow, width]);
   const visible = fitting(columns, width);
-  const listeners = (row) => onChoose && {
-    tabIndex: 0,
-    onKeyDown: (event) => event.key === "Enter" && onChoose(row),
-    onClick() {
-      onChoose(row);
-      if (onOpen) onSecondClick(() => onOpen(row));
-    },
-  };
+  const listeners = (row) =>
+    onChoose && {
+      tabIndex: 0,
+      onKeyDown: (event) => event.key === "Enter" && onChoose(row),
+      onClick() {
+        onChoose(row);
+        if (onOpen) onSecondClick(() => onOpen(row));
+      },
+    };
   return html`
     <div ref=${ref}>
       <table>

@@ -6,8 +6,7 @@ import { count } from "app/format.js";
 
 export const html = htm.bind(h);
 
-export const Empty = ({ title, children }) =>
-  html`<div class="empty"><h2>${title}</h2><p>${children}</p></div>`;
+export const Empty = ({ title, children }) => html`<div class="empty"><h2>${title}</h2><p>${children}</p></div>`;
 
 export const Card = ({ title, aside, kind = "", children }) => html`
   <section class="card ${kind}">
@@ -19,8 +18,10 @@ export const Card = ({ title, aside, kind = "", children }) => html`
 export const Brief = ({ text }) => html`<span class="brief" title=${text}>${text}</span>`;
 
 /** The whole name, on as many lines as it needs. It breaks between its parts where it can. */
-export const Name = ({ text }) =>
-  html`<span class="name">${text.split(/(?<=[/_:;])/).map((part, index) => (index ? [h("wbr", null), part] : part))}</span>`;
+export function Name({ text }) {
+  const parts = text.split(/(?<=[/_:;])/).map((part, index) => (index ? [h("wbr", null), part] : part));
+  return html`<span class="name">${parts}</span>`;
+}
 
 export const Swatch = ({ colour }) => html`<i class="swatch" style=${{ background: colour }} />`;
 

@@ -38,8 +38,9 @@ export function useCamera({ address }, placed, centre, selected, { width, height
     const node = placeOf(selected);
     if (!node || !width || isSettled() || (fits && !recorded())) return;
     const { x, y, scale } = recorded() ?? camera;
-    const isSeen = Math.abs(node.x - x) + NODE.width / 2 < width / 2 / scale
-      && Math.abs(node.y - y) + node.height / 2 < height / 2 / scale;
+    const isSeen =
+      Math.abs(node.x - x) + NODE.width / 2 < width / 2 / scale &&
+      Math.abs(node.y - y) + node.height / 2 < height / 2 / scale;
     if (!isSeen) move({ x: node.x, y: node.y, scale: Math.max(scale, CLOSE_SCALE) });
   }, [selected, width, height]);
   return {

@@ -8,7 +8,10 @@ const sizeOf = (change) => Math.abs(change?.change_ns ?? 0);
 
 /** A block shows the largest change among its layers. */
 export const changeOf = ({ layers }) =>
-  layers.map(({ change }) => change).filter((change) => MARKED.includes(change?.verdict)).sort((a, b) => sizeOf(b) - sizeOf(a))[0];
+  layers
+    .map(({ change }) => change)
+    .filter((change) => MARKED.includes(change?.verdict))
+    .sort((a, b) => sizeOf(b) - sizeOf(a))[0];
 
 export function colouring(by, nodes, { colours }) {
   if (by === "backend") {
@@ -21,16 +24,25 @@ export function colouring(by, nodes, { colours }) {
     const most = largest([...changes.values()].map(sizeOf));
     const fill = (node) => {
       const change = changes.get(node);
-      return change ? tint(VERDICTS[change.verdict].colour, 0.25 + 0.55 * Math.sqrt(sizeOf(change) / most)) : "var(--surface)";
+      return change
+        ? tint(VERDICTS[change.verdict].colour, 0.25 + 0.55 * Math.sqrt(sizeOf(change) / most))
+        : "var(--surface)";
     };
     const present = MARKED.filter((verdict) => [...changes.values()].some((change) => change?.verdict === verdict));
-    const legend = present.map((verdict) => [`${VERDICTS[verdict].mark} ${verdict}`, tint(VERDICTS[verdict].colour, 0.8)]);
+    const legend = present.map((verdict) => [
+      `${VERDICTS[verdict].mark} ${verdict}`,
+      tint(VERDICTS[verdict].colour, 0.8),
+    ]);
     return { fill, legend };
   }
   const most = largest(nodes.map(({ cost }) => cost));
   const heat = (part) => tint("var(--heat)", part ** 0.7);
   return {
     fill: ({ cost }) => heat(cost / most),
-    legend: [["Cheap", heat(0.05)], ["Half the costliest", heat(0.5)], ["Costliest", heat(1)]],
+    legend: [
+      ["Cheap", heat(0.05)],
+      ["Half the costliest", heat(0.5)],
+      ["Costliest", heat(1)],
+    ],
   };
 }

@@ -17,7 +17,9 @@ export function placeGraph(shown, edges, aspect, linesOf) {
     if (graph.hasNode(from.id) && graph.hasNode(to.id)) graph.setEdge(from.id, to.id, { kind });
   }
   layout(graph);
-  const links = graph.edges().map((edge) => ({ from: graph.node(edge.v), to: graph.node(edge.w), ...graph.edge(edge) }));
+  const links = graph
+    .edges()
+    .map((edge) => ({ from: graph.node(edge.v), to: graph.node(edge.w), ...graph.edge(edge) }));
   const columns = wrap(nodes, links, aspect);
   const columnOf = (node) => columns.findLast(({ top }) => top <= node.y);
   const moved = (point, { dx, dy }) => ({ ...point, x: point.x + dx, y: point.y + dy });
@@ -25,9 +27,10 @@ export function placeGraph(shown, edges, aspect, linesOf) {
     nodes: nodes.map((node) => moved(node, columnOf(node))),
     edges: links.map(({ from, to, kind, points }) => {
       const [first, last] = [columnOf(from), columnOf(to)];
-      const path = first === last
-        ? curve(points.map((point) => moved(point, first)))
-        : detour(moved(from, first), moved(to, last), first);
+      const path =
+        first === last
+          ? curve(points.map((point) => moved(point, first)))
+          : detour(moved(from, first), moved(to, last), first);
       return { kind, path };
     }),
     width: columns.at(-1).right,
@@ -41,7 +44,9 @@ function wrap(nodes, links, aspect) {
   const levels = [...new Set(nodes.map(({ y }) => y))].sort((a, b) => a - b);
   const cuts = levels.filter((y, index) => {
     const crossing = links.filter(({ from, to }) => Math.min(from.y, to.y) < y && Math.max(from.y, to.y) >= y);
-    return index && crossing.length <= 1 && crossing.every(({ from, to }) => from.y === levels[index - 1] && to.y === y);
+    return (
+      index && crossing.length <= 1 && crossing.every(({ from, to }) => from.y === levels[index - 1] && to.y === y)
+    );
   });
   const arrange = (tallest) => {
     const tops = [levels[0]];
@@ -63,7 +68,10 @@ function wrap(nodes, links, aspect) {
   const extent = (columns) => Math.max(columns.at(-1).right / aspect, ...columns.map(({ bottom }) => bottom));
   const heights = Array.from({ length: 24 }, (_, step) => 480 * 1.1 ** step);
   // Each further column costs a long detour, so it must make the picture clearly smaller.
-  return heights.toReversed().map(arrange).reduce((best, each) => (extent(each) < 0.93 * extent(best) ? each : best));
+  return heights
+    .toReversed()
+    .map(arrange)
+    .reduce((best, each) => (extent(each) < 0.93 * extent(best) ? each : best));
 }
 
 function curve(points) {
@@ -78,6 +86,8 @@ function curve(points) {
 function detour(from, to, { right }) {
   const [gap, r] = [right + GAP.column / 2, 8];
   const [start, end] = [from.y + from.height / 2, to.y - to.height / 2];
-  return `M${from.x} ${start}v6q0 ${r} ${r} ${r}H${gap - r}q${r} 0 ${r} ${-r}`
-    + `V${end - GAP.rank + r}q0 ${-r} ${r} ${-r}H${to.x - r}q${r} 0 ${r} ${r}V${end}`;
+  return (
+    `M${from.x} ${start}v6q0 ${r} ${r} ${r}H${gap - r}q${r} 0 ${r} ${-r}` +
+    `V${end - GAP.rank + r}q0 ${-r} ${r} ${-r}H${to.x - r}q${r} 0 ${r} ${r}V${end}`
+  );
 }

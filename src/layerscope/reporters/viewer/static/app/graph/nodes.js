@@ -19,7 +19,10 @@ function nodeOf(id, layers, hasRun) {
   const [first] = layers;
   const isBlock = layers.length > 1;
   return {
-    id, layers, isBlock, constants: 0,
+    id,
+    layers,
+    isBlock,
+    constants: 0,
     label: isBlock ? first.block : first.label,
     short: isBlock ? first.short_block : first.short,
     cost: sum(layers, hasRun ? rankedCost : ({ macs }) => macs),
@@ -50,17 +53,26 @@ function withoutShortcuts(nodes, edges) {
     return indirect.get(to).has(from);
   }
   const isCrowded = (from, to) => producers.get(to).length > MOST_INPUTS || outputs.get(from) > MOST_OUTPUTS;
-  return edges.filter(({ from, to, kind }) => kind === "critical" || !isCrowded(from, to) || !feedsIndirectly(from, to));
+  return edges.filter(
+    ({ from, to, kind }) => kind === "critical" || !isCrowded(from, to) || !feedsIndirectly(from, to),
+  );
 }
 
 /** Ties a node with no connection to the first one inside it, or else to the one around it. */
 function nestingEdges(nodes, edges, nodeOfLayer) {
   const connected = new Set(edges.flatMap(({ from, to }) => [from, to]));
   const parentOf = (node) => nodeOfLayer.get(node.layers[0].parent);
-  const firstChild = new Map(nodes.toReversed().filter((node) => parentOf(node) !== node).map((node) => [parentOf(node), node]));
+  const firstChild = new Map(
+    nodes
+      .toReversed()
+      .filter((node) => parentOf(node) !== node)
+      .map((node) => [parentOf(node), node]),
+  );
   return nodes
     .filter((node) => !connected.has(node))
-    .map((node) => (firstChild.has(node) ? { from: node, to: firstChild.get(node) } : { from: parentOf(node), to: node }))
+    .map((node) =>
+      firstChild.has(node) ? { from: node, to: firstChild.get(node) } : { from: parentOf(node), to: node },
+    )
     .filter(({ from, to }) => from && from !== to)
     .map((edge) => ({ ...edge, kind: "order" }));
 }
@@ -90,7 +102,13 @@ export function graphOf({ layers, connections, critical, hasRun }, withConstants
   const shortcuts = edges.size - links.length;
   const inOrder = nodes.slice(1).map((to, index) => ({ from: nodes[index], to, kind: "order" }));
   const onPath = new Set(critical.map((id) => nodeOfLayer.get(id)));
-  return { nodes, edges: connections.length ? [...links, ...nestingEdges(nodes, links, nodeOfLayer)] : inOrder, nodeOfLayer, onPath, shortcuts };
+  return {
+    nodes,
+    edges: connections.length ? [...links, ...nestingEdges(nodes, links, nodeOfLayer)] : inOrder,
+    nodeOfLayer,
+    onPath,
+    shortcuts,
+  };
 }
 
 /** The `most` nodes nearest to `centre` along connections. If those run out, the costliest other node is next. */

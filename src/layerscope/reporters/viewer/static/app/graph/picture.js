@@ -18,7 +18,9 @@ export function labelLines(label) {
   const letters = [...label];
   const breakAt = (index) => [letters.slice(0, index).join(""), letters.slice(index).join("")];
   const middle = Math.ceil(letters.length / 2);
-  const places = [...letters.keys()].filter((index) => /^([/_ …].|[.:]\D)/u.test(letters.slice(index - 1, index + 1).join("")));
+  const places = [...letters.keys()].filter((index) =>
+    /^([/_ …].|[.:]\D)/u.test(letters.slice(index - 1, index + 1).join("")),
+  );
   places.sort((a, b) => Math.abs(a - middle) - Math.abs(b - middle));
   const fits = (lines) => lines.every((line) => ruler.measureText(line).width <= ROOM * MOST_SQUEEZE);
   return places.map(breakAt).find(fits) ?? breakAt(middle);
@@ -50,12 +52,15 @@ function caption(node, colourBy) {
 }
 
 export function Picture({ placed, graph, selected, search, colourBy, fill, onChoose }) {
-  const classes = (node) => [
-    "node",
-    node.isBlock && "block",
-    graph.onPath.has(node) && "critical",
-    search && !node.layers.some((layer) => layerMatches(layer, search)) && "dimmed",
-  ].filter(Boolean).join(" ");
+  const classes = (node) =>
+    [
+      "node",
+      node.isBlock && "block",
+      graph.onPath.has(node) && "critical",
+      search && !node.layers.some((layer) => layerMatches(layer, search)) && "dimmed",
+    ]
+      .filter(Boolean)
+      .join(" ");
   return html`
     ${placed.edges.map(({ kind, path }) => html`<path class="edge ${kind}" d=${path} marker-end="url(#arrow)" />`)}
     ${placed.nodes.map(({ node, x, y, height, lines }) => html`

@@ -35,7 +35,11 @@ function Network({ app }) {
     return graphOf(network, withConstants, (block) => folded && !openBlocks.has(block));
   }, [network, withConstants, folded, open]);
 
-  const options = [...(app.hasChanges ? [["change", "Change"]] : []), ["time", network.hasRun ? "Time" : "MACs"], ["backend", "Backend"]];
+  const options = [
+    ...(app.hasChanges ? [["change", "Change"]] : []),
+    ["time", network.hasRun ? "Time" : "MACs"],
+    ["backend", "Backend"],
+  ];
   const [colourBy] = options.find(([name]) => name === state.tint) ?? options[0];
   const colours = colouring(colourBy, graph.nodes, app.model);
   const search = (state.search ?? "").trim();
@@ -46,13 +50,16 @@ function Network({ app }) {
     return hits.length > 0;
   }
   const rearrange = (change) => address.set({ camera: null, around: null, ...change });
-  const choose = (node) => node.isBlock
-    ? rearrange({ open: [...opened, node.layers[0].id].join("_"), around: node.layers[0].id, layer: null })
-    : app.selectLayer(node.layers[0]);
+  const choose = (node) =>
+    node.isBlock
+      ? rearrange({ open: [...opened, node.layers[0].id].join("_"), around: node.layers[0].id, layer: null })
+      : app.selectLayer(node.layers[0]);
   const notes = [
-    !network.connections.length && "This input has no connections, so the layers are in the order in which they first ran.",
+    !network.connections.length &&
+      "This input has no connections, so the layers are in the order in which they first ran.",
     graph.shortcuts > 0 && `Not drawn: ${counted(graph.shortcuts, "connection")} that a longer path repeats.`,
-    graph.nodes.length > MOST_NODES && `Showing ${MOST_NODES} of ${count(graph.nodes.length)} nodes. Search to find another.`,
+    graph.nodes.length > MOST_NODES &&
+      `Showing ${MOST_NODES} of ${count(graph.nodes.length)} nodes. Search to find another.`,
   ].filter(Boolean);
   return html`
     <div class="toolbar">
@@ -67,10 +74,12 @@ function Network({ app }) {
         <${Checkbox} checked=${folded} onChange=${(fold) => rearrange({ blocks: fold ? "folded" : "open", open: null })}>
           Fold blocks
         <//>`}
-      ${folded && open && html`<${Link} onClick=${() => rearrange({ open: null, layer: null })}>Close the open blocks<//>`}
+      ${folded && open && html`
+        <${Link} onClick=${() => rearrange({ open: null, layer: null })}>Close the open blocks<//>`}
       <span class="spring" />
       <span class="wide-only"><${Legend} entries=${colours.legend} /></span>
-      ${network.critical.length > 0 && html`<span class="legend wide-only"><span><i class="stroke" />Critical path</span></span>`}
+      ${network.critical.length > 0 && html`
+        <span class="legend wide-only"><span><i class="stroke" />Critical path</span></span>`}
     </div>
     ${notes.length > 0 && html`<p class="banner">${notes.join(" ")}</p>`}
     ${graph.nodes.length > 0 && html`

@@ -6,35 +6,67 @@ import { VERDICTS } from "app/palette.js";
 import { numberColumn } from "app/table.js";
 import { Bar, Brief, Name, Swatch, html } from "app/ui.js";
 
-const timed = (field) => ({ layer }) => (isUntimed(layer) || !layer.count ? null : layer[field]);
+const timed =
+  (field) =>
+  ({ layer }) =>
+    isUntimed(layer) || !layer.count ? null : layer[field];
 
-const NUMBER = { title: "#", kind: "order", width: 56, spare: 3, value: ({ layer }) => layer.id, cell: ({ layer }) => layer.id };
+const NUMBER = {
+  title: "#",
+  kind: "order",
+  width: 56,
+  spare: 3,
+  value: ({ layer }) => layer.id,
+  cell: ({ layer }) => layer.id,
+};
 
 export const NAME = {
   title: "Layer",
   value: ({ layer }) => layer.label,
-  cell: ({ layer, change }) => html`<${Name} text=${layer.label} />${change?.note && html`<small>${change.note}</small>`}`,
+  cell: ({ layer, change }) =>
+    html`<${Name} text=${layer.label} />${change?.note && html`<small>${change.note}</small>`}`,
 };
 
 const operator = ({ colours }) => ({
-  title: "Operator", width: 200, spare: 6, value: ({ layer }) => layer.operator,
+  title: "Operator",
+  width: 200,
+  spare: 6,
+  value: ({ layer }) => layer.operator,
   cell: ({ layer }) => html`
-    <span class="pair"><${Swatch} colour=${colours.operator.of(layer)} /><${Name} text=${layer.operator ?? "–"} /></span>`,
+    <span class="pair">
+      <${Swatch} colour=${colours.operator.of(layer)} /><${Name} text=${layer.operator ?? "–"} />
+    </span>`,
 });
 
-const text = (title, value, spare, width) => ({ title, value, spare, width, cell: (row) => html`<${Brief} text=${value(row) ?? "–"} />` });
+const text = (title, value, spare, width) => ({
+  title,
+  value,
+  spare,
+  width,
+  cell: (row) => html`<${Brief} text=${value(row) ?? "–"} />`,
+});
 
 const distribution = (histograms) => ({
-  title: "Distribution", kind: "distribution", width: 128, spare: 7,
+  title: "Distribution",
+  kind: "distribution",
+  width: 128,
+  spare: 7,
   cell: ({ layer, foreign }) => !foreign && html`<${Sparkline} histogram=${histograms?.[layer.id]} />`,
 });
 
 /** The share of the time, in the report's words, and as a bar. */
 export function shareColumns({ model, network }, barWidth) {
   const most = network.layers.reduce((share, layer) => Math.max(share, layer.share ?? 0), 0);
-  const bar = ({ layer }) => layer.share != null && html`<${Bar} share=${layer.share / most} colour=${model.colours.operator.of(layer)} />`;
+  const bar = ({ layer }) =>
+    layer.share != null && html`<${Bar} share=${layer.share / most} colour=${model.colours.operator.of(layer)} />`;
   return [
-    { title: "Share", kind: "number", width: 76, value: ({ layer }) => rankedCost(layer), cell: ({ layer }) => layer.share_text },
+    {
+      title: "Share",
+      kind: "number",
+      width: 76,
+      value: ({ layer }) => rankedCost(layer),
+      cell: ({ layer }) => layer.share_text,
+    },
     { title: "", width: barWidth, spare: 3, cell: bar },
   ];
 }
@@ -55,12 +87,18 @@ const withValues = (columns, layers) =>
   columns.filter(({ value }) => !value || layers.some((layer) => value({ layer }) != null));
 
 export function sizeColumns({ layers }) {
-  const size = (field) => ({ layer }) => layer[field];
-  return withValues([
-    numberColumn("MACs", size("macs"), quantity),
-    numberColumn("Weights", size("weight_bytes"), byteSize, 1),
-    numberColumn("Activations", size("activation_bytes"), byteSize, 2, 100),
-  ], layers);
+  const size =
+    (field) =>
+    ({ layer }) =>
+      layer[field];
+  return withValues(
+    [
+      numberColumn("MACs", size("macs"), quantity),
+      numberColumn("Weights", size("weight_bytes"), byteSize, 1),
+      numberColumn("Activations", size("activation_bytes"), byteSize, 2, 100),
+    ],
+    layers,
+  );
 }
 
 /** A mark for each reason why a layer is faster than its limit. */
@@ -79,8 +117,12 @@ export function costColumns(app, histograms) {
     return { usualSort: "#", columns: [NUMBER, NAME, operator(model), ...described, ...sizeColumns(network)] };
   }
   const columns = [
-    NUMBER, NAME, operator(model), text("Backend", ({ layer }) => layer.short_backend, 2, 96),
-    ...shareColumns(app, 110), ...timeColumns(network),
+    NUMBER,
+    NAME,
+    operator(model),
+    text("Backend", ({ layer }) => layer.short_backend, 2, 96),
+    ...shareColumns(app, 110),
+    ...timeColumns(network),
     numberColumn("p90", timed("p90_ns"), duration, 5),
     numberColumn("Total", timed("total_ns"), duration, 8),
     numberColumn("Runs", ({ layer }) => layer.count, count, 9, 72),
@@ -92,7 +134,8 @@ export function costColumns(app, histograms) {
   return { usualSort: "-Share", columns: withValues(columns, network.layers) };
 }
 
-export const Verdict = ({ verdict }) => html`<span class="verdict ${verdict}">${VERDICTS[verdict]?.mark} ${verdict}</span>`;
+export const Verdict = ({ verdict }) =>
+  html`<span class="verdict ${verdict}">${VERDICTS[verdict]?.mark} ${verdict}</span>`;
 
 const backendChange = ({ sides: [before, after] }) =>
   [...new Set([before?.short_backend, after?.short_backend].filter(Boolean))].join(" → ") || null;
@@ -104,9 +147,14 @@ export const interval = ({ low_ns: low, high_ns: high }) =>
 export function changeColumns({ model }, histograms) {
   const change = (field) => (row) => row.change[field];
   const columns = [
-    NUMBER, NAME, operator(model), text("Backend", (row) => backendChange(row.change), 5, 140),
+    NUMBER,
+    NAME,
+    operator(model),
+    text("Backend", (row) => backendChange(row.change), 5, 140),
     {
-      title: "Verdict", width: 104, cell: (row) => html`<${Verdict} verdict=${row.change.verdict} />`,
+      title: "Verdict",
+      width: 104,
+      cell: (row) => html`<${Verdict} verdict=${row.change.verdict} />`,
       value: (row) => Object.keys(VERDICTS).indexOf(row.change.verdict),
     },
     numberColumn("Before", change("before_ns"), duration, 2),

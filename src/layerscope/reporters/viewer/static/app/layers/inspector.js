@@ -43,7 +43,8 @@ export function Inspector({ app, view }) {
         ${TIMINGS[layer.timing] && html`<small>${TIMINGS[layer.timing]}</small>`}
         ${explained?.suggestions.length > 0 && html`
           <h3>What to try</h3>
-          ${explained.suggestions.map(([evidence, action]) => html`<p><span class="muted">${evidence}</span> ${action}</p>`)}`}
+          ${explained.suggestions.map(([evidence, action]) => html`
+            <p><span class="muted">${evidence}</span> ${action}</p>`)}`}
         ${layer.change && html`<${Change} change=${layer.change} />`}
         ${histogram && html`
           <h3>${encloses(layer) ? "Distribution, without the layers inside it" : "Distribution"}</h3>
@@ -55,7 +56,8 @@ export function Inspector({ app, view }) {
 
 function Neighbours({ app, title, ids }) {
   const { shown, more } = useFirst(ids.map((id) => app.run.layers.get(id)).filter(Boolean), 8);
-  return shown.length > 0 && html`
+  if (!shown.length) return null;
+  return html`
     <h3>${title}</h3>
     ${shown.map((other) => html`
       <span class="pair">

@@ -30,9 +30,10 @@ function LayerTable({ app }) {
 
   const all = rowsOf(app);
   const isSelected = ({ layer, foreign }) => !foreign && layer.id === app.layer?.id;
-  const wanted = (row) => filter
-    ? layerMatches(row.layer, filter) || [row.change?.verdict, row.change?.note].some((text) => matches(text, filter))
-    : !folded || !isConstant(row.layer) || isSelected(row);
+  const wanted = (row) =>
+    filter
+      ? layerMatches(row.layer, filter) || [row.change?.verdict, row.change?.note].some((text) => matches(text, filter))
+      : !folded || !isConstant(row.layer) || isSelected(row);
   const rows = sortedRows(all.filter(wanted), columns, sort);
   const constants = all.filter(({ layer }) => isConstant(layer)).length;
   const choose = ({ layer, foreign }) => app.selectLayer(layer, foreign ? 1 - app.side : app.side);
@@ -46,11 +47,16 @@ function LayerTable({ app }) {
           Fold ${counted(constants, "constant")}
         <//>`}
       <span class="spring" />
-      <span class="muted" role="status">${rows.length < all.length && `${count(rows.length)} of `}${counted(all.length, "layer")}</span>
+      <span class="muted" role="status">
+        ${rows.length < all.length && `${count(rows.length)} of `}${counted(all.length, "layer")}
+      </span>
     </div>
     ${app.model.diff && !app.hasChanges && html`
-      <p class="banner">${app.diff ? "Its layers cannot be compared: see the overview." : "The other file has no network like this one."}</p>`}
-    ${app.hasChanges && app.diff.group && html`<p class="banner">These are the changes in the group ${app.diff.group}.</p>`}
+      <p class="banner">
+        ${app.diff ? "Its layers cannot be compared: see the overview." : "The other file has no such network."}
+      </p>`}
+    ${app.hasChanges && app.diff.group && html`
+      <p class="banner">These are the changes in the group ${app.diff.group}.</p>`}
     <div class="scroll layers">
       <${Table} ...${{ columns, rows, sort, isSelected }} follow=${app.layer?.id} onChoose=${choose}
         onSort=${(chosen) => address.set({ sort: chosen })} />

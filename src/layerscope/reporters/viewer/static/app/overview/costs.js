@@ -27,7 +27,8 @@ function LayerList({ app, title, columns, layers, children }) {
 }
 
 function Totals({ title, totals }) {
-  return totals.some(({ name }) => name) && html`
+  if (!totals.some(({ name }) => name)) return null;
+  return html`
     <h2>${title}</h2>
     ${totals.map(({ name, share, colour }) => html`
       <div class="cost">
@@ -37,16 +38,23 @@ function Totals({ title, totals }) {
 }
 
 export function Costs({ app }) {
-  const { network, model: { colours } } = app;
+  const {
+    network,
+    model: { colours },
+  } = app;
   const layers = listed(network.layers);
   const columns = [NAME, ...timeColumns(network), ...shareColumns(app, 90)];
   const backends = network.backends.map((total) => ({ ...total, colour: colours.backend.of({ backend: total.name }) }));
-  const operators = network.operators.map((total) => ({ ...total, colour: colours.operator.of({ operator: total.name }) }));
+  const operators = network.operators.map((total) => ({
+    ...total,
+    colour: colours.operator.of({ operator: total.name }),
+  }));
   const hasBlocks = blockChoice(network).possible && network.blocks.length > 1;
   return html`
     <div class="split">
       <${LayerList} app=${app} title="Costliest layers" columns=${columns} layers=${layers}>
-        ${network.words.time.length > 0 && html`<p class="muted">In each inference: ${network.words.time.join(", ")}.</p>`}
+        ${network.words.time.length > 0 && html`
+          <p class="muted">In each inference: ${network.words.time.join(", ")}.</p>`}
       <//>
       ${[...operators, ...backends].some(({ name }) => name) && html`
         <section class="card totals">
@@ -63,6 +71,7 @@ export function Sizes({ app }) {
   const bytes = (layer) => (layer.weight_bytes ?? 0) + (layer.activation_bytes ?? 0);
   const layers = network.layers.toSorted((a, b) => (b.macs ?? 0) - (a.macs ?? 0) || bytes(b) - bytes(a));
   const sizes = sizeColumns(network);
-  return sizes.length > 0 && html`
+  if (!sizes.length) return null;
+  return html`
     <${LayerList} app=${app} title="Largest layers" columns=${[NAME, ...sizes]} layers=${layers.slice(0, LISTED)} />`;
 }

@@ -3,7 +3,13 @@ import { Verdict } from "app/layers/columns.js";
 import { Table } from "app/table.js";
 import { Card, Link, Name, html, useFirst } from "app/ui.js";
 
-const figure = (title, spare, width = 84) => ({ title, spare, width, kind: "number", cell: (row) => row[title.toLowerCase()] });
+const figure = (title, spare, width = 84) => ({
+  title,
+  spare,
+  width,
+  kind: "number",
+  cell: (row) => row[title.toLowerCase()],
+});
 
 const COLUMNS = [
   { title: "Layer", cell: ({ layer, note }) => html`<${Name} text=${layer} /><small>${note}</small>` },
@@ -17,13 +23,15 @@ const COLUMNS = [
 function NetworkChange({ app, change }) {
   const side = change.ids[app.side] == null ? 1 - app.side : app.side;
   const isShown = change === app.diff || (side === app.side && !app.diff && change.ids[side] === app.network?.id);
+  const isHeld = app.model.runs[side].networkOf.has(change.ids[side]);
   const show = () => app.showNetwork(change.ids[side], side, change.group);
   const each = html`<${Link} onClick=${() => app.show("layers")}>Each layer's change<//>`;
   return html`
     <div class="headline">
       <${Verdict} verdict=${change.verdict} />
       <b><${Name} text="${change.title}: ${change.headline}" /></b>
-      ${isShown ? app.hasChanges && each : app.model.runs[side].networkOf.has(change.ids[side]) && html`<${Link} onClick=${show}>Show it<//>`}
+      ${isShown && app.hasChanges && each}
+      ${!isShown && isHeld && html`<${Link} onClick=${show}>Show it<//>`}
     </div>
     <p class="muted">${change.details.join(" ")}</p>
     ${isShown && change.rows.length > 0 && html`<${Table} columns=${COLUMNS} rows=${change.rows} />`}`;

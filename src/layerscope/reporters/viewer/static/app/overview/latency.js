@@ -31,7 +31,15 @@ function runChart({ latency, groups }, median) {
   const points = latency.id.map((id, index) => {
     const [state, group] = [latency.state[index], latency.group[index]];
     const colour = state === "steady" && groups.length > 1 ? groupColour(group) : STATES[state].colour;
-    return { id, state, group, colour, shape: STATES[state].shape, x: latency.number[index], y: latency.duration_ns[index] };
+    return {
+      id,
+      state,
+      group,
+      colour,
+      shape: STATES[state].shape,
+      x: latency.number[index],
+      y: latency.duration_ns[index],
+    };
   });
   const steady = points.filter(({ state }) => state === "steady");
   const times = (steady.length ? steady : points).map(({ y }) => y);
@@ -49,7 +57,9 @@ export function Latency({ app }) {
   const { network } = app;
   const { latency, histogram, groups } = network;
   // One median would describe none of several groups, or of many sizes.
-  const isMixed = new Set(latency.group.filter((group) => group >= 0)).size > 1 || network.sizes.some(({ kind }) => kind !== "decode");
+  const isMixed =
+    new Set(latency.group.filter((group) => group >= 0)).size > 1 ||
+    network.sizes.some(({ kind }) => kind !== "decode");
   const median = isMixed ? null : network.inferences.median_ns;
   const chart = useMemo(() => runChart(network, median), [network]);
   const nameOf = ({ state, group }) => (state === "steady" && groups.length > 1 ? groups[group] : STATES[state].title);
@@ -66,7 +76,8 @@ export function Latency({ app }) {
   });
   return html`
     <div class="split">
-      <${Card} title="Latency over the run" kind="latency" aside=${html`<${Legend} entries=${legend} /><${Landmarks} app=${app} />`}>
+      <${Card} title="Latency over the run" kind="latency"
+        aside=${html`<${Legend} entries=${legend} /><${Landmarks} app=${app} />`}>
         <${Plot} label="Latency of each inference" height=${HEIGHT} chart=${chart} describe=${describe}
           isChosen=${({ id }) => id === app.inference} onChoose=${({ id }) => app.openInference(id)} />
         ${latency.stretch > 1 && html`
@@ -79,13 +90,30 @@ export function Latency({ app }) {
 export function TimeAgainstSize({ app, sizes }) {
   const sizeName = SIZE_NAMES[sizes.kind] ?? "Size of the input";
   const chart = useMemo(() => {
-    const points = sizes.id.map((id, at) => ({ id, x: sizes.size[at], y: sizes.duration_ns[at], colour: "var(--accent)" }));
+    const points = sizes.id.map((id, at) => ({
+      id,
+      x: sizes.size[at],
+      y: sizes.duration_ns[at],
+      colour: "var(--accent)",
+    }));
     const [smallest, largest] = [least(sizes.size), greatest(sizes.size)];
     const margin = Math.max((largest - smallest) * 0.03, 0.5);
-    return { points, across: linearAxis(smallest - margin, largest + margin, count), up: timeAxis(0, greatest(sizes.duration_ns)) };
+    return {
+      points,
+      across: linearAxis(smallest - margin, largest + margin, count),
+      up: timeAxis(0, greatest(sizes.duration_ns)),
+    };
   }, [sizes]);
-  const describe = ({ x, y }) => ({ title: sizes.name, rows: [[sizeName, count(x)], ["Latency", duration(y)]], hint: "Click to open it" });
-  return chart.points.length > 1 && html`
+  const describe = ({ x, y }) => ({
+    title: sizes.name,
+    rows: [
+      [sizeName, count(x)],
+      ["Latency", duration(y)],
+    ],
+    hint: "Click to open it",
+  });
+  if (chart.points.length < 2) return null;
+  return html`
     <${Card} title="Time against size: ${sizes.name}">
       <${Plot} label="Time against size" height=${HEIGHT} chart=${chart} describe=${describe}
         isChosen=${({ id }) => id === app.inference} onChoose=${({ id }) => app.openInference(id)} />

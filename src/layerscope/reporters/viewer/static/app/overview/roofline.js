@@ -17,14 +17,18 @@ function Roof({ peak, bandwidth, across, x, y }) {
 function roofline(layers, limits, colours) {
   const most = greatest(layers.map(({ self_ns: ns }) => ns));
   const points = layers.map((layer) => ({
-    layer, x: layer.macs_per_second / layer.bytes_per_second, y: layer.macs_per_second,
-    colour: colours.operator.of(layer), radius: 3 + 5 * Math.sqrt(layer.self_ns / most || 0),
+    layer,
+    x: layer.macs_per_second / layer.bytes_per_second,
+    y: layer.macs_per_second,
+    colour: colours.operator.of(layer),
+    radius: 3 + 5 * Math.sqrt(layer.self_ns / most || 0),
   }));
   const bandwidth = limits.find(({ kind }) => kind === "memory")?.per_second;
   const rates = limits.filter(({ kind }) => kind !== "memory");
   const isOneRate = new Set(rates.map((rate) => rate.per_second)).size === 1;
-  const peaks = rates.slice(0, isOneRate ? 1 : undefined).map((rate) =>
-    ({ ...rate, title: `${isOneRate ? "Peak" : rate.kind} ${quantity(rate.per_second, "MAC/s")}` }));
+  const peaks = rates
+    .slice(0, isOneRate ? 1 : undefined)
+    .map((rate) => ({ ...rate, title: `${isOneRate ? "Peak" : rate.kind} ${quantity(rate.per_second, "MAC/s")}` }));
   const ridges = bandwidth ? peaks.map((peak) => peak.per_second / bandwidth) : [];
   const across = logAxis([...points.map(({ x }) => x), ...ridges], measured);
   const corner = bandwidth && peaks.length ? [bandwidth * across.low] : [];
@@ -46,12 +50,19 @@ const describe = ({ layer, x, y }) => ({
 });
 
 export function Roofline({ app }) {
-  const { network, model: { colours } } = app;
-  const layers = useMemo(() => network.layers.filter((layer) => layer.macs_per_second && layer.bytes_per_second), [network]);
+  const {
+    network,
+    model: { colours },
+  } = app;
+  const layers = useMemo(
+    () => network.layers.filter((layer) => layer.macs_per_second && layer.bytes_per_second),
+    [network],
+  );
   // The report names the limits only if they hold for this network's backend.
   const limits = (network.words.limits.length && app.run.processes[network.process]?.limits) || [];
   const chart = useMemo(() => layers.length > 0 && roofline(layers, limits, colours), [layers]);
-  return chart && html`
+  if (!chart) return null;
+  return html`
     <${Card} title="Roofline" aside=${html`<${Legend} entries=${colours.operator.legend(layers)} />`}>
       <${Plot} label="Roofline" height=${280} chart=${chart} describe=${describe}
         isChosen=${({ layer }) => layer.id === app.layer?.id} onChoose=${({ layer }) => app.selectLayer(layer)} />
@@ -61,6 +72,7 @@ export function Roofline({ app }) {
           ? `Limits: ${network.words.limits.join(", ")}.`
           : "The limits of the device are not known, so no roof is drawn. layerscope calibrate measures those of a CPU."}
       </p>
-      ${[...reasonMarks(layers).keys()].map((reason) => html`<p class="muted">A point is above the roof because ${reason}.</p>`)}
+      ${[...reasonMarks(layers).keys()].map((reason) => html`
+        <p class="muted">A point is above the roof because ${reason}.</p>`)}
     <//>`;
 }

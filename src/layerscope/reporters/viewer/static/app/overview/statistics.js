@@ -33,7 +33,9 @@ function timeTiles({ inferences, unprofiled, generation }) {
 function countTile({ inferences, latency, has_losses: hasLosses }, isGroup) {
   const others = isGroup ? 0 : inferences.seen - inferences.whole - inferences.failed;
   const numbers = { "warm-up": inferences.warmup, failed: isGroup ? 0 : inferences.failed, incomplete: others };
-  const apart = Object.entries(numbers).filter(([, number]) => number > 0).map(([word, number]) => `${count(number)} ${word}`);
+  const apart = Object.entries(numbers)
+    .filter(([, number]) => number > 0)
+    .map(([word, number]) => `${count(number)} ${word}`);
   const notes = [apart.length > 0 && `and ${apart.join(", ")}`, hasLosses && "more may have been lost"].filter(Boolean);
   return ["Inferences", count(inferences.count), notes.join("; ") || (latency.id.length ? "all whole" : "")];
 }
@@ -55,15 +57,25 @@ export function Statistics({ app: { network, model } }) {
 const capitalised = (word) => (/^p\d/.test(word) ? word : word[0].toUpperCase() + word.slice(1));
 
 /** Columns for rows of text that the terminal prints too. The one at `nameAt` takes the spare room. */
-export const textColumns = (titles, nameAt, spare, widths = {}) => titles.map((title, at) => at === nameAt
-  ? { title: capitalised(title), cell: (row) => html`<${Name} text=${row[at]} />` }
-  : { title: capitalised(title), kind: "number", width: widths[title] ?? 84, spare: spare[title], cell: (row) => row[at] });
+export const textColumns = (titles, nameAt, spare, widths = {}) =>
+  titles.map((title, at) =>
+    at === nameAt
+      ? { title: capitalised(title), cell: (row) => html`<${Name} text=${row[at]} />` }
+      : {
+          title: capitalised(title),
+          kind: "number",
+          width: widths[title] ?? 84,
+          spare: spare[title],
+          cell: (row) => row[at],
+        },
+  );
 
 export function Groups({ app }) {
   const [titles, ...rows] = app.network.words.groups;
   const choose = ([name]) => app.showNetwork(app.network.id, app.side, name === app.model.group ? null : name);
   return html`
-    <${Card} title="Groups of inferences" kind="listing" aside=${html`<small>Click a group to see only its inferences</small>`}>
+    <${Card} title="Groups of inferences" kind="listing"
+      aside=${html`<small>Click a group to see only its inferences</small>`}>
       <${Table} columns=${textColumns(titles, 0, { p90: 1, p99: 3, share: 2 })} rows=${rows} first=${8}
         isSelected=${([name]) => name === app.model.group} onChoose=${choose} />
     <//>`;

@@ -56,7 +56,8 @@ function Evidence({ app, finding }) {
 
 function Messages({ app, title, kind, messages }) {
   const { shown, more } = useFirst(messages, 5);
-  return messages.length > 0 && html`
+  if (!messages.length) return null;
+  return html`
     <${Card} title=${title} kind=${kind}>
       <ul>
         ${shown.map((each) => html`

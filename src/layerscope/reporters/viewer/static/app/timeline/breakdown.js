@@ -21,8 +21,14 @@ export function Breakdown({ app, colourBy, search }) {
 }
 
 /** Each layer's own time in the inference, and its `excess` over the median of the inferences like it. */
-const compared = ({ layers }, inference) => inference.layers.filter((span) => layers.has(span.layer)).map((span) =>
-  ({ ...span, layer: layers.get(span.layer), excess: span.median_ns == null ? null : span.cost_ns - span.median_ns }));
+const compared = ({ layers }, inference) =>
+  inference.layers
+    .filter((span) => layers.has(span.layer))
+    .map((span) => ({
+      ...span,
+      layer: layers.get(span.layer),
+      excess: span.median_ns == null ? null : span.cost_ns - span.median_ns,
+    }));
 
 /** The layer that lost the most time. A wait for a GPU only repeats the loss of the kernels that it waits for. */
 function worstOf(spans, hasKernels) {
@@ -35,27 +41,35 @@ function Spans({ app, inference, colourBy, search }) {
   const median = inference.median_ns;
   const isOver = (span) => span.excess > Math.max(OVER_ITSELF * span.median_ns, OVER_INFERENCE * inference.length);
   const isSlow = median != null && inference.duration_ns > median && inference.id !== app.network.landmarks.typical;
-  const worst = worstOf(isSlow ? spans : spans.filter(isOver), spans.some(({ layer }) => layer.timing === "kernels"));
+  const worst = worstOf(
+    isSlow ? spans : spans.filter(isOver),
+    spans.some(({ layer }) => layer.timing === "kernels"),
+  );
   const outside = inference.outside_ns - inference.median_outside_ns;
   const isSelected = ({ layer }) => layer.id === app.layer?.id;
-  const rows = spans.filter((span) => isSelected(span) || (search ? layerMatches(span.layer, search) : !isConstant(span.layer)));
+  const rows = spans.filter(
+    (span) => isSelected(span) || (search ? layerMatches(span.layer, search) : !isConstant(span.layer)),
+  );
 
   const part = (ns) => `${(100 * ns) / (inference.length || 1)}%`;
   const when = ({ layer, start, length }) => html`
     <span class="bar when">
       <i style=${{ marginLeft: part(start), width: part(length), background: app.model.colours[colourBy].of(layer) }} />
     </span>`;
-  const difference = (span) => span === worst || isOver(span)
-    ? html`<span class="slower">▲ ${signed(duration, span.excess)}</span>`
-    : html`<span class="muted">${signed(duration, span.excess)}</span>`;
+  const difference = (span) =>
+    span === worst || isOver(span)
+      ? html`<span class="slower">▲ ${signed(duration, span.excess)}</span>`
+      : html`<span class="muted">${signed(duration, span.excess)}</span>`;
   const columns = [
     NAME,
     { title: "When", width: Math.round(innerWidth / 4), spare: 2, cell: when },
     numberColumn(spans.some(({ layer }) => encloses(layer)) ? "Own time" : "Time", (span) => span.cost_ns, duration),
-    ...(spans.every(({ excess }) => excess == null) ? [] : [
-      numberColumn("Median", (span) => span.median_ns, duration, 1),
-      { title: "Difference", kind: "number", width: 110, cell: difference },
-    ]),
+    ...(spans.every(({ excess }) => excess == null)
+      ? []
+      : [
+          numberColumn("Median", (span) => span.median_ns, duration, 1),
+          { title: "Difference", kind: "number", width: 110, cell: difference },
+        ]),
   ];
   return html`
     <section class="breakdown" aria-label="Selected inference">
@@ -67,7 +81,9 @@ function Spans({ app, inference, colourBy, search }) {
         ${median > 0 && inference.outside_ns != null && html`
           <span class="muted">${signed(percent, inference.duration_ns / median - 1)} against the median</span>`}
         ${worst && html`
-          <${Link} onClick=${() => app.selectLayer(worst.layer)}>${signed(duration, worst.excess)} in ${worst.layer.label}<//>`}
+          <${Link} onClick=${() => app.selectLayer(worst.layer)}>
+            ${signed(duration, worst.excess)} in ${worst.layer.label}
+          <//>`}
         ${isSlow && inference.outside_ns != null && outside > (worst?.excess ?? 0) && html`
           <span>${signed(duration, outside)} outside any layer</span>`}
       </header>

@@ -15,7 +15,11 @@ function useMatching(text) {
   return useMemo(() => {
     const known = new WeakMap();
     return (tile) => {
-      if (text && !known.has(tile)) known.set(tile, tile.names.map((name) => matches(name, text)));
+      if (text && !known.has(tile))
+        known.set(
+          tile,
+          tile.names.map((name) => matches(name, text)),
+        );
       return known.get(tile);
     };
   }, [text]);
@@ -58,7 +62,14 @@ export function TimelineCanvas({ app, layout, view, reveal, search, colourBy }) 
   function scene() {
     const scroll = scroller.current.scrollTop;
     return {
-      view, width, height, gutter, colours, matching, scroll, tiles: cache.tiles,
+      view,
+      width,
+      height,
+      gutter,
+      colours,
+      matching,
+      scroll,
+      tiles: cache.tiles,
       rows: stack.rows.filter((row) => row.top + row.height > scroll && row.top < scroll + height),
       colourOfLayer: (id) => app.model.colours[colourBy].of(app.run.layers.get(id)),
       isSelected: (kind, entries, index) =>

@@ -1,7 +1,11 @@
 // The values of a counter, with their unit.
 import { byteSize, duration, measured, quantity } from "app/format.js";
 
-const SCALED = new Map([["bytes", byteSize], ["ns", duration], ["Hz", (hertz) => quantity(hertz, "Hz")]]);
+const SCALED = new Map([
+  ["bytes", byteSize],
+  ["ns", duration],
+  ["Hz", (hertz) => quantity(hertz, "Hz")],
+]);
 
 export const counterValue = ({ units }, value) => SCALED.get(units)?.(value) ?? `${measured(value)} ${units}`.trimEnd();
 

@@ -11,7 +11,9 @@ export function entryAt(scene, x, y) {
   const down = y - RULER + scene.scroll;
   const row = scene.rows.find(({ top, height }) => down >= top && down < top + height);
   if (!row?.track || x < scene.gutter || y < RULER) return null;
-  const placed = placeTiles(scene).findLast(({ tile, left, right }) => left <= x && x <= right && trackOf(tile, row.number));
+  const placed = placeTiles(scene).findLast(
+    ({ tile, left, right }) => left <= x && x <= right && trackOf(tile, row.number),
+  );
   if (!placed) return null;
   const entries = trackOf(placed.tile, row.number);
   const distance = (index) => Math.max(placed.x(entries.start[index]) - x, x - placed.x(endOf(entries, index)));
@@ -24,13 +26,23 @@ export function entryAt(scene, x, y) {
   const values = Object.fromEntries(Object.entries(entries).map(([column, each]) => [column, each[index]]));
   const title = row.track.name ?? sliceTitle(row.track.kind, placed.tile, entries, index);
   const since = index > 0 && values.count === 1 ? values.start - entries.start[index - 1] : null;
-  return { ...values, since, duration: values.duration ?? 0, title, track: row.track, start: placed.tile.origin + BigInt(values.start) };
+  return {
+    ...values,
+    since,
+    duration: values.duration ?? 0,
+    title,
+    track: row.track,
+    start: placed.tile.origin + BigInt(values.start),
+  };
 }
 
 export function describe(entry, { run, source }, origins) {
   const { track, start } = entry;
   const title = shortened(entry.title, 300);
-  const times = [["Start", exactDuration(start)], ["Timestamp", `${start + BigInt(origins[track.process])} ns`]];
+  const times = [
+    ["Start", exactDuration(start)],
+    ["Timestamp", `${start + BigInt(origins[track.process])} ns`],
+  ];
   if (track.kind === "counter") {
     const value = [...new Set([entry.low, entry.high])].map((each) => counterValue(track, each)).join(" to ");
     const period = ["Over", track.delta && entry.since != null && duration(entry.since)];

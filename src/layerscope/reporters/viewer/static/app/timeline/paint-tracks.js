@@ -69,7 +69,9 @@ export function paintSlices(context, scene, placed, { track, height }, entries, 
     context.fillStyle = alpha < 1 ? scene.colours.muted : kind === "inference" ? scene.colours.text : ON_COLOUR;
     const [title, room] = [sliceTitle(kind, tile, entries, index), right - from - 5];
     const whole = kind === "inference" && entries.count[index] === 1 && inferenceLabels(title, entries, index);
-    const text = whole ? whole.find((label) => context.measureText(label).width <= room) ?? "" : fitted(context, title, room);
+    const text = whole
+      ? (whole.find((label) => context.measureText(label).width <= room) ?? "")
+      : fitted(context, title, room);
     context.fillText(text, from, top + tall / 2 + 0.5);
   }
 }
@@ -99,7 +101,7 @@ export function paintCounter(context, { colours }, placed, { track, height }, en
   if (first >= start.length) return;
   const line = new Path2D();
   let [index, level] = [first, high[first]];
-  for (let left = x(first); index < start.length && left <= placed.right; ) {
+  for (let left = x(first); index < start.length && left <= placed.right;) {
     const stop = Math.max(firstEndingAfter(entries, placed, Math.floor(x(index)) + 1, index), index + 1);
     let [least, most] = [Infinity, -Infinity];
     for (let at = index; at < stop; at++) [least, most] = [Math.min(least, low[at]), Math.max(most, high[at])];

@@ -22,14 +22,16 @@ export function findInTiles(tiles, text, after, backwards) {
   let best = null;
   for (const tile of tiles) {
     const matching = tile.names.map((name) => matches(name, text));
-    tile.tracks.forEach((entries, track) => entries.name?.forEach((name, index) => {
-      if (!matching[name] || entries.count[index] > 1) return;
-      const place = { start: tile.origin + BigInt(entries.start[index]), track };
-      if (isPast(place, after) && (!best || isPast(best, place))) {
-        const [duration, layer, inference] = ["duration", "layer", "inference"].map((key) => entries[key][index]);
-        best = { ...place, duration, layer, inference };
-      }
-    }));
+    tile.tracks.forEach((entries, track) =>
+      entries.name?.forEach((name, index) => {
+        if (!matching[name] || entries.count[index] > 1) return;
+        const place = { start: tile.origin + BigInt(entries.start[index]), track };
+        if (isPast(place, after) && (!best || isPast(best, place))) {
+          const [duration, layer, inference] = ["duration", "layer", "inference"].map((key) => entries[key][index]);
+          best = { ...place, duration, layer, inference };
+        }
+      }),
+    );
   }
   return best;
 }
@@ -51,9 +53,13 @@ export class TileCache {
     if (!this.source.served) return true;
     const tile = this.tiles.at(-1);
     const start = tile && view.to(tile.origin);
-    const suits = tile && start <= 0 && start + tile.length >= view.span
-      && (tile.exact || tile.length / tile.columns <= (1.5 * view.span) / width)
-      && tile.first_track <= firstTrack && tile.first_track + tile.tracks.length >= stopTrack;
+    const suits =
+      tile &&
+      start <= 0 &&
+      start + tile.length >= view.span &&
+      (tile.exact || tile.length / tile.columns <= (1.5 * view.span) / width) &&
+      tile.first_track <= firstTrack &&
+      tile.first_track + tile.tracks.length >= stopTrack;
     if (!suits && !this.#busy) this.#fetch(view, width, Math.max(firstTrack - 10, 0), stopTrack + 10);
     return Boolean(suits);
   }

@@ -9,7 +9,10 @@ import { Choice, Empty, Legend, html, useAnswer } from "app/ui.js";
 
 // The whole run is a poor place to start if an inference is a smaller part of it than this.
 const READABLE_PART = 1 / 100;
-const COLOURINGS = [["operator", "Operator"], ["backend", "Backend"]];
+const COLOURINGS = [
+  ["operator", "Operator"],
+  ["backend", "Backend"],
+];
 
 export function Timeline({ app }) {
   const layout = useAnswer(app, "tracks");
@@ -100,7 +103,8 @@ function Tracks({ app, layout }) {
       </div>
       <span class="spring" />
       <span class="wide-only">
-        <${Choice} label="Colour by" value=${colourBy} options=${COLOURINGS} onChange=${(colour) => address.set({ colour })} />
+        <${Choice} label="Colour by" value=${colourBy} options=${COLOURINGS}
+          onChange=${(colour) => address.set({ colour })} />
       </span>
     </div>
     <${TimelineCanvas} ...${{ app, layout, view, reveal, search, colourBy }} />
