@@ -266,7 +266,7 @@ def test_the_real_profiler_in_its_other_modes(mode, tmp_path):
     if mode == "modules":
         assert linear["name"][1] == "Sequential_0/Linear_1/aten::linear"
     if mode == "lengths":
-        assert [shapes[0][0] for shapes in trace.inferences["input_shapes"]] == [3, 5, 3, 5]
+        assert trace.inferences["input_shapes"].to_list() == [[[rows, 8]] for rows in (3, 5, 3, 5)]
 
 
 def test_a_method_that_begins_like_another_is_a_network_of_its_own():

@@ -43,9 +43,7 @@ def join_models(traces: Sequence[Trace], runtime_of: RuntimeOf, must_fit: bool) 
             if model.metadata.info == run_identity(run):
                 run = with_model(run, model, place(run, model, runtime_of, []))
         if given and run.networks.height and not run.networks["model"].count():
-            run = replace(
-                run, problems=(*run.problems, Problem(ProblemKind.OTHER_MODEL, f"{errors[0][-1]}."))
-            )
+            run = _with_problem(run, ProblemKind.OTHER_MODEL, f"{errors[0][-1]}.")
         joined.append(run)
     networks = sum(run.networks.height for run in runs)
     for own in errors:
@@ -86,12 +84,11 @@ def _with_those_that_fit_alone(run: Trace, models: list[Trace], fits: list[dict[
             else:
                 rivals.add(os.path.basename(model.metadata.source))
         run = with_model(run, model, alone) if alone else run
-    if rivals:
-        return _with_problem(
-            run, f"{' and '.join(sorted(rivals))} each fit the run. Give only the right one."
-        )
-    return run
+    if not rivals:
+        return run
+    message = f"{' and '.join(sorted(rivals))} each fit the run. Give only the right one."
+    return _with_problem(run, ProblemKind.JOIN, message)
 
 
-def _with_problem(run: Trace, message: str) -> Trace:
-    return replace(run, problems=(*run.problems, Problem(ProblemKind.JOIN, message)))
+def _with_problem(run: Trace, kind: ProblemKind, message: str) -> Trace:
+    return replace(run, problems=(*run.problems, Problem(kind, message)))

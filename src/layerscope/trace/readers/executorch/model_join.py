@@ -27,7 +27,8 @@ def place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
     if any(fit.facts != best[0].facts for fit in best):
         return ModelFit({}, problem="Several methods of the program fit the run, so its shapes are unknown.")
     # The name is worth showing only where it tells methods apart.
-    return best[0] if len(best) == 1 < model.networks.height else best[0]._replace(name=None)
+    is_one_of_many = len(best) == 1 and model.networks.height > 1
+    return best[0] if is_one_of_many else best[0]._replace(name=None)
 
 
 def _place(layers: list[Row], instructions: dict[int, Row], model: Trace) -> ModelFit:

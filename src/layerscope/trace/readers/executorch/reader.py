@@ -216,12 +216,17 @@ def _parents(blocks: Ints, start_ns: Ints, duration_ns: Ints) -> Ints:
 
 
 def _layer(label: str, instruction: int) -> dict[str, Any]:
-    operator: str | None = _STEP_NUMBER.sub("", label).removeprefix(_KERNEL)
-    backend = "XnnpackBackend" if _XNNPACK_STEP.fullmatch(label) else None
-    if label.startswith(_KERNEL) or label == _OPERATOR_CALL:
-        operator, backend = None if label == _OPERATOR_CALL else operator, KERNEL_BACKEND
+    operator: str | None
+    backend: str | None
+    if label == _OPERATOR_CALL:
+        operator, backend = None, KERNEL_BACKEND
     elif label == _DELEGATE_CALL:
-        operator = WHOLE_SUBGRAPH
+        operator, backend = WHOLE_SUBGRAPH, None
+    elif label.startswith(_KERNEL):
+        operator, backend = label.removeprefix(_KERNEL), KERNEL_BACKEND
+    else:
+        operator = _STEP_NUMBER.sub("", label)
+        backend = "XnnpackBackend" if _XNNPACK_STEP.fullmatch(label) else None
     return {
         "name": f"{instruction}: {label}",
         "operator": operator,

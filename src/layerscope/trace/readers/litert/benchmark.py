@@ -96,11 +96,11 @@ class _BenchmarkTables:
 
     def _add_inner(self, table: OperatorTable) -> None:
         """Its rows are counted in another row too, but the output does not say in which."""
-        rows = [row for each in self._benchmark.tables for row in each.rows]
         main = self._benchmark.tables[0].rows
         if table.is_inside_delegate:
             owners = [row for row in main if _is_whole_delegate(row)]
         else:
+            rows = (row for each in self._benchmark.tables for row in each.rows)
             owners = [row for row in rows if row.node_type in _CONTROL_FLOW]
         if len(owners) == 1 and owners[0] in main:
             parent = main.index(owners[0])
@@ -108,10 +108,8 @@ class _BenchmarkTables:
             if table.is_inside_delegate:
                 self._layers[parent]["operator"] = owners[0].node_type  # its steps are known after all
         else:
-            message = (
-                f"The table at line {table.line:,} is left out: the output does not say which row runs its "
-            )
-            self._note(ProblemKind.UNREADABLE, f"{message}{counted(len(table.rows), 'layer')}.")
+            cause = f"the output does not say which row runs its {counted(len(table.rows), 'layer')}"
+            self._note(ProblemKind.UNREADABLE, f"The table at line {table.line:,} is left out: {cause}.")
 
     def _add(self, table: OperatorTable, parent: int | None) -> None:
         shares = sum(row.share or 0 for row in table.rows)
@@ -128,7 +126,7 @@ class _BenchmarkTables:
             else:
                 total_ns = self._time_ns(row.average_ms * 1000 * executions)
             index = _INDEX.search(row.name)
-            has_index = index and parent is None and _backend(row) in ("builtin", None)
+            is_of_the_model = parent is None and _backend(row) in ("builtin", None)
             self._layers.append(
                 {
                     "layer": len(self._layers),
@@ -139,7 +137,7 @@ class _BenchmarkTables:
                     "role": Role.COMPUTE,
                     "timing": Timing.WALL,
                     "parent": parent,
-                    "model_index": int(index[1]) if index and has_index else None,
+                    "model_index": int(index[1]) if index and is_of_the_model else None,
                     "executions": min(executions, _LONGEST_TOTAL_NS),
                     "duration_ns": total_ns,
                     "cost_ns": total_ns,

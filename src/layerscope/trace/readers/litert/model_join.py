@@ -14,7 +14,7 @@ from layerscope.trace.model_facts import (
     first_difference,
     layers_of,
 )
-from layerscope.trace.operators import builtin_operator, operator_family
+from layerscope.trace.operators import WHOLE_SUBGRAPH, builtin_operator, operator_family
 
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2D")
 # XNNPACK always makes exactly one step of each of these.
@@ -38,7 +38,7 @@ def place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
     count = sum(calls.get(step["layer"], 1) for step in weighted_steps)
     if count != len(weighted):
         # Steps of other partitions, and other operators that multiply, can take these names too.
-        if steps and is_plain and all(layer["operator"] != "PreCompiled" for layer in layers):
+        if steps and is_plain and all(layer["operator"] != WHOLE_SUBGRAPH for layer in layers):
             raise _first_unlike(weighted_steps, weighted, count)
         weighted_steps = []
     elif count > len(weighted_steps):

@@ -4,6 +4,7 @@ from layerscope.trace.aten import aten_macs, plain_name
 from layerscope.trace.flatbuffer import DamagedError, FlatTable, root_table
 from layerscope.trace.macs import RANK_LIMIT, convolution_macs
 from layerscope.trace.model import Trace
+from layerscope.trace.operators import WHOLE_SUBGRAPH
 from layerscope.trace.readers.models.graph import ModelGraphs
 from layerscope.trace.source import OpenFile
 from layerscope.trace.tensors import Tensor, size_columns
@@ -49,7 +50,7 @@ def _add_method(graphs: ModelGraphs, plan: FlatTable) -> None:
             ids = _tensor_ids(arguments, values, tensors)
             reads = [each for each in ids if each in written or tensors[each].is_constant]
             writes = [each for each in ids if each not in reads]
-            operator, backend = "PreCompiled", backends[call.number(0, "I")]
+            operator, backend = WHOLE_SUBGRAPH, backends[call.number(0, "I")]
         written.update(writes)
         inputs, outputs = [tensors[each] for each in reads], [tensors[each] for each in writes]
         layer = {"name": f"{index}: {backend or operator}", "operator": operator, "backend": backend}

@@ -34,9 +34,8 @@ class OperatorArguments(msgspec.Struct, gc=False):
     shapes: msgspec.Raw = msgspec.field(name="Input Dims", default=_EMPTY)
     types: msgspec.Raw = msgspec.field(name="Input type", default=_EMPTY)
     values: msgspec.Raw = msgspec.field(name="Concrete Inputs", default=_EMPTY)
-    link: int | str | None = msgspec.field(
-        name="External id", default=None
-    )  # ties a GPU kernel to its operator
+    # It ties a GPU kernel to its operator.
+    link: int | str | None = msgspec.field(name="External id", default=None)
 
 
 class OperatorCall(NamedTuple):

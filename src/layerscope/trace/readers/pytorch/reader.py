@@ -187,14 +187,19 @@ def _with_input_shapes(inferences: pl.DataFrame, spans: pl.DataFrame, parsed: To
     if varying.is_empty():
         return inferences
     chosen = varying.filter(pl.col("layer") == pl.col("layer").min().over("network"))
-    inputs = [call_of(arguments_of(parsed.events[event].args)).inputs for event in chosen["event"].to_list()]
-    rows = [
-        {
-            "inference": inference,
-            "input_shapes": [each.shape for each in own],
-            "input_types": [each.data_type for each in own],
-        }
-        for inference, own in zip(chosen["inference"].to_list(), inputs, strict=True)
-    ]
+    rows = []
+    for calls in chosen.partition_by("network"):
+        inputs = [call_of(arguments_of(parsed.events[event].args)).inputs for event in calls["event"]]
+        # A tensor that never changes, such as the table of an embedding, is no input.
+        constants = [tensor for tensor in inputs[0] if all(tensor in own for own in inputs)]
+        for inference, own in zip(calls["inference"], inputs, strict=True):
+            changing = [tensor for tensor in own if tensor not in constants]
+            rows.append(
+                {
+                    "inference": inference,
+                    "input_shapes": [tensor.shape for tensor in changing],
+                    "input_types": [tensor.data_type for tensor in changing],
+                }
+            )
     shapes = table_of_rows("inferences", rows).select("inference", "input_shapes", "input_types")
     return inferences.join(shapes, on="inference", how="left", maintain_order="left")
