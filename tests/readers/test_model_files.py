@@ -195,6 +195,25 @@ def test_an_onnx_model_alone(tmp_path):
         load(path, input_shapes={"y": [1]})
 
 
+def test_the_nodes_of_an_onnx_model_can_be_in_any_order(tmp_path):
+    model = onnx.load(small_onnx(tmp_path / "m.onnx"))
+    model.graph.node.reverse()
+    onnx.save(model, tmp_path / "reversed.onnx")
+    trace = load(tmp_path / "reversed.onnx")
+    assert (trace.layers["macs"].sum(), trace.connections.height) == (sum(ONNX_MACS.values()), 9)
+    assert by_name(trace, "model_index")["stem"] == 8
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"version https://git-lfs.github.com/spec/v1", "git lfs"), (b"\x14\0\0\0ORTM", ".ort")],
+)
+def test_a_file_that_is_not_the_model_itself_is_named(tmp_path, content, cause):
+    (tmp_path / "m.onnx").write_bytes(content)
+    with pytest.raises(InputError, match=f"it is .*{cause} "):
+        load(tmp_path / "m.onnx")
+
+
 def test_shapes_that_the_model_computes_are_followed(tmp_path):
     nodes = [
         helper.make_node("Shape", ["ids"], ["shape"]),

@@ -167,6 +167,8 @@ def test_missing_rows_and_dropped_events_are_problems():
 def test_two_benchmarks_in_one_log_are_two_runs():
     assert read_text(LOG + TABLE + LOG + TABLE).network_totals["inferences"].to_list() == [50, 50]
     assert len(read_text(TABLE + TABLE).processes) == 2
+    after_an_unprofiled_one = read_text(f"{LOG}Graph: [other.tflite]\n{TABLE}")
+    assert after_an_unprofiled_one.network_totals.equals(read_text(TABLE).network_totals)
 
 
 def test_xnnpacks_steps_find_their_operators():

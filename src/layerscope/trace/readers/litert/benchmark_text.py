@@ -93,6 +93,8 @@ class BenchmarkParser:
         elif "Dropping ProfileBuffer event" in line:
             self._before_tables().dropped_events = True
         elif "Graph: [" in line:
+            if self.benchmarks[-1].latency:  # the start before it was not profiled
+                self._begin_benchmark()
             self._before_tables().graph = line.partition("Graph: [")[2].removesuffix("]")
         elif shapes := _INPUT_SHAPES.search(line):
             self._before_tables().input_shapes = [
@@ -107,9 +109,12 @@ class BenchmarkParser:
     def _before_tables(self) -> Benchmark:
         """Such messages come before the tables, so after a table they belong to the next start."""
         if any(table.timings for table in self.benchmarks[-1].tables):
-            self.benchmarks.append(Benchmark())
-            self._subgraph, self._is_inside_delegate = 0, False
+            self._begin_benchmark()
         return self.benchmarks[-1]
+
+    def _begin_benchmark(self) -> None:
+        self.benchmarks.append(Benchmark())
+        self._subgraph, self._is_inside_delegate, self._table = 0, False, None
 
     def _begin_table(self, line: int, is_run_order: bool) -> None:
         self._is_run_order = is_run_order

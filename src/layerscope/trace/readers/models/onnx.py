@@ -1,5 +1,7 @@
 """Reads an ONNX model."""
 
+from itertools import accumulate
+
 from layerscope.errors import DecodeError, InputError
 from layerscope.text import counted
 from layerscope.trace.macs import convolution_macs, dense_macs, product_macs
@@ -24,7 +26,7 @@ def read_onnx(file: OpenFile) -> Trace:
     try:
         graphs = read_graphs(file.data)
         if graphs and file.options.infer_shapes:
-            tensors, assumed = infer_tensors(file)
+            tensors, assumed = infer_tensors(file, graphs[0].run_order())
     except DecodeError as error:
         raise InputError(f"{file.name}: the model is damaged or cut short: {error}") from None
     model = ModelGraphs(file, "onnx")
@@ -46,8 +48,10 @@ def _add_graph(model: ModelGraphs, graph: OnnxGraph, tensors: dict[str, Tensor])
     model.begin(graph.name)
     tensors.update(graph.constants)
     unknown = 0
-    operators = 0
-    for index, node in enumerate(graph.nodes):
+    # ONNX Runtime names a node by its number, and does not count the Constant nodes.
+    numbers = list(accumulate((node.operator != "Constant" for node in graph.nodes), initial=0))
+    for index in graph.run_order():
+        node = graph.nodes[index]
         reads, writes = [name for name in node.inputs if name], [name for name in node.outputs if name]
         inputs, outputs = ([tensors.get(name, Tensor()) for name in names] for names in (reads, writes))
         makes_constants = bool(inputs) and all(each.is_constant for each in inputs)
@@ -60,8 +64,7 @@ def _add_graph(model: ModelGraphs, graph: OnnxGraph, tensors: dict[str, Tensor])
             continue
         unknown += not all(each.is_known for each in outputs)
         layer = size_columns(inputs, outputs) | {
-            # ONNX Runtime names a node in this way, and does not count the Constant nodes.
-            "name": node.name or f"{node.operator}_{operators}",
+            "name": node.name or f"{node.operator}_{numbers[index]}",
             "operator": _operator(node, inputs),
             "model_index": index,
             "macs": _macs(node, inputs, outputs),
@@ -70,7 +73,6 @@ def _add_graph(model: ModelGraphs, graph: OnnxGraph, tensors: dict[str, Tensor])
         if makes_constants:
             layer["weight_bytes"] = 0  # they count for the operator that reads the result
         model.add(layer, reads, writes)
-        operators += 1
     return unknown
 
 

@@ -4,6 +4,8 @@ The numbers in this file are the field numbers of onnx.proto.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from layerscope.errors import DecodeError
@@ -53,6 +55,18 @@ class OnnxGraph(NamedTuple):
     name: str
     nodes: list[OnnxNode]
     constants: dict[str, Tensor]
+
+    def run_order(self) -> list[int]:
+        """Returns the places of the nodes, each after those that feed it. Not every file keeps that rule."""
+        writer_of = {name: at for at, node in enumerate(self.nodes) for name in node.outputs if name}
+        feeders = {
+            at: [writer_of[name] for name in node.inputs if name in writer_of]
+            for at, node in enumerate(self.nodes)
+        }
+        if any(feeder > at for at in feeders for feeder in feeders[at]):
+            with suppress(CycleError):  # no runtime loads such a model, so its order does not matter
+                return list(TopologicalSorter(feeders).static_order())
+        return list(feeders)
 
 
 def data_type_of(code: int) -> str | None:

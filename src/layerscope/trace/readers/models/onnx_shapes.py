@@ -1,6 +1,7 @@
 """Works out the shapes of an ONNX model's tensors with the `onnx` library."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 from layerscope.errors import InputError, MissingExtraError
@@ -30,7 +31,7 @@ STANDARD_FORMS = {
 }
 
 
-def infer_tensors(file: OpenFile) -> tuple[dict[str, Tensor], list[str]]:
+def infer_tensors(file: OpenFile, run_order: list[int]) -> tuple[dict[str, Tensor], list[str]]:
     """Returns the tensors by name, and the inputs' open dimensions that were taken to be 1."""
     try:
         import onnx
@@ -41,6 +42,7 @@ def infer_tensors(file: OpenFile) -> tuple[dict[str, Tensor], list[str]]:
     try:
         model = onnx.ModelProto.FromString(without_weights(file.data))
         assumed = _fix_inputs(model.graph, file.options.input_shapes, file.name)
+        _put_in_order(model.graph, run_order)
         _use_standard_forms(model.graph)
         inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
     except (
@@ -62,6 +64,13 @@ def infer_tensors(file: OpenFile) -> tuple[dict[str, Tensor], list[str]]:
 
         tensors |= {name: _tensor(declared) for name, declared in complete_shapes(inferred).items()}
     return tensors, assumed
+
+
+def _put_in_order(graph: Any, order: list[int]) -> None:
+    if order != sorted(order) and len(order) == len(graph.node):
+        nodes = [deepcopy(graph.node[at]) for at in order]
+        del graph.node[:]
+        graph.node.extend(nodes)
 
 
 def _use_standard_forms(graph: Any) -> None:

@@ -36,6 +36,14 @@ def read_kept(file: OpenFile) -> Trace:
     return decode_kept(file)
 
 
+def _explain_unreadable(start: bytes) -> str | None:
+    if start.startswith(b"version https://git-lfs"):
+        return "it is only a pointer of Git LFS; fetch the file itself with git lfs pull"
+    if start[4:8] == b"ORTM":
+        return "it is a model in ONNX Runtime's .ort format; give the .onnx file that it was made from"
+    return None
+
+
 RUNTIME = Runtime(
     "models",
     readers=[
@@ -49,4 +57,5 @@ RUNTIME = Runtime(
             read_kept,
         ),
     ],
+    explain_unreadable=_explain_unreadable,
 )
