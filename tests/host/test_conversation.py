@@ -46,10 +46,7 @@ def selections(conversation):
 def watch_of(name):
     watch = TimelineWatch()
     for packet in packets_of(name):
-        if packet.kind == Header.TIMELINE_DIRECTORY:
-            watch.read_directory(packet)
-        elif packet.kind == Header.TIMELINE_MESSAGES:
-            watch.read_messages(packet)
+        watch.read(packet)
     return watch
 
 

@@ -38,17 +38,17 @@ def main(link_in: int, link_out: int, remote: bool) -> None:
     os.write(link_out, link.GREETING)
     # Freeing a large block makes glibc keep freed memory, which saves a page fault for each packet.
     bytes(16 << 20)
-    inbox = bytearray()
-    for data in iter(lambda: os.read(link_in, 1 << 16), b""):
-        inbox += data
-        for _, _, payload in link.take_messages(inbox):
-            try:
-                agent = Agent(Plan.decode(payload), link_in, link_out, remote)
-            except LayerscopeError as error:
-                os.write(link_out, link.encode(Kind.FAILED, 0, str(error)))
-                return
-            agent.run(inbox)
-            return
+    try:
+        # Nothing follows the plan until we have answered, so the file's buffer takes no other message.
+        with open(link_in, "rb", closefd=False) as file:
+            plan = Plan.decode(link.read_message(file)[2])
+        agent = Agent(plan, link_in, link_out, remote)
+    except LayerscopeError as error:
+        os.write(link_out, link.encode(Kind.FAILED, 0, str(error)))
+    except EOFError:
+        return
+    else:
+        agent.run()
 
 
 class Agent:
@@ -63,7 +63,6 @@ class Agent:
         self._signalled = -inf
         self._rested = 0.0
         self._background_notice = self._background_deadline = inf
-        self._command_ended = False
         self._heard = self._flushed = time.monotonic()
         self._signals = _catch_signals(remote)
         self._watched: dict[int, int] = {}
@@ -77,9 +76,7 @@ class Agent:
         for fd in (link_in, self._signals):
             self._poll.register(fd, select.EPOLLIN)
 
-    def run(self, inbox: bytearray) -> None:
-        self._inbox = inbox
-        self._handle_messages(time.monotonic())
+    def run(self) -> None:
         while True:
             now = time.monotonic()
             deadline = self._advance(now)
@@ -153,16 +150,16 @@ class Agent:
             deadline = min(command.deadline, self._wait_for_background(command, now))
         elif self._listener.windows_have_closed:
             self._stopping = True
-        if self._is_over(now):
-            self._listener.detach(now, keep_launched=not self._stopping)
+        if self._is_over(now) and (self._stopping or not self._listener.has_launched_targets()):
+            self._listener.detach_all(now)
         return min(deadline, self._listener.advance(now))
 
     def _wait_for_background(self, command: Command, now: float) -> float:
         """Times the wait for processes that outlive the command, and returns when to call again."""
         if command.status is None or not command.has_children or self._stopping:
             return inf
-        if not self._command_ended:
-            self._command_ended, self._background_notice = True, now + _NOTICE_SECONDS
+        if self._background_deadline == inf:
+            self._background_notice = now + _NOTICE_SECONDS
         if now >= self._background_notice:
             self._background_notice = inf
             text = "the command has ended. Waiting for the processes that it started; Ctrl-C stops"
@@ -170,9 +167,7 @@ class Agent:
         if self._background_deadline == inf or self._listener.has_launched_targets():
             patience = _NEXT_TARGET_SECONDS if self._listener.has_had_targets else _FIRST_TARGET_SECONDS
             self._background_deadline = now + patience
-        return min(
-            self._background_notice, self._background_deadline if now < self._background_deadline else inf
-        )
+        return min(due for due in (self._background_notice, self._background_deadline, inf) if due > now)
 
     def _flush(self, now: float) -> float:
         """Returns when the next batch is due."""
@@ -191,13 +186,11 @@ class Agent:
         ready = [fd for fd, _ in self._poll.poll(min(max(timeout, 0), link.HEARTBEAT_SECONDS))]
         now = time.monotonic()
         for fd in ready:
-            if fd in (self._signals, self._link_in):
-                continue
             if fd == self._outbox.fd:
                 self._outbox.flush()
             elif fd in self._watched and self._relay:
                 self._relay.serve(fd)
-            else:
+            elif fd not in (self._signals, self._link_in):
                 self._listener.serve(fd, now)
         # After the listener, which must see a process before it is reaped.
         if self._signals in ready or self._link_in in ready:
@@ -235,20 +228,17 @@ class Agent:
             data = b""
         self._heard = now
         self._inbox += data
-        self._handle_messages(now)
         if not data:
             self._lose_link(now)
-
-    def _handle_messages(self, now: float) -> None:
         for kind, number, payload in link.take_messages(self._inbox):
             if kind == Kind.STOP:
                 self._stop(json.loads(payload), now, forward=now > self._signalled + _SAME_SIGNAL_SECONDS)
             elif kind == Kind.STDIN and self._relay:
                 self._relay.give_input(payload)
-            elif kind == Kind.SEND:
-                self._listener.send(number, payload, now)
-            elif kind == Kind.DETACH:
-                self._listener.detach_target(number, now)
+            elif kind == Kind.SEND and (target := self._listener.targets.get(number)):
+                target.send([payload])
+            elif kind == Kind.DETACH and (target := self._listener.targets.get(number)):
+                target.detach(now)
 
     def _stop(self, number: int, now: float, forward: bool) -> None:
         self._stopping = True

@@ -48,15 +48,16 @@ class Client:
         outbox: Outbox,
         numbers: Iterator[int],
         models: ModelSearch,
+        warn: Callable[[str], None],
     ) -> None:
         self.socket = connection
         self.pid, self.uid = processes.peer_of(connection)
-        self.launched = False  # by the command
+        self.launched = processes.is_descendant(self.pid)  # by the command
         self.number = 0  # until it has proved to be a target
         self.closed = False
         self.ignored = False
         self.dropped_in_target = False
-        self.refusal: str | None = None
+        self.due = 0.0  # when to call `advance`
         self.conversation = Conversation(plan, self.notify)
         self._sampler: Sampler | None = None
         self._samples: list[PeriodicCapture] = []
@@ -65,6 +66,7 @@ class Client:
         self._outbox = outbox
         self._numbers = numbers
         self._models = models
+        self._warn = warn
         self._searches_due: list[float] = []
         self._priority = scheduling.ORDINARY
         self._read_size = 4 * _SMALLEST_READ
@@ -75,7 +77,7 @@ class Client:
         self._close_at = inf
         self._hung_up = False
         self._unsent = bytearray()
-        self._advance: Callable[[float], float] = lambda now: inf
+        self._stage: Callable[[float], float] = lambda now: inf  # the handshake, the talk or the leaving
 
     @property
     def window_has_closed(self) -> bool:
@@ -91,10 +93,12 @@ class Client:
         self._outbox.put(Kind.NOTICE, 0, f"{name or 'a process'} (pid {self.pid}) {text}")
 
     def ignore(self, why: str) -> None:
-        self.ignored, self.refusal = True, f"process {self.pid} is not recorded: {why}"
+        self.ignored = True
+        self._warn(f"process {self.pid} is not recorded: {why}")
         self._hang_up()
 
     def read(self, now: float) -> int:
+        self.due = now
         try:
             data = self.socket.recv(self._read_size)
         except BlockingIOError:
@@ -118,13 +122,16 @@ class Client:
                 self._read_size = min(self._read_size * 2, _LARGEST_READ)
         return len(data)
 
-    def advance(self, now: float) -> float:
-        """Does what is due, and returns when to call again."""
+    def advance(self, now: float, clients: int) -> None:
+        self.due = min(self._talk(now), self._observe(now, clients))
+
+    def _talk(self, now: float) -> float:
+        """Sends the commands that are due, and returns when to call again."""
         if now >= self._close_at:
             self.close()
         if self.closed or self._hung_up:
             return self._close_at
-        deadline = self._advance(now)
+        deadline = self._stage(now)
         if self.conversation.commands:
             self.send([packet.encode() for packet in self.conversation.commands])
             self.conversation.commands.clear()
@@ -132,7 +139,7 @@ class Client:
             self._write()
         return min(deadline, self._close_at, now + _RESEND_SECONDS if self._unsent else inf)
 
-    def observe(self, now: float, clients: int) -> float:
+    def _observe(self, now: float, clients: int) -> float:
         """Looks at the target's process where that is due, and returns when to call again."""
         if self.closed:
             return inf
@@ -152,11 +159,13 @@ class Client:
         if self._hung_up or len(self._unsent) > _UNSENT_LIMIT:
             return
         self._unsent += b"".join(packets)
+        self.due = 0
         if self._write():
             for packet in packets:
                 self._outbox.put(Kind.SENT, self.number, packet)
 
     def detach(self, now: float) -> None:
+        self.due = now
         if not self.conversation.acknowledged:
             self._hang_up()
         if self._hung_up:
@@ -164,14 +173,14 @@ class Client:
         elif self._leaving_since is None:
             self._leaving_since = now
             self.conversation.leave()
-            self._advance = self._wait_for_quiet
+            self._stage = self._wait_for_quiet
 
     def close(self) -> None:
         if self.closed:
             return
-        self.observe(inf, 1)
+        self._observe(inf, 1)
         self._send_samples()
-        self.closed = True
+        self.closed, self.due = True, 0
         if self.number:
             conversation = self.conversation
             self._outbox.put_data(self.number, bytes(conversation.framer.rest))
@@ -211,7 +220,7 @@ class Client:
             self.ignore(f"it is not a profiling target: {error.cause}")
             return
         if not self.number and conversation.metadata:
-            self.number, self._opened, self._advance = next(self._numbers), now, self._shake_hands
+            self.number, self._opened, self._stage = next(self._numbers), now, self._shake_hands
             facts = [self.pid, conversation.metadata.process_name, conversation.is_arm_nn]
             self._outbox.put(Kind.OPENED, self.number, facts)
             if self._plan.find_models:
@@ -286,7 +295,7 @@ class Client:
         if self.can_abort and self._plan.priority:
             scheduling.prioritise(0)
         conversation.acknowledge(now)
-        self._advance = conversation.advance
+        self._stage = conversation.advance
         return now
 
     def _wait_for_quiet(self, now: float) -> float:

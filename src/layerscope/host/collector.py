@@ -107,15 +107,8 @@ class Collector:
             raise TimeoutError("the recording goes on")
         failures = self._feed.handlers.failures if self._feed else []
         models = [(path, b"".join(parts) if self.remote else None) for path, parts in self._models.items()]
-        return Recording(
-            self.captures,
-            self._status,
-            self._error,
-            failures,
-            self._remarks,
-            self.plan.starts_timeline,
-            models,
-        )
+        timeline = self.plan.starts_timeline
+        return Recording(self.captures, self._status, self._error, failures, self._remarks, timeline, models)
 
     def stop_on_signal(self, number: int) -> None:
         """For `on_stop_signals`. The third signal gives up what a board or the handlers still hold."""
@@ -137,11 +130,10 @@ class Collector:
             if any(line.endswith(link.GREETING) for line in lines):
                 self._has_begun = True
                 self._write(link.encode(Kind.PLAN, 0, self.plan.encode()))
-            kind, _, payload = self._read()
+            kind, _, payload = link.read_message(agent.reader)
         except EOFError:
-            status = agent.process.wait()
             raise LayerscopeError(
-                f"could not start recording{where}: {self._explain_failure(status)}"
+                f"could not start recording{where}: {self._why_the_agent_ended()}"
             ) from None
         except BaseException:
             agent.process.kill()
@@ -149,19 +141,11 @@ class Collector:
         if kind == Kind.FAILED:
             raise LayerscopeError(json.loads(payload) + (f" ({where.strip()})" if where else ""))
 
-    def _explain_failure(self, status: int) -> str:
+    def _why_the_agent_ended(self) -> str:
+        status = self._agent.process.wait()
         if self.remote:
             return self.remote.explain_failure(status)
         return f"the reading process ended with status {status}"
-
-    def _read(self) -> tuple[int, int, bytes]:
-        head = self._agent.reader.read(link.HEAD.size)
-        if len(head) == link.HEAD.size:
-            kind, number, length = link.decode_head(head)
-            payload = self._agent.reader.read(length)
-            if len(payload) == length:
-                return kind, number, payload
-        raise EOFError
 
     def _write(self, data: bytes) -> None:
         # The reading side reports a link that has gone.
@@ -193,10 +177,10 @@ class Collector:
 
     def _receive(self) -> None:
         try:
-            while self._handle_message(*self._read()):
+            while self._handle_message(*link.read_message(self._agent.reader)):
                 pass
         except EOFError:
-            self._error = f"recording ended early: {self._explain_failure(self._agent.process.wait())}"
+            self._error = f"recording ended early: {self._why_the_agent_ended()}"
         except Exception as error:
             self._error = f"recording ended early: {error}"
         finally:

@@ -35,7 +35,7 @@ class Conversation:
         self.commands: list[Packet] = []
         self.window: Window | None = None
         self.has_timeline = False
-        self.owns_timeline = False  # the target switched it on by itself
+        self.owns_timeline = False  # the target switched the timeline on by itself
         self.is_preloaded = False  # our library cures the leaks, so it needs no guard
         self.guard_acted = False
         self.acknowledged = False
@@ -58,7 +58,7 @@ class Conversation:
             Header.COUNTER_DIRECTORY: self._on_counter_directory,
             Header.PERIODIC_COUNTER_SELECTION: self._on_selection,
             Header.PERIODIC_COUNTER_CAPTURE: self._on_capture,
-            Header.TIMELINE_DIRECTORY: self.watch.read_directory,
+            Header.TIMELINE_DIRECTORY: self.watch.read,
             Header.TIMELINE_MESSAGES: self._on_messages,
         }
         self._registry = CommandRegistry()
@@ -206,7 +206,7 @@ class Conversation:
     def _on_messages(self, packet: Packet) -> None:
         if not self.has_timeline:
             self.has_timeline, self.owns_timeline = True, self._activation_pending
-        self.watch.read_messages(packet)
+        self.watch.read(packet)
         needs_times = self._needs_times(_TIMELINE_TIMES)
         if needs_times and self.watch.inferences and (time_ns := self.watch.last_time(packet)):
             self.clock.observe(time_ns)

@@ -10,7 +10,7 @@ from layerscope.errors import DecodeError
 from layerscope.host.captures import Capture
 from layerscope.host.scheduling import REAL_TIME
 from layerscope.host.watch import TimelineWatch
-from layerscope.wire.packets import Header, PacketReader
+from layerscope.wire.packets import PacketReader
 
 # Of Arm NN's 15 buffers. With fewer than this left, one busy moment uses up the rest.
 _LEAKS_THAT_KILL = 10
@@ -53,8 +53,5 @@ def _watch(path: Path) -> TimelineWatch:
     with suppress(OSError, DecodeError), path.open("rb") as file:
         for data in iter(lambda: file.read(1 << 20), b""):
             for packet in reader.feed(data):
-                if packet.kind == Header.TIMELINE_MESSAGES:
-                    watch.read_messages(packet)
-                elif packet.kind == Header.TIMELINE_DIRECTORY:
-                    watch.read_directory(packet)
+                watch.read(packet)
     return watch

@@ -68,7 +68,7 @@ class Feed:
     def open(self, capture: Capture) -> None:
         self._connections[capture.number] = TargetConnection(capture, self._send)
 
-    def put(self, kind: Kind, number: int, payload: bytes = b"") -> None:
+    def put(self, kind: Kind, number: int, payload: bytes) -> None:
         """Raises `OSError` once if it cannot be kept. Then the handlers' streams end there."""
         with self._changed:
             if self._ended:
@@ -100,15 +100,14 @@ class Feed:
             self.handlers.deliver(None, connection)
 
     def _run(self) -> None:
-        fd = self._spool.fileno()
         while not self._skipping:
             with self._changed:
                 self._changed.wait_for(lambda: self._read < self._written or self._ended)
                 if self._read == self._written:
                     return
-                kind, number, length = link.decode_head(os.pread(fd, link.HEAD.size, self._read))
-                payload = os.pread(fd, length, self._read + link.HEAD.size)
-                self._read += link.HEAD.size + length
+                self._spool.seek(self._read)
+                kind, number, payload = link.read_message(self._spool)
+                self._read = self._spool.tell()
             if kind == Kind.CLOSED:
                 self.handlers.deliver(None, self._connections.pop(number))
             else:

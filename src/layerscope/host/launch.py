@@ -34,18 +34,14 @@ def start_local(log: IO[Any] | None) -> AgentProcess:
     ours, theirs = socket.socketpair()
     theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _LINK_BUFFER)
     link_in, writer = os.pipe()
-    reader, link_out = ours.detach(), theirs.detach()
-    arguments = [str(PACKAGE.parent), str(link_in), str(link_out)]
-    command = [sys.executable, "-I", "-S", "-c", _LOCAL_START, *arguments]
-    try:
-        for fd in (link_in, link_out):
-            os.set_inheritable(fd, True)
+    with theirs, open(link_in, "rb"):
+        os.set_inheritable(link_in, True)
+        theirs.set_inheritable(True)
+        arguments = [str(PACKAGE.parent), str(link_in), str(theirs.fileno())]
+        command = [sys.executable, "-I", "-S", "-c", _LOCAL_START, *arguments]
         stdin = None if log is None else subprocess.DEVNULL
         process = subprocess.Popen(command, stdin=stdin, stdout=log, stderr=log, close_fds=False)
-    finally:
-        os.close(link_in)
-        os.close(link_out)
-    return AgentProcess(process, open(reader, "rb"), open(writer, "wb"))
+    return AgentProcess(process, open(ours.detach(), "rb"), open(writer, "wb"))
 
 
 def start_remote(remote: Remote) -> AgentProcess:

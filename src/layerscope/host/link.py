@@ -8,7 +8,7 @@ import struct
 from collections import Counter, deque
 from enum import IntEnum
 from itertools import islice
-from typing import Any, Iterator
+from typing import IO, Any, Iterator
 
 from layerscope.errors import LayerscopeError
 
@@ -58,6 +58,17 @@ def decode_head(data: bytes | bytearray) -> tuple[int, int, int]:
     if not Kind.READY <= kind <= Kind.HEARTBEAT or length > _LENGTH_LIMIT:
         raise LayerscopeError("something other than the agent wrote to its link")
     return kind, stream, length
+
+
+def read_message(file: IO[bytes]) -> tuple[int, int, bytes]:
+    """Waits for a whole message. Raises `EOFError` if the link ends first."""
+    head = file.read(HEAD.size)
+    if len(head) == HEAD.size:
+        kind, stream, length = decode_head(head)
+        payload = file.read(length)
+        if len(payload) == length:
+            return kind, stream, payload
+    raise EOFError
 
 
 def take_messages(buffer: bytearray) -> Iterator[tuple[int, int, bytes]]:

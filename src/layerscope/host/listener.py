@@ -39,7 +39,6 @@ class Listener:
         self._warnings: set[str] = set()
         self._preloaded: set[int] = set()
         self._received = self._largest_read = 0
-        self._deadlines: dict[int, float] = {}
         self._socket = listen(plan.socket)
         poll.register(self._socket, select.EPOLLIN)
         self._notes = notes.NoteSocket()
@@ -50,12 +49,16 @@ class Listener:
                 self._notes.listen(plan.socket)
                 poll.register(self._notes.socket, select.EPOLLIN)
 
+    @property
+    def targets(self) -> dict[int, Client]:
+        """The clients that have proved to be targets, by their numbers."""
+        return {client.number: client for client in self.clients.values() if client.number}
+
     def serve(self, fd: int, now: float) -> None:
         if fd in self.clients:
             size = self.clients[fd].read(now)
             self._received += size
             self._largest_read = max(self._largest_read, size)
-            self._deadlines[fd] = now
         elif fd == self._socket.fileno():
             self._accept(now)
         else:
@@ -63,30 +66,22 @@ class Listener:
 
     def advance(self, now: float) -> float:
         """Gives each client that is due its turn, and returns when the next one is."""
-        for fd in [fd for fd, deadline in self._deadlines.items() if deadline <= now]:
-            client = self.clients[fd]
-            self._deadlines[fd] = min(client.advance(now), client.observe(now, len(self.clients)))
+        for fd, client in [(fd, client) for fd, client in self.clients.items() if client.due <= now]:
+            client.advance(now, len(self.clients))
             self.has_had_targets = self.has_had_targets or bool(client.number)
-            if client.refusal:
-                self._warn(client.refusal)
-                client.refusal = None
             if client.window_has_closed and not self._plan.command:
-                targets = (other for other in self.clients.values() if other.number)
-                self.windows_have_closed = all(target.window_has_closed for target in targets)
+                self.windows_have_closed = all(target.window_has_closed for target in self.targets.values())
             if client.closed:
                 self._poll.unregister(fd)
                 client.socket.close()
                 del self.clients[fd]
-            if client.closed or self._deadlines[fd] == inf:
-                del self._deadlines[fd]
-        return min(self._deadlines.values(), default=inf)
+        return min((client.due for client in self.clients.values()), default=inf)
 
     def read_notes(self) -> None:
         for note in self._notes.receive():
-            is_launched = self._is_launched(note.pid)
             # Only the sender of READY waits for us. Of one that has ended, we know only the user.
             was_ours = note.uid == os.geteuid() and not os.path.exists(f"/proc/{note.pid}")
-            refusal = self._refusal(note.uid, is_launched or was_ours)
+            refusal = self._refusal(note.uid, was_ours or processes.is_descendant(note.pid))
             if note.word == notes.READY:
                 if self._socket.fileno() < 0:
                     refusal = "the recording is ending"
@@ -105,21 +100,11 @@ class Listener:
         return 0 < largest < _LARGE_READ and self._received > _START_UP_BYTES
 
     def has_launched_targets(self) -> bool:
-        return any(client.launched and client.number for client in self.clients.values())
+        return any(target.launched for target in self.targets.values())
 
-    def send(self, number: int, packet: bytes, now: float) -> None:
-        for fd, client in self.clients.items():
-            if client.number == number:
-                client.send([packet])
-                self._deadlines[fd] = now
-
-    def detach_target(self, number: int, now: float) -> None:
-        self._detach([fd for fd, client in self.clients.items() if client.number == number], now)
-
-    def detach(self, now: float, keep_launched: bool) -> None:
-        if keep_launched and self.has_launched_targets():
-            return
-        self._detach(list(self.clients), now)
+    def detach_all(self, now: float) -> None:
+        for client in self.clients.values():
+            client.detach(now)
         # A client that connects again and again must not keep the recording open.
         self._socket.close()
 
@@ -139,14 +124,6 @@ class Listener:
         else:
             self._warn(f"process {note.pid} is not recorded: the recorder did not answer in time")
 
-    def _is_launched(self, pid: int) -> bool:
-        return bool(self._plan.command) and processes.is_descendant(pid)
-
-    def _detach(self, fds: list[int], now: float) -> None:
-        for fd in fds:
-            self.clients[fd].detach(now)
-            self._deadlines[fd] = now
-
     def _accept(self, now: float) -> None:
         for _ in range(_UNKNOWN_CLIENT_LIMIT // 4):
             try:
@@ -154,8 +131,7 @@ class Listener:
             except OSError:
                 return
             connection.setblocking(False)
-            client = Client(connection, self._plan, self._outbox, self._numbers, self.models)
-            client.launched = self._is_launched(client.pid)
+            client = Client(connection, self._plan, self._outbox, self._numbers, self.models, self._warn)
             client.conversation.is_preloaded = client.pid in self._preloaded
             refusal = self._refusal(client.uid, client.launched)
             if refusal:
@@ -163,10 +139,9 @@ class Listener:
             self.clients[connection.fileno()] = client
             self._poll.register(connection, select.EPOLLIN)
             self.serve(connection.fileno(), now)
-            unknown = [fd for fd, other in self.clients.items() if not (other.number or other.closed)]
-            for fd in unknown[:-_UNKNOWN_CLIENT_LIMIT]:
-                self.clients[fd].close()
-                self._deadlines[fd] = now
+            unknown = [other for other in self.clients.values() if not (other.number or other.closed)]
+            for oldest in unknown[:-_UNKNOWN_CLIENT_LIMIT]:
+                oldest.close()
 
     def _refusal(self, uid: int, launched: bool) -> str | None:
         accept = self._plan.accept or ("command" if self._plan.command else "user")
@@ -175,7 +150,7 @@ class Listener:
                 return f"it belongs to user {uid}; --accept anyone lets it in"
             if accept == "command":
                 return "the command did not start it; --accept user lets it in"
-        if sum(bool(other.number) for other in self.clients.values()) >= TARGET_LIMIT:
+        if len(self.targets) >= TARGET_LIMIT:
             return f"the limit is {TARGET_LIMIT} targets at once"
         return None
 

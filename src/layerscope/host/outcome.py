@@ -50,9 +50,7 @@ class Recording(NamedTuple):
         yield from filter(None, (self.error, explain_death(status, self.captures)))
         if not self.captures:
             yield "nothing was recorded"
-        elif (
-            self.expects_timeline and not self.error and not any(each.has_timeline for each in self.captures)
-        ):
+        elif self.expects_timeline and not (self.error or any(each.has_timeline for each in self.captures)):
             yield "no timeline arrived"
             yield from HOW_TO_SWITCH_ON
         yield from self.remarks

@@ -75,10 +75,9 @@ def read_capture(path: str | os.PathLike[str], wait: Wait | None = None) -> Iter
             chunks, start = _chunks(file, wait), b""
             for chunk in chunks:
                 start += chunk
-                if len(start) >= _START_SIZE or (len(start) >= _SHORTEST_START and is_capture(start)):
+                # A file that is being written has nothing before its metadata.
+                if len(start) >= _SHORTEST_START and (wait or is_capture(start) or len(start) >= _START_SIZE):
                     break
-                if wait and len(start) >= _SHORTEST_START:
-                    break  # a file that is being written has nothing before its metadata
             if not start:
                 raise InputError(f"{name} is empty")
             if not is_capture(start):
@@ -97,9 +96,8 @@ def _chunks(file: io.BufferedReader, wait: Wait | None) -> Iterator[bytes]:
     source: io.BufferedIOBase = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
     position = 0
     while (chunk := source.read1(CHUNK_SIZE)) or (wait and wait(file.fileno(), position)):
-        if source is file:
-            position += len(chunk)
         if chunk:
+            position += len(chunk) if source is file else 0
             yield chunk
 
 

@@ -28,12 +28,15 @@ class TimelineWatch:
         self._labels_are_next = False
         self._marks = {kind: self._mark(kind, kind.guid) for kind in (WellKnown.INFERENCE, WellKnown.NETWORK)}
 
-    def read_directory(self, packet: Packet) -> None:
-        with suppress(DecodeError):
-            self._codec = TimelineCodec(TimelineDirectory.from_packet(packet), packet.order)
-            self._labels_are_next = True
+    def read(self, packet: Packet) -> None:
+        if packet.kind == Header.TIMELINE_MESSAGES:
+            self._read_messages(packet)
+        elif packet.kind == Header.TIMELINE_DIRECTORY:
+            with suppress(DecodeError):
+                self._codec = TimelineCodec(TimelineDirectory.from_packet(packet), packet.order)
+                self._labels_are_next = True
 
-    def read_messages(self, packet: Packet) -> None:
+    def _read_messages(self, packet: Packet) -> None:
         if self._labels_are_next:
             self._labels_are_next = False
             for record in self._records(packet):
@@ -48,8 +51,6 @@ class TimelineWatch:
 
     def ends_inference(self, packet: Packet) -> bool:
         """Says whether an inference has just ended. Only then does Arm NN send a packet that is not full."""
-        if packet.kind != Header.TIMELINE_MESSAGES:
-            return False
         last = self._records(packet)[-1:]
         is_event = any(isinstance(r, Relationship) and r.type == RelationshipType.EXECUTION for r in last)
         return is_event and len(packet.body) < ARM_PACKET_LIMIT - 2 * _LARGEST_FIXED_RECORD

@@ -49,10 +49,5 @@ def _keep_models(recording: Recording, overwrite: bool) -> Iterator[str]:
         from layerscope.trace.keep_model import keep_model, read_models
 
         models = read_models(recording.models)
-        for capture in recording.captures:
-            if (
-                models
-                and capture.is_readable
-                and (message := keep_model(str(capture.path), models, overwrite))
-            ):
-                yield message
+        paths = [str(capture.path) for capture in recording.captures if models and capture.is_readable]
+        yield from filter(None, (keep_model(path, models, overwrite) for path in paths))
