@@ -420,3 +420,28 @@ def test_threads_that_outrun_the_profiler_lose_only_counted_spans(path):
     assert trace.inferences.height + inferences_dropped == 8000
     whole = trace.inferences.filter("whole")
     assert trace.spans.join(whole, on="inference").height == 100 * whole.height
+
+
+def test_methods_of_every_kind_and_callable_objects_can_be_decorated(tmp_path):
+    with Profiler(file=tmp_path / "run.pipe") as profiler:
+
+        class Model:
+            @profiler.inference("static")
+            @staticmethod
+            def same(x):
+                return x
+
+            @profiler.inference("class")
+            @classmethod
+            def kind(cls):
+                return cls
+
+            async def __call__(self):
+                with profiler.span("inside"):
+                    await asyncio.sleep(0)
+
+        assert (Model().same(1), Model().kind()) == (1, Model)
+        asyncio.run(profiler.inference("object")(Model())())
+    trace = load(tmp_path / "run.pipe")
+    assert sorted(trace.networks["name"]) == ["class", "object", "static"]
+    assert trace.networks["name"][trace.layers.filter(name="inside")["network"].item()] == "object"

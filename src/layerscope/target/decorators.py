@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import wraps
 from typing import Any
 
 
-def wrap(function: Callable[..., Any], span: AbstractContextManager[object]) -> Callable[..., Any]:
+def wrap(function: Any, span: AbstractContextManager[object]) -> Any:
     """A generator is timed step by step, so that the work of its consumer is not charged to it."""
+    if isinstance(function, (staticmethod, classmethod)):
+        return type(function)(wrap(function.__func__, span))
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with span:
@@ -48,8 +49,12 @@ def wrap(function: Callable[..., Any], span: AbstractContextManager[object]) -> 
             except BaseException as error:
                 resume, value = steps.athrow, error
 
-    if inspect.isgeneratorfunction(function):
+    # An object that can be called is of the same kind as its `__call__`.
+    forms = (function, type(function).__call__)
+    if any(map(inspect.isgeneratorfunction, forms)):
         return wraps(function)(generator)
-    if inspect.isasyncgenfunction(function):
+    if any(map(inspect.isasyncgenfunction, forms)):
         return wraps(function)(async_generator)
-    return wraps(function)(coroutine if inspect.iscoroutinefunction(function) else call)
+    if any(map(inspect.iscoroutinefunction, forms)):
+        return wraps(function)(coroutine)
+    return wraps(function)(call)
