@@ -20,8 +20,10 @@ _PLAIN = dict(zip("µ»…→±×−–█▉▊▋▌▍▎▏▁▂▃▄▅�
 
 EXAMPLES = """examples:
   layerscope demo                            see a report, with no set-up
-  layerscope record -o run.pipe -- ./my_app  profile an Arm NN program
+  layerscope run model.tflite                how fast is this model here?
+  layerscope record -o run.pipe -- ./my_app  profile a program as it is
   layerscope report run.pipe                 where does the time go?
+  layerscope explain run.pipe                why is that layer slow?
   layerscope diff before.pipe after.pipe     did my change make it worse?
 """
 
