@@ -97,7 +97,7 @@ def test_streams_that_are_closed_from_the_start():
         return done.returncode, done.stderr
 
     assert run(">&-", "demo", "--json") == (0, "")
-    assert run("<&-", "report", "-") == (2, "layerscope: standard input is empty\n")
+    assert run("<&-", "report", "-") == (2, "layerscope: standard input: the file is empty\n")
 
 
 def test_top_into_a_closed_pipe():
@@ -120,4 +120,4 @@ def test_record_prints_only_json_and_names_older_captures(tmp_path):
     done = record(tmp_path, "--json")
     assert [layer["name"] for layer in json.loads(done.stdout)["networks"][0]["layers"]] == ["step"]
     assert "the program's own output" in done.stderr
-    assert "not from this recording, though named like it: run.2.pipe\n" in done.stderr
+    assert "these files are from before this recording: run.2.pipe\n" in done.stderr

@@ -65,10 +65,14 @@ def add_ssh_arguments(parser: argparse.ArgumentParser) -> None:
     add("--remote-python", metavar="COMMAND", help="the board's Python (default: python3)")
 
 
-def collector_for(args: argparse.Namespace, **options: Any) -> Collector:
-    """Returns a collector that is not started yet. `options` go to `Collector`."""
+def check_system() -> None:
     if not hasattr(signal, "SIGHUP"):
         raise InputError("recording needs Linux. On Windows, use WSL")
+
+
+def collector_for(args: argparse.Namespace, **options: Any) -> Collector:
+    """Returns a collector that is not started yet. `options` go to `Collector`."""
+    check_system()
     from layerscope.run.recording import make_collector
 
     if str(args.output) == "-":

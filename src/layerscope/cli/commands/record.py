@@ -39,6 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    recording.check_system()
     from layerscope.cli.packet_printing import CounterLister, echo
     from layerscope.host.signals import on_stop_signals
 
