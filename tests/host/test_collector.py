@@ -101,16 +101,18 @@ def test_a_stalled_disk_costs_whole_packets_and_never_blocks_the_socket(tmp_path
 def test_on_a_full_disk_the_target_is_let_go_and_not_cut_off(plan):
     notices = []
     with Collector("/dev/full", plan, notify=notices.append), shake_hands(plan.socket, VWW) as target:
-        commands = list(PacketReader().feed(b"".join(iter(lambda: target.recv(4096), b""))))
+        commands = b""
+        while Packet(Header.DEACTIVATE_TIMELINE).encode() not in commands:
+            commands += (data := target.recv(4096))
+            assert data
         target.sendall(VWW[1].encode())  # Arm NN would die here if the socket were closed
-    assert Header.DEACTIVATE_TIMELINE in [packet.kind for packet in commands]
     assert "No space left on device" in notices[0]
 
 
 def test_a_command_shuts_out_our_other_processes(tmp_path, plan):
     plan, notices = plan._replace(command=["sleep", "60"]), []
     with Collector(tmp_path / "a", plan, notify=notices.append) as collector, connect(plan.socket) as other:
-        other.sendall(VWW[0].encode())
+        other.sendall(StreamMetadata(1).to_packet().encode())
         assert other.recv(4096) == b""
     assert not collector.captures
     assert "the command did not start it" in notices[0]
@@ -129,7 +131,7 @@ def test_another_user_gets_in_only_by_the_option(plan, accept, count):
             other.connect(socket_address(plan.socket))
         finally:
             os.seteuid(0)
-        other.sendall(VWW[0].encode())
+        other.sendall(StreamMetadata(1).to_packet().encode())
         assert bool(other.recv(4096)) == bool(count)
     assert len(collector.captures) == count
 

@@ -140,20 +140,39 @@ def test_a_gatord_mock_script_runs_unchanged(network):
     assert trace.counters["name"].unique().to_list() == ["Inferences run"]
 
 
-def test_a_program_that_we_did_not_start_outlives_the_recording(network):
-    recorder = network.start_record()
-    recorder.stderr.readline()
-    program = network.start(
-        "env", f"LD_PRELOAD={library_path()}", peer("live-23.08"), "--runs", 60, "--pause-ms", 20
-    )
-    wait_for(lambda: (network.folder / "run.pipe").stat().st_size > 20_000)
+def outlive(recorder, program):
+    """Ends the recorder under a program of 1,000 inferences, which cannot end before its output is read."""
     recorder.terminate()
-    assert recorder.wait(timeout=30) == 0
-    assert len(own_times(program.communicate(timeout=30)[0])) == 60
-    assert program.returncode == 0
+    recorder.wait(timeout=30)
+    output, errors = program.communicate(timeout=60)
+    assert (program.returncode, errors) == (0, "")
+    assert len(own_times(output)) == 1000
+
+
+LONG = ["--runs", 1000, "--pause-ms", 1]
+
+
+def test_a_program_that_we_refuse_outlives_the_recording(network):
+    recorder = network.start_record("--", "sh", "-c", "echo; exec sleep 100")
+    recorder.stdout.readline()
+    program = network.start(peer("live-20.08"), *LONG, pipesize=4096)
+    assert "the command did not start it" in recorder.stderr.readline()
+    outlive(recorder, program)
+
+
+@pytest.mark.parametrize(("release", "preloaded"), [("23.08", True), ("20.08", True), ("20.08", False)])
+def test_a_program_that_we_did_not_start_outlives_the_recording(network, release, preloaded):
+    # Without the library, the timeline could abort the program on a busy machine.
+    recorder = network.start_record(*([] if preloaded else ["--counters-only"]))
+    recorder.stderr.readline()
+    start = ["env", f"LD_PRELOAD={library_path()}"] if preloaded else []
+    program = network.start(*start, peer(f"live-{release}"), "--late", *LONG, pipesize=4096)
+    wait_for(lambda: (network.folder / "run.pipe").stat().st_size > (20_000 if preloaded else 2000))
+    outlive(recorder, program)
+    assert recorder.returncode == 0
     trace = load(network.folder / "run.pipe")
-    assert not trace.problems
-    assert 0 < len(whole_times(trace)) < 60
+    assert not (preloaded and trace.problems)
+    assert preloaded == (0 < len(whole_times(trace)) < 1000)
 
 
 def test_the_list_of_counters_has_the_systems_too(network):

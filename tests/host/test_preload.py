@@ -106,8 +106,9 @@ def test_a_stalled_collector_costs_bounded_memory_and_the_loss_is_reported(netwo
     assert recorder.returncode == 2
 
 
-def test_a_program_outlives_a_killed_collector(network):
-    recorder = network.start_record("--", *program("23.08"), "--off", "--runs", 5000)
+@pytest.mark.parametrize("release", ["20.08", "23.08"])
+def test_a_program_outlives_a_killed_collector(network, release):
+    recorder = network.start_record("--", *program(release), "--off", "--runs", 5000)
     recorder.stdout.readline()
     os.kill(*children_of(recorder.pid), signal.SIGKILL)
     assert len(own_times(recorder.stdout.read())) == 4999

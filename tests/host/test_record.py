@@ -135,7 +135,7 @@ def test_a_target_without_a_timeline_gets_the_way_to_switch_it_on(tmp_path):
     assert "--timeline-profiling" in process.communicate(timeout=30)[1]
 
 
-def test_kill_9_leaves_whole_packets_and_frees_the_target_and_the_socket(tmp_path):
+def test_kill_9_leaves_whole_packets_and_ends_the_agent(tmp_path):
     name, process = start(tmp_path)
     process.stderr.readline()
     with open(f"/proc/{process.pid}/task/{process.pid}/children") as file:
@@ -144,10 +144,8 @@ def test_kill_9_leaves_whole_packets_and_frees_the_target_and_the_socket(tmp_pat
         target.sendall(bytes_of(VWW[1:]) + VWW[-1].encode()[:50])
         wait_for(lambda: (tmp_path / "run.pipe").read_bytes() == bytes_of(VWW))
         process.kill()
-        while target.recv(4096):
-            pass
+        wait_for(lambda: not is_running(agent))
     process.communicate(timeout=30)
-    wait_for(lambda: not is_running(agent))
     assert (tmp_path / "run.pipe").read_bytes() == bytes_of(VWW)
 
 

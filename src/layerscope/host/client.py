@@ -11,7 +11,7 @@ from typing import Callable, Iterator
 
 from layerscope.errors import DecodeError
 from layerscope.host import processes, scheduling
-from layerscope.host.conversation import Conversation
+from layerscope.host.conversation import ARM_NN_MARK, Conversation
 from layerscope.host.link import Kind, Outbox
 from layerscope.host.model_search import ModelSearch
 from layerscope.host.plan import Plan
@@ -39,7 +39,11 @@ _NOT_PRELOADED = (
 
 
 class Client:
-    """One connection. We close only our half, because a closed socket would kill Arm NN with SIGPIPE."""
+    """One connection.
+
+    We close our half first, because a closed socket can kill a target with SIGPIPE. Arm NN 20.08 without our
+    library aborts even at that, so such a connection `must_stay_open` until the program closes it.
+    """
 
     def __init__(
         self,
@@ -56,6 +60,7 @@ class Client:
         self.number = 0  # until it has proved to be a target
         self.closed = False
         self.ignored = False
+        self.must_stay_open = False
         self.dropped_in_target = False
         self.due = 0.0  # when to call `advance`
         self.conversation = Conversation(plan, self.notify)
@@ -95,7 +100,6 @@ class Client:
     def ignore(self, why: str) -> None:
         self.ignored = True
         self._warn(f"process {self.pid} is not recorded: {why}")
-        self._hang_up()
 
     def read(self, now: float) -> int:
         self.due = now
@@ -106,8 +110,12 @@ class Client:
         except OSError:
             data = b""
         if not data:
+            self.must_stay_open = False
             self.close()
         elif self.ignored:
+            if not (self.number or self._discarded):
+                self.must_stay_open = ARM_NN_MARK.encode() in data
+                self._hang_up()
             self._discarded += len(data)
             if self._discarded > _DISCARD_LIMIT:
                 self.close()
@@ -123,7 +131,8 @@ class Client:
         return len(data)
 
     def advance(self, now: float, clients: int) -> None:
-        self.due = min(self._talk(now), self._observe(now, clients))
+        # In this order, the first sample is taken while the target still waits for our answer.
+        self.due = min(self._observe(now, clients), self._talk(now))
 
     def _talk(self, now: float) -> float:
         """Sends the commands that are due, and returns when to call again."""
@@ -218,9 +227,11 @@ class Client:
             whole = conversation.receive(data)
         except DecodeError as error:
             self.ignore(f"it is not a profiling target: {error.cause}")
+            self._hang_up()
             return
         if not self.number and conversation.metadata:
             self.number, self._opened, self._stage = next(self._numbers), now, self._shake_hands
+            self.must_stay_open = self.can_abort
             facts = [self.pid, conversation.metadata.process_name, conversation.is_arm_nn]
             self._outbox.put(Kind.OPENED, self.number, facts)
             if self._plan.find_models:
@@ -310,5 +321,6 @@ class Client:
 
     def _hang_up(self) -> None:
         self._hung_up = True
-        with suppress(OSError):
-            self.socket.shutdown(socket.SHUT_WR)
+        if not self.must_stay_open:
+            with suppress(OSError):
+                self.socket.shutdown(socket.SHUT_WR)

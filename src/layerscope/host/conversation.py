@@ -20,6 +20,7 @@ from layerscope.wire.handlers import CommandRegistry
 from layerscope.wire.metadata import StreamMetadata
 from layerscope.wire.packets import HEADER_SIZE, Header, Packet, metadata_order
 
+ARM_NN_MARK = "Armnn"  # the start of the software version in its metadata
 # So many of Arm NN's times tell its clock. Those in the timeline cost more to decode.
 _COUNTER_TIMES, _TIMELINE_TIMES = 50, 8
 _METADATA_LIMIT = 1 << 16
@@ -164,7 +165,7 @@ class Conversation:
     def _on_metadata(self, packet: Packet) -> None:
         self.metadata = self.metadata or StreamMetadata.from_packet(packet)
         self.metadata_count += 1
-        self.is_arm_nn = self.metadata.software_version.startswith("Armnn")
+        self.is_arm_nn = self.metadata.software_version.startswith(ARM_NN_MARK)
 
     def _on_selection(self, packet: Packet) -> None:
         if self.window:

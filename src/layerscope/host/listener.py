@@ -7,6 +7,7 @@ import itertools
 import os
 import select
 import socket
+import subprocess
 from contextlib import suppress
 from math import inf
 
@@ -38,6 +39,7 @@ class Listener:
         self._numbers = itertools.count(1)
         self._warnings: set[str] = set()
         self._preloaded: set[int] = set()
+        self._kept_open: list[socket.socket] = []
         self._received = self._largest_read = 0
         self._socket = listen(plan.socket)
         poll.register(self._socket, select.EPOLLIN)
@@ -73,7 +75,7 @@ class Listener:
                 self.windows_have_closed = all(target.window_has_closed for target in self.targets.values())
             if client.closed:
                 self._poll.unregister(fd)
-                client.socket.close()
+                self._let_go(client)
                 del self.clients[fd]
         return min((client.due for client in self.clients.values()), default=inf)
 
@@ -112,6 +114,14 @@ class Listener:
         self._socket.close()
         self.read_notes()
         self._notes.socket.close()
+        for connection in self._kept_open:
+            _hold_until_closed(connection)
+
+    def _let_go(self, client: Client) -> None:
+        if client.must_stay_open and len(self._kept_open) < TARGET_LIMIT:
+            self._kept_open.append(client.socket)
+        else:
+            client.socket.close()
 
     def _answer(self, note: notes.Note, refusal: str | None) -> None:
         answer = notes.RECORD_TIMELINE if self._plan.starts_timeline else notes.RECORD_COUNTERS
@@ -162,6 +172,21 @@ class Listener:
         if len(self._warnings) == _WARNING_LIMIT:
             text += " (further processes are not named)"
         self._outbox.put(Kind.NOTICE, 0, text)
+
+
+def _hold_until_closed(connection: socket.socket) -> None:
+    """Leaves the connection to a process that discards what comes, and ends when the other side does."""
+    connection.setblocking(True)
+    nowhere = subprocess.DEVNULL
+    with suppress(OSError), connection:
+        subprocess.Popen(
+            ["cat"],
+            stdin=connection.fileno(),
+            stdout=nowhere,
+            stderr=nowhere,
+            cwd="/",
+            start_new_session=True,
+        )
 
 
 def listen(name: str) -> socket.socket:

@@ -12,7 +12,7 @@ struct place { const char *file; void *base; const char *symbol; void *address; 
 IMPORT void *dlopen(const char *, int), *dlsym(void *, const char *);
 IMPORT int dladdr(const void *, struct place *), poll(struct pollfd *, unsigned long, int), getpid(void);
 IMPORT int socket(int, int, int), bind(int, const void *, unsigned), connect(int, const void *, unsigned);
-IMPORT int close(int), memcmp(const void *, const void *, size_t);
+IMPORT int close(int), memcmp(const void *, const void *, size_t), snprintf(char *, size_t, const char *, ...);
 IMPORT long send(int, const void *, size_t, int), recv(int, void *, size_t, int);
 IMPORT size_t strlen(const char *);
 IMPORT char *getcwd(char *, size_t);
@@ -250,25 +250,28 @@ REPLACE("_ZN3arm4pipe5WriteEiPKv" SIZE_T, long, write_packet, (int fd, const voi
 }
 
 // Destroying a runtime waits for this call, which Arm NN makes for a whole second. End it early, but leave
-// time for a last sample of the counters.
+// time for a last sample of the counters. Arm NN 20.08 aborts if the collector has left, or if a signal ends
+// the wait, so it is told only that no command came.
 REPLACE("_ZN3arm4pipe4PollEP6pollfdmi", int, wait_for_command, (struct pollfd *links, unsigned long count, int ms)) {
-    for (; ms > LAST_SAMPLE_MS && !stopping; ms -= LAST_SAMPLE_MS) {
-        int ready = poll(links, count, LAST_SAMPLE_MS);
-        if (ready) return ready;
+    if (!owner || count != 1) return poll(links, count, ms);
+    struct pollfd link = {links->fd, POLLIN | POLLRDHUP, 0};
+    for (_Bool is_last = 0; !is_last && !link.revents; ms -= LAST_SAMPLE_MS) {
+        is_last = stopping || ms <= LAST_SAMPLE_MS;
+        poll(&link, 1, LAST_SAMPLE_MS);
     }
-    return poll(links, count, ms > LAST_SAMPLE_MS ? LAST_SAMPLE_MS : ms);
+    if (link.revents & ~POLLIN) poll(0, 0, LAST_SAMPLE_MS);
+    links->revents = link.revents == POLLIN ? POLLIN : 0;
+    return links->revents != 0;
 }
 
 // A program may end without destroying its runtime. Let the send thread finish while it makes progress.
 __attribute__((destructor)) static void finish_sending(void) {
-    for (int ms = 0, least = queued; queued > 0 && owner == getpid(); ms += STEP_MS) {
+    if (owner != getpid()) return;
+    for (int ms = 0, least = queued; queued > 0 && ms < STALL_MS; ms += STEP_MS) {
         if (queued < least) least = queued, ms = 0;
-        if (ms >= STALL_MS) {
-            tell_once("lost");
-            return;
-        }
         poll(0, 0, STEP_MS);
     }
+    if (queued > 0) tell_once("lost");
 }
 
 // ---- The rest.
@@ -277,12 +280,10 @@ __attribute__((destructor)) static void finish_sending(void) {
 struct model { void *words[3]; };
 
 static void tell_model(const char *path) {
-    char note[4096] = "model ";
+    char note[4096], folder[2048] = "";
     // The collector may read the note after we have ended, when it can no longer find our folder.
-    if (!path || (*path != '/' && !getcwd(note + strlen(note), sizeof note / 2))) return;
-    size_t at = strlen(note);
-    if (*path != '/') note[at++] = '/';
-    while (*path && at < sizeof note - 1) note[at++] = *path++;
+    if (!path || (*path != '/' && !getcwd(folder, sizeof folder))) return;
+    snprintf(note, sizeof note, "model %s/%s", folder, path);
     tell(note, 0);
 }
 
