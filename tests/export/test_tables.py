@@ -90,7 +90,9 @@ def test_averages_and_a_model_give_their_layers_and_no_timeline(name, tmp_path, 
     names = load(path).layers["name"].to_list()
     assert [row["name"] for row in csv_rows(tmp_path / "out.csv")] == names != []
     assert len(drawn(tmp_path / "out.dot")[0]) == len(names)
-    assert {event["ph"] for event in json.loads((tmp_path / "out.json").read_text())["traceEvents"]} == {"M"}
+    # Beside the names of tracks, there is only a mark for each problem.
+    events = json.loads((tmp_path / "out.json").read_text())["traceEvents"]
+    assert [event["ph"] for event in events if event["ph"] != "M"] == ["i"] * len(load(path).problems)
 
 
 def test_shapes_are_json_in_csv(trace, tmp_path):
