@@ -107,14 +107,14 @@ def _from_rating(
 ) -> Iterator[Suggestion]:
     rating = layer.rating
     if rating and rating.bound is not Bound.BEST_LAYER and rating.share_of_bound >= _FAR_BELOW:
-        yield from _move_the_bound(facts, limits, layer, rating)
+        yield from _move_the_bound(limits, layer, rating)
         return
     if rating and rating.bound is not Bound.BEST_LAYER:
         evidence = _gain(rating)
         if not layer.macs:
             evidence += " That counts its bytes, and not its arithmetic."
         action = "Time it on another backend or runtime, to see whether a better kernel exists."
-        yield Suggestion(evidence, facts.advice(Topic.FAR_FROM_LIMIT) or action)
+        yield Suggestion(evidence, action)
     if best and best.speed >= _CLEARLY_FASTER * layer.speed:
         shapes = f", with output {shapes_text(best.output_shapes[:1])}," if best.output_shapes else ""
         evidence = (
@@ -139,9 +139,7 @@ def _gain(rating: Rating) -> str:
     return f"At its limit it would take {only}{duration(rating.gain_ns)} less."
 
 
-def _move_the_bound(
-    facts: NetworkFacts, limits: RunLimits, layer: LayerSummary, rating: Rating
-) -> Iterator[Suggestion]:
+def _move_the_bound(limits: RunLimits, layer: LayerSummary, rating: Rating) -> Iterator[Suggestion]:
     evidence = _gain(rating)
     if rating.bound is Bound.MEMORY:
         weights, moved = layer.weight_bytes or 0, layer.bytes_moved or 0
@@ -151,10 +149,9 @@ def _move_the_bound(
         else:
             evidence += f" {byte_size(moved - weights)} of its {byte_size(moved)} are activations."
             action = "Use smaller or narrower tensors, or fuse it with a neighbour."
-        yield Suggestion(evidence, f"{action} {facts.advice(Topic.MEMORY_BOUND)}".strip())
+        yield Suggestion(evidence, action)
         return
-    action = "Give it fewer MACs, with a smaller input or fewer channels."
-    yield Suggestion(evidence, f"{action} {facts.advice(Topic.COMPUTE_BOUND)}".strip())
+    yield Suggestion(evidence, "Give it fewer MACs, with a smaller input or fewer channels.")
     wide, narrow = limits.rate(FLOAT32, layer.backend), limits.rate(INT8, layer.backend)
     if wide and narrow and layer.data_type and not is_8_bit(layer.data_type):
         times = narrow.per_second / wide.per_second

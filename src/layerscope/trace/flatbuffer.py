@@ -52,9 +52,9 @@ class FlatTable:
         start, count = self._items(slot, 1)
         return self._buffer.data[start : start + count].decode(errors="backslashreplace")
 
-    def length(self, slot: int, item_size: int = 1) -> int:
-        """The length of a list, whose items are not read."""
-        return self._vector(slot, item_size)[1]
+    def length(self, slot: int) -> int:
+        """The length of a list of bytes, which are not read."""
+        return self._vector(slot, 1)[1]
 
     def _field(self, slot: int) -> int:
         self._buffer.position = self._table.Pos

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from typing import NamedTuple
+from importlib import import_module
+from typing import Any, NamedTuple
 
 from layerscope.trace.model import Trace
 from layerscope.trace.model_facts import ModelFit
@@ -50,14 +51,15 @@ class Topic(StrEnum):
     DEVICE_NOT_TIMED = auto()
     DEVICE_WAIT = auto()
     SLOW_LOAD = auto()
-    WHOLE_SUBGRAPH = auto()
-    MEMORY_BOUND = auto()
-    COMPUTE_BOUND = auto()
-    FAR_FROM_LIMIT = auto()
 
 
 # Advice that depends on the case gets the trace and the network's row, and may return "" for none.
 Advice = str | Callable[[Trace, int], str]
+
+
+def imported_on_call(module: str, function: str) -> Callable[..., Any]:
+    """Stands for a function of a module under readers/, so that only the inputs that need it wait for it."""
+    return lambda *args: getattr(import_module(f"layerscope.trace.readers.{module}"), function)(*args)
 
 
 class Reader(NamedTuple):
@@ -86,9 +88,6 @@ class Runtime:
     model_joins: Mapping[str, Callable[[Trace, int, Trace], ModelFit]] = field(default_factory=dict)
     # Gets the start of a file that no reader knows, and says what it is and what to save instead.
     explain_unreadable: Callable[[bytes], str | None] = lambda start: None
-
-    def backend_kind(self, name: str | None) -> BackendKind:
-        return self.backends.get(name or "", Backend()).kind
 
     def advise(self, topic: Topic, trace: Trace, network: int) -> str:
         """Returns full sentences, or "" if this runtime has no advice that is known to work."""

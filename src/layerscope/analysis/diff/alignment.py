@@ -190,12 +190,12 @@ def _scores(layer: NDArray[np.int64], others: NDArray[np.int64]) -> NDArray[np.i
     # With no operator to go by, two different names are two different layers.
     possible = np.where(known, families == family, (have_names & has_name) == 0)
     hints = (
-        8 * _HINT * ((all_shapes == shapes) & (shapes != 0))
-        + 8 * _HINT * (operators == operator)
-        + 3 * _HINT * (names == name)
+        np.where((all_shapes == shapes) & (shapes != 0), 8 * _HINT, 0)
+        + np.where(operators == operator, 8 * _HINT, 0)
+        + np.where(names == name, 3 * _HINT, 0)
         + np.maximum(4 * _HINT - np.abs(log_times - log_time), 0)
     )
-    return np.asarray(possible * (np.where(known, _SAME_OPERATOR, _UNKNOWN_OPERATOR) + hints))
+    return np.where(possible, np.where(known, _SAME_OPERATOR, _UNKNOWN_OPERATOR) + hints, 0)
 
 
 def _moved(before: Sequence[Outline], after: Sequence[Outline], partner: dict[int, int]) -> dict[int, int]:

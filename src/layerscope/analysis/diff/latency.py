@@ -1,4 +1,4 @@
-"""Says whether a network's inferences got slower, in their middle or in their tail."""
+"""Says whether a network's inferences got slower, typically or in the slowest cases."""
 
 from collections.abc import Sequence
 

@@ -10,7 +10,6 @@ from layerscope.analysis.statistics import median
 from layerscope.text import quantity
 from layerscope.trace.model import Timing
 from layerscope.trace.operators import WHOLE_SUBGRAPH
-from layerscope.trace.runtime import Topic
 
 _DOMINANT_SHARE, _DOMINANT_SHARE_IF_ALONE = 0.5, 0.25
 _FEWEST_TO_COMPARE = 3
@@ -39,7 +38,7 @@ def dominant(network: NetworkFacts) -> Iterator[Finding]:
         if share >= _DOMINANT_SHARE:
             message = (
                 f"{label} takes {network.cost(first.self_ns)}. It is a whole precompiled subgraph, whose "
-                f"layers this runtime cannot see. {network.advice(Topic.WHOLE_SUBGRAPH)}"
+                "layers this runtime cannot see."
             )
             yield network.finding("whole-subgraph", message, first.self_ns, first)
         return

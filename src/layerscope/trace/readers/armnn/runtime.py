@@ -4,16 +4,19 @@ import re
 
 from layerscope.side_files import SYSTEM_SUFFIX, find_side_files, suffix_of
 from layerscope.trace.model import Trace
-from layerscope.trace.model_facts import ModelFit
 from layerscope.trace.readers.armnn.advice import ADVICE, HINTS
 from layerscope.trace.readers.armnn.backends import BACKENDS
 from layerscope.trace.readers.armnn.names import parse_name
-from layerscope.trace.runtime import Reader, Runtime
+from layerscope.trace.runtime import Reader, Runtime, imported_on_call
 from layerscope.trace.source import OpenFile
-from layerscope.trace.text import BETWEEN_TOKENS, garbage_collector_paused
+from layerscope.trace.text import BETWEEN_TOKENS
 from layerscope.wire.resync import capture_order, is_incoming
 
 _EVENT_LOG = re.compile(BETWEEN_TOKENS.join([b'"ArmNN"', b":", rb"\{"]))
+
+_read_system_counters = imported_on_call("armnn.pipe.system", "read_system_file")
+_read_event_log = imported_on_call("armnn.eventlog.reader", "read_event_log")
+join_event_log = imported_on_call("armnn.join", "join_same_run")
 
 
 def _read_capture(file: OpenFile) -> Trace:
@@ -27,35 +30,10 @@ def _read_capture(file: OpenFile) -> Trace:
     return run
 
 
-def _read_system_counters(file: OpenFile) -> Trace:
-    from layerscope.trace.readers.armnn.pipe.system import read_system_file
-
-    return read_system_file(file)
-
-
-def _read_event_log(file: OpenFile) -> Trace:
-    from layerscope.trace.readers.armnn.eventlog.reader import read_event_log
-
-    with garbage_collector_paused():
-        return read_event_log(file)
-
-
-def join_event_log(capture: Trace, log: Trace) -> Trace | None:
-    from layerscope.trace.readers.armnn.join import join_same_run
-
-    return join_same_run(capture, log)
-
-
 def _explain_unreadable(start: bytes) -> str | None:
     if is_incoming(start):
         return "it holds the host's commands, not a profile; layerscope dump prints them"
     return next((hint for sign, hint in HINTS.items() if sign in start), None)
-
-
-def _place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
-    from layerscope.trace.readers.armnn.model_join import place_in_model
-
-    return place_in_model(run, network, model)
 
 
 RUNTIME = Runtime(
@@ -78,5 +56,5 @@ RUNTIME = Runtime(
     parse_name=parse_name,
     name_suffix="Workload_Execute",
     explain_unreadable=_explain_unreadable,
-    model_joins={"tflite": _place_in_model},
+    model_joins={"tflite": imported_on_call("armnn.model_join", "place_in_model")},
 )

@@ -47,7 +47,7 @@ class _Columns:
         vtables = tables - self.read(tables, "<i4")
         entry = 4 + 2 * slot
         has_entry = self.read(vtables, "<u2") > entry
-        offsets = self.read(np.where(has_entry, vtables + entry, 0), "<u2") * has_entry
+        offsets = np.where(has_entry, self.read(np.where(has_entry, vtables + entry, 0), "<u2"), 0)
         return np.where(offsets > 0, tables + offsets, 0)
 
     def numbers(self, tables: Ints, slot: int, dtype: str, default: int) -> Ints:
@@ -58,7 +58,7 @@ class _Columns:
         """Returns where the items of each table's list begin, and how many there are."""
         fields = self.fields(tables, slot)
         heads = np.where(fields > 0, self.follow(fields), 0)
-        return heads + 4, self.read(heads, "<u4") * (fields > 0)
+        return heads + 4, np.where(fields > 0, self.read(heads, "<u4"), 0)
 
     def tables(self, owners: Ints, slot: int) -> tuple[Ints, Ints]:
         """Returns the tables in the owners' lists, and the place in `owners` of each one's owner."""

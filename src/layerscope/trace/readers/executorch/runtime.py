@@ -1,23 +1,10 @@
 """ExecuTorch's entry in the registry."""
 
-from layerscope.trace.model import Trace
-from layerscope.trace.model_facts import ModelFit
-from layerscope.trace.runtime import Backend, BackendKind, Reader, Runtime
-from layerscope.trace.source import OpenFile
+from layerscope.trace.runtime import Backend, BackendKind, Reader, Runtime, imported_on_call
 
 _ACCELERATORS = ("CudaBackend", "EthosUBackend", "NeuropilotBackend", "QnnBackend", "VulkanBackend")
 
-
-def _read(file: OpenFile) -> Trace:
-    from layerscope.trace.readers.executorch.reader import read_etdump
-
-    return read_etdump(file)
-
-
-def _place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
-    from layerscope.trace.readers.executorch.model_join import place_in_model
-
-    return place_in_model(run, network, model)
+_read = imported_on_call("executorch.reader", "read_etdump")
 
 
 def _explain_unreadable(start: bytes) -> str | None:
@@ -37,5 +24,5 @@ RUNTIME = Runtime(
         **dict.fromkeys(_ACCELERATORS, Backend(BackendKind.ACCELERATOR)),
     },
     explain_unreadable=_explain_unreadable,
-    model_joins={"pte": _place_in_model},
+    model_joins={"pte": imported_on_call("executorch.model_join", "place_in_model")},
 )

@@ -2,16 +2,17 @@
 
 import re
 
-from layerscope.trace.model import Trace
-from layerscope.trace.model_facts import ModelFit
-from layerscope.trace.runtime import Backend, BackendKind, NameParts, Reader, Runtime
-from layerscope.trace.source import Data, OpenFile
+from layerscope.trace.runtime import Backend, BackendKind, NameParts, Reader, Runtime, imported_on_call
+from layerscope.trace.source import Data
 
 _RUN_ORDER = re.compile(rb"Run(?: |\xc2\xa0)Order(?: |\xc2\xa0)===")
 _EVENTS = re.compile(rb'"litert"\s*:\s*"[0-9]')
 _UNTITLED_TABLE = re.compile(rb"\[node type\].{1,200}\[Name\]")
 # How `layerscope run` names a step of XNNPACK that does the work of one of the model's operators.
 _PLACED_STEP = re.compile(r"([0-9]+) (\w+) as .*")
+
+_read_events = imported_on_call("litert.events", "read_litert_events")
+_read_benchmark = imported_on_call("litert.benchmark", "read_benchmark")
 
 
 def _parse_name(name: str) -> NameParts | None:
@@ -23,18 +24,6 @@ def _are_events(data: Data) -> bool:
     return bool(_EVENTS.search(data))
 
 
-def _read_events(file: OpenFile) -> Trace:
-    from layerscope.trace.readers.litert.events import read_litert_events
-
-    return read_litert_events(file)
-
-
-def _read_benchmark(file: OpenFile) -> Trace:
-    from layerscope.trace.readers.litert.benchmark import read_benchmark
-
-    return read_benchmark(file)
-
-
 def _explain_unreadable(start: bytes) -> str | None:
     if b"[node type]" in start or b"node type, " in start:
         return (
@@ -43,12 +32,6 @@ def _explain_unreadable(start: bytes) -> str | None:
     if b"nference timings in us:" in start:
         return "it is benchmark_model's output without a profile; run it with --enable_op_profiling=true"
     return None
-
-
-def _place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
-    from layerscope.trace.readers.litert.model_join import place_in_model
-
-    return place_in_model(run, network, model)
 
 
 RUNTIME = Runtime(
@@ -74,5 +57,5 @@ RUNTIME = Runtime(
         "TfLiteHexagonDelegate": Backend(BackendKind.ACCELERATOR, short_name="Hexagon"),
         "Vx Delegate": Backend(BackendKind.ACCELERATOR),
     },
-    model_joins={"tflite": _place_in_model},
+    model_joins={"tflite": imported_on_call("litert.model_join", "place_in_model")},
 )

@@ -3,37 +3,16 @@
 import re
 
 from layerscope.side_files import MODEL_SUFFIX, suffix_of
-from layerscope.trace.model import Trace
-from layerscope.trace.runtime import Reader, Runtime
-from layerscope.trace.source import OpenFile
+from layerscope.trace.runtime import Reader, Runtime, imported_on_call
 
 # ONNX has no magic number. A model begins with its format's version, and then a name or the graph.
 _ONNX_START = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
 _PTE_MAGIC = re.compile(rb"ET\d\d")
 
-
-def _read_tflite(file: OpenFile) -> Trace:
-    from layerscope.trace.readers.models.tflite import read_tflite
-
-    return read_tflite(file)
-
-
-def _read_onnx(file: OpenFile) -> Trace:
-    from layerscope.trace.readers.models.onnx import read_onnx
-
-    return read_onnx(file)
-
-
-def _read_pte(file: OpenFile) -> Trace:
-    from layerscope.trace.readers.models.pte import read_pte
-
-    return read_pte(file)
-
-
-def read_kept(file: OpenFile) -> Trace:
-    from layerscope.trace.readers.models.kept import decode_kept
-
-    return decode_kept(file)
+_read_tflite = imported_on_call("models.tflite", "read_tflite")
+_read_onnx = imported_on_call("models.onnx", "read_onnx")
+_read_pte = imported_on_call("models.pte", "read_pte")
+read_kept = imported_on_call("models.kept", "decode_kept")
 
 
 def _explain_unreadable(start: bytes) -> str | None:

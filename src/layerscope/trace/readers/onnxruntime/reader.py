@@ -17,12 +17,13 @@ from layerscope.trace.readers.onnxruntime.nodes import describe_node
 from layerscope.trace.readers.onnxruntime.outcomes import judge_runs
 from layerscope.trace.readers.onnxruntime.padding import remove_channel_padding
 from layerscope.trace.source import OpenFile
-from layerscope.trace.text import changed_names
+from layerscope.trace.text import changed_names, garbage_collector_paused
 
 _PHASES = {"model_loading_uri": "load", "model_loading_array": "load", "session_initialization": "initialise"}
 _PROCESS = pl.lit(0, ID).alias("process")
 
 
+@garbage_collector_paused()
 def read_onnxruntime_profile(file: OpenFile) -> Trace:
     profile = read_events(file)
     if not (profile.events["kind"] == EventKind.NODE).any():

@@ -4,12 +4,11 @@ import re
 
 from layerscope.errors import EmptyProfileError
 from layerscope.trace.model import Trace
-from layerscope.trace.model_facts import ModelFit
 from layerscope.trace.readers.onnxruntime.advice import ADVICE
 from layerscope.trace.readers.onnxruntime.backends import BACKENDS
-from layerscope.trace.runtime import NameParts, Reader, Runtime
+from layerscope.trace.runtime import NameParts, Reader, Runtime, imported_on_call
 from layerscope.trace.source import Data, OpenFile
-from layerscope.trace.text import BETWEEN_TOKENS, garbage_collector_paused
+from layerscope.trace.text import BETWEEN_TOKENS
 
 _NO_EVENTS = re.compile(rb"\s*\[\s*\]\s*")
 _EVENT = re.compile(BETWEEN_TOKENS.join([b'"cat"', b":", b'"(?:Session|Node)"']))
@@ -32,14 +31,7 @@ def _read(file: OpenFile) -> Trace:
         raise EmptyProfileError(f"{file.name} is an empty list: {cause}")
     from layerscope.trace.readers.onnxruntime.reader import read_onnxruntime_profile
 
-    with garbage_collector_paused():
-        return read_onnxruntime_profile(file)
-
-
-def _place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
-    from layerscope.trace.readers.onnxruntime.model_join import place_in_model
-
-    return place_in_model(run, network, model)
+    return read_onnxruntime_profile(file)
 
 
 RUNTIME = Runtime(
@@ -50,5 +42,5 @@ RUNTIME = Runtime(
     parse_name=_parse_name,
     profiler_cost_per_gap=1.7,  # measured against runs with the profiler off
     advice=ADVICE,
-    model_joins={"onnx": _place_in_model},
+    model_joins={"onnx": imported_on_call("onnxruntime.model_join", "place_in_model")},
 )

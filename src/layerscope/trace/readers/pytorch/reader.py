@@ -12,12 +12,14 @@ from layerscope.trace.readers.pytorch.marks import STEP, find_inferences, with_m
 from layerscope.trace.readers.pytorch.operators import arguments_of, call_of, operator_sizes
 from layerscope.trace.self_time import NO_PARENT, Ints, enclosing_spans, self_times
 from layerscope.trace.source import OpenFile
+from layerscope.trace.text import garbage_collector_paused
 
 # Deeper modules add nothing to a layer's name.
 _PATH_PARTS = 16
 _TIMES = ("thread", "start_ns", "duration_ns")
 
 
+@garbage_collector_paused()
 def read_torch_trace(file: OpenFile) -> Trace:
     parsed = read_events(file)
     # The call of a TorchScript model has the category of an operator, and so has a step in early releases.

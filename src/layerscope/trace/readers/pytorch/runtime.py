@@ -2,20 +2,12 @@
 
 import re
 
-from layerscope.trace.model import Trace
-from layerscope.trace.runtime import Backend, BackendKind, Reader, Runtime, Topic
-from layerscope.trace.source import OpenFile
-from layerscope.trace.text import garbage_collector_paused
+from layerscope.trace.runtime import Backend, BackendKind, Reader, Runtime, Topic, imported_on_call
 
 _ACCELERATORS = ("cuda", "hpu", "mps", "mtia", "vulkan", "xla", "xpu")
 _OPERATOR_EVENT = re.compile(rb'"cat"\s*:\s*"cpu_op"')
 
-
-def _read(file: OpenFile) -> Trace:
-    from layerscope.trace.readers.pytorch.reader import read_torch_trace
-
-    with garbage_collector_paused():
-        return read_torch_trace(file)
+_read = imported_on_call("pytorch.reader", "read_torch_trace")
 
 
 def _explain_unreadable(start: bytes) -> str | None:

@@ -14,7 +14,7 @@ from layerscope.trace.readers.armnn.eventlog.network import read_workloads
 from layerscope.trace.readers.armnn.eventlog.phases import Phase, measured_phases, with_logged_steps
 from layerscope.trace.readers.armnn.eventlog.tables import Tables
 from layerscope.trace.source import Data, OpenFile
-from layerscope.trace.text import changed_names, cleaned
+from layerscope.trace.text import changed_names, cleaned, garbage_collector_paused
 
 
 class _PrintedNetwork(NamedTuple):
@@ -22,6 +22,7 @@ class _PrintedNetwork(NamedTuple):
     inference: TimedEvent
 
 
+@garbage_collector_paused()
 def read_event_log(file: OpenFile) -> Trace:
     problems: list[Problem] = []
     output: list[bytes] = []
