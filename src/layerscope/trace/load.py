@@ -172,5 +172,8 @@ def _why_unreadable(file: OpenFile) -> str:
     for runtime in RUNTIMES:
         if cause := runtime.explain_unreadable(start):
             return cause
-    *titles, last = (reader.title for reader in _readers())
+    runtimes = sorted(RUNTIMES, key=lambda runtime: runtime.name)
+    *titles, last = dict.fromkeys(
+        reader.title for each in runtimes for reader in each.readers if reader.title
+    )
     return f"not {', '.join(titles)} or {last}"

@@ -66,7 +66,7 @@ class Reader(NamedTuple):
     """One file format. `recognises` must be cheap, and `read` imports the code that it needs."""
 
     format: str
-    title: str  # as in "this file is not ..."
+    title: str  # as in "this file is not ...", or "" for a file that only layerscope writes
     recognises: Callable[[Data], bool]
     read: Callable[[OpenFile], Trace]
 

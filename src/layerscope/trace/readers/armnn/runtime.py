@@ -41,7 +41,7 @@ RUNTIME = Runtime(
     readers=[
         Reader(
             "system-counters",
-            "a capture's system counters",
+            "",
             lambda data: suffix_of(data[:1024]) == SYSTEM_SUFFIX,
             _read_system_counters,
         ),

@@ -37,7 +37,7 @@ def _explain_unreadable(start: bytes) -> str | None:
 RUNTIME = Runtime(
     "litert",
     readers=[
-        Reader("litert-events", "the events of LiteRT", _are_events, _read_events),
+        Reader("litert-events", "", _are_events, _read_events),
         Reader(
             "benchmark-model",
             "benchmark_model's output",

@@ -26,12 +26,12 @@ def _explain_unreadable(start: bytes) -> str | None:
 RUNTIME = Runtime(
     "models",
     readers=[
-        Reader("tflite", "a .tflite model", lambda data: data[4:8] == b"TFL3", _read_tflite),
-        Reader("pte", "a .pte model", lambda data: bool(_PTE_MAGIC.match(data, 4)), _read_pte),
-        Reader("onnx", "an .onnx model", lambda data: bool(_ONNX_START.match(data)), _read_onnx),
+        Reader("tflite", "a model file", lambda data: data[4:8] == b"TFL3", _read_tflite),
+        Reader("pte", "a model file", lambda data: bool(_PTE_MAGIC.match(data, 4)), _read_pte),
+        Reader("onnx", "a model file", lambda data: bool(_ONNX_START.match(data)), _read_onnx),
         Reader(
             "kept-model",
-            "a model's kept facts",
+            "",
             lambda data: suffix_of(data[:1024]) == MODEL_SUFFIX,
             read_kept,
         ),
