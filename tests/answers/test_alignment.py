@@ -102,3 +102,15 @@ def test_too_many_layers_are_refused(monkeypatch):
     monkeypatch.setattr(alignment, "MAX_LAYERS", 2)
     with pytest.raises(InputError, match="more than 2 layers"):
         align(unnamed(*[("Add", 1)] * 3), unnamed(*[("Add", 1)] * 4))
+
+
+def test_a_blocked_convolution_is_paired_with_its_quantised_form():
+    before = [Outline(f"/{name}_output_0_nchwc", "Conv") for name in ("act/Relu", "down/Conv", "conv2/Conv")]
+    after = [Outline(f"/{name}/Conv_token_7", "QLinearConv") for name in ("conv1", "conv2", "down")]
+    assert partners(before, after) == {0: 0, 1: 2, 2: 1}
+
+
+def test_sizes_tell_branches_apart_that_ran_in_another_order():
+    before = [Outline(name, "Conv", sizes=sizes) for name, sizes in zip("abc", (1, 2, 3), strict=True)]
+    after = [Outline(name, "QLinearConv", sizes=sizes) for name, sizes in zip("xyz", (1, 3, 2), strict=True)]
+    assert partners(before, after) == {0: 0, 1: 2, 2: 1}

@@ -1,7 +1,7 @@
 """Decides which layer of one network is which layer of another, and whether the two are the same network."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +35,7 @@ class Outline(NamedTuple):
     shapes: str | None = None
     time_ns: float = 0
     model_index: int | None = None
+    sizes: Hashable = None  # of its first input and output, whatever the order of their axes
 
 
 class Alignment(NamedTuple):
@@ -66,6 +67,7 @@ def align(before: Sequence[Outline], after: Sequence[Outline]) -> Alignment:
             for side in (before, after)
         )
         partner |= _by_position(before, after, rows, columns, named)
+    partner |= _swapped(before, after, {old: new for old, new in partner.items() if old not in named})
     if renumbered:
         partner |= _moved(before, after, partner)
     pairs = _in_order(partner, len(before), len(after))
@@ -196,6 +198,22 @@ def _scores(layer: NDArray[np.int64], others: NDArray[np.int64]) -> NDArray[np.i
         + np.maximum(4 * _HINT - np.abs(log_times - log_time), 0)
     )
     return np.where(possible, np.where(known, _SAME_OPERATOR, _UNKNOWN_OPERATOR) + hints, 0)
+
+
+def _swapped(before: Sequence[Outline], after: Sequence[Outline], partner: dict[int, int]) -> dict[int, int]:
+    """Two branches can run in either order. Corrects each two pairs that have one another's sizes."""
+    waiting: dict[Hashable, list[int]] = defaultdict(list)
+    corrected = {}
+    for old, new in sorted(partner.items()):
+        family, old_sizes, new_sizes = _family(before[old]), before[old].sizes, after[new].sizes
+        if not old_sizes or not new_sizes or old_sizes == new_sizes:
+            continue
+        if opposites := waiting[family, new_sizes, old_sizes]:
+            other = opposites.pop()
+            corrected |= {old: partner[other], other: new}
+        else:
+            waiting[family, old_sizes, new_sizes].append(old)
+    return corrected
 
 
 def _moved(before: Sequence[Outline], after: Sequence[Outline], partner: dict[int, int]) -> dict[int, int]:

@@ -194,7 +194,11 @@ def _with_waits(run: GroupRun, share: float) -> GroupRun:
 
 def _outline(row: _Row, time_ns: float) -> Outline:
     shapes = str((row["input_shapes"], row["output_shapes"])) if row["output_shapes"] else None
-    return Outline(row["name"] or "", row["operator"], row["role"], shapes, time_ns, row["model_index"])
+    tensors = row["input_shapes"], row["output_shapes"]
+    sizes = tuple(tuple(sorted(size or 0 for size in each[0] or ())) for each in tensors if each)
+    return Outline(
+        row["name"] or "", row["operator"], row["role"], shapes, time_ns, row["model_index"], sizes
+    )
 
 
 def _of_averages(totals: _Row, layer_totals: list[int]) -> GroupRun | None:

@@ -13,10 +13,15 @@ from layerscope.trace.text import BETWEEN_TOKENS
 _NO_EVENTS = re.compile(rb"\s*\[\s*\]\s*")
 _EVENT = re.compile(BETWEEN_TOKENS.join([b'"cat"', b":", b'"(?:Session|Node)"']))
 # The quantizer and the optimiser add these to the name of a node that they replace.
-_ADDED_TO_NAME = re.compile(r"(?:_quant|/MatMul[A-Za-z]*Fusion/?){1,3}$")
+# On x86 a convolution goes by the name of its output, which is its own only if nothing was fused into it.
+_ADDED_TO_NAME = re.compile(r"(?:_quant|_token_\d+|(?<=Conv)_output_0_nchwc|/MatMul[A-Za-z]*Fusion/?){1,3}$")
+# The optimiser numbers the nodes that it adds, so the same name can be another node in another profile.
+_ADDED_NODE = re.compile(r"([A-Z][A-Za-z]*)_token_\d+")
 
 
 def _parse_name(name: str) -> NameParts | None:
+    if added := _ADDED_NODE.fullmatch(name):
+        return NameParts(added[1], is_placeholder=True)
     base = _ADDED_TO_NAME.sub("", name)
     return NameParts(base) if base and base != name else None
 
