@@ -1,6 +1,7 @@
 """The gate passes only what was measured to be under the limit."""
 
 import json
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -10,11 +11,11 @@ import pytest
 from benchmarks.suites.gate import REGRESSIONS, slowed
 from layerscope.analysis.diff import check_budget, compare, gate
 from layerscope.cli.commands import diff as diff_command
-from layerscope.cli.main import main
+from layerscope.cli.main import _force_exit_status, main
 from layerscope.errors import InputError
 from layerscope.reporters.diff_wording import details, headline
 from layerscope.trace.model import table
-from tests.answers.made_up import chain, made_up
+from tests.answers.made_up import chain, made_up, with_inputs
 from tests.support import CAPTURES, ROOT
 
 KWS = str(CAPTURES / "23.08-kws-counters.pipe")
@@ -217,3 +218,37 @@ def test_a_crash_is_not_a_failed_gate(error, monkeypatch, capsys):
     monkeypatch.setattr(diff_command, "run", crash)
     assert main(["diff", KWS, KWS, "--fail-above", "5%"]) == 2
     assert capsys.readouterr().err.count("\n") == 1
+
+
+def test_a_python_without_ctypes_is_not_out_of_memory(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ctypes", None)
+    assert _force_exit_status(2) is None
+
+
+@pytest.mark.parametrize(("ms", "outcome"), [(90, "cannot-judge"), (4, "unsure")])
+def test_a_group_that_only_after_has_is_not_passed_unseen(ms, outcome):
+    before = [with_inputs(run, [[[1, 64]]] * 30) for run in runs(5, chain(10))]
+    after = [with_inputs(run, [[[1, 64]], [[1, 640]]] * 15) for run in runs(5, chain([10, ms] * 15))]
+    decision = gate(compare(before, after), 0.05)
+    assert decision.outcome == outcome
+    assert "[1,640] is only in AFTER" in decision.reasons[0]
+
+
+def test_short_runs_do_not_outvote_a_long_slow_one():
+    after = [made_up(chain(*[2.4] * 5), inferences=400), *runs(4, inferences=5)]
+    decision = gate(compare(runs(5), after), 0.05)
+    assert decision.exit_status == 2
+    assert "The mean of all inferences of network 0 changed by +19.2%" in decision.reasons[0]
+
+
+@pytest.mark.parametrize(("one_in", "outcome"), [(5, "cannot-judge"), (30, "unsure")])
+def test_a_wide_limit_does_not_pass_new_failures(one_in, outcome):
+    after = [with_failures(run, one_in) for run in runs(5)]
+    assert gate(compare(runs(5), after), 0.5).outcome == outcome
+
+
+def test_a_budget_is_not_proven_where_inferences_failed():
+    failing = [with_failures(run, 2) for run in runs(5)]
+    for decision in (check_budget(failing, "1s"), gate(compare(runs(5), failing), budget="1s")):
+        assert decision.outcome == "unsure"
+        assert "50.0% of the network's inferences failed" in decision.reasons[0]

@@ -7,6 +7,7 @@ import io
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from layerscope import __version__
@@ -111,7 +112,7 @@ def console_main() -> int:
     """The installed command."""
     # Importing Polars makes so many objects that searching them for cycles takes a tenth of a small report.
     gc.set_threshold(200_000)
-    is_gate = sys.platform == "linux" and sys.argv[1:2] in (["diff"], ["report"])
+    is_gate = sys.platform == "linux" and sys.argv[1:2] in (["diff"], ["report"], ["run"])
     status = BAD_INPUT
     try:
         if is_gate:
@@ -134,10 +135,12 @@ def _force_exit_status(status: int) -> None:
 
     NumPy's OpenBLAS calls exit(1) when memory runs out, which would read as a failed gate.
     """
-    import ctypes
+    # A small Python for a board may lack ctypes, or a C library that it can open.
+    with suppress(ImportError, OSError, AttributeError):
+        import ctypes
 
-    libc = ctypes.CDLL(None)
-    libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(status), None)
+        libc = ctypes.CDLL(None)
+        libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(status), None)
 
 
 def _parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:

@@ -34,6 +34,12 @@ class Budget(NamedTuple):
     statistic: str | None = None
 
 
+class BudgetedGroup(NamedTuple):
+    title: str
+    runs: Sequence[GroupRun]
+    failed_share: float  # of its network's inferences
+
+
 Budgets = str | Iterable[str]
 
 
@@ -61,7 +67,11 @@ def check_budget(
     """Holds each group of every network that ran, or only `group`, to budgets such as "p99=30ms"."""
     budgets, networks = parse_budgets(budget), gather(read_runs(runs, warmup))
     groups = [
-        (f"{network.title}, {name}" if name else network.title, network.of_group(name).runs)
+        BudgetedGroup(
+            f"{network.title}, {name}" if name else network.title,
+            network.of_group(name).runs,
+            network.failed_share,
+        )
         for network in networks
         for name in (network.shown_groups if group is None else {group} & set(network.groups))
         if network.runs or network.started
@@ -69,14 +79,14 @@ def check_budget(
     return worst_of(judge_budgets(groups, budgets), strict)
 
 
-def judge_budgets(groups: Sequence[tuple[str, Sequence[GroupRun]]], budgets: list[Budget]) -> list[Decision]:
-    """`groups` has the title and the runs of each."""
+def judge_budgets(groups: Sequence[BudgetedGroup], budgets: list[Budget]) -> list[Decision]:
     if budgets and not groups:
         return [decided(Outcome.CANNOT_JUDGE, "There is no whole inference to hold to the budget.")]
-    return [_judge(title, runs, budget) for title, runs in groups for budget in budgets]
+    return [_judge(group, budget) for group in groups for budget in budgets]
 
 
-def _judge(title: str, runs: Sequence[GroupRun], budget: Budget) -> Decision:
+def _judge(group: BudgetedGroup, budget: Budget) -> Decision:
+    title, runs, failed_share = group
     if not runs:
         return decided(Outcome.CANNOT_JUDGE, f"There is no whole inference of {title} to hold to the budget.")
     # An estimate of the profiler's cost must not bring a time under the budget.
@@ -104,6 +114,9 @@ def _judge(title: str, runs: Sequence[GroupRun], budget: Budget) -> Decision:
         return decided(Outcome.FAIL, f"{measured}, which is over {allowed}.")
 
     within = f"{measured}, which is within {allowed}"
+    if failed_share:
+        cause = f"{percent(failed_share)} of the network's inferences failed, and those have no latency"
+        return decided(Outcome.UNSURE, f"{within}, but {cause}.")
     inferences, needed = sum(run.inferences for run in runs), _inferences_needed(statistic)
     if inferences < needed:
         evidence = f"{counted(inferences, 'inference')}, and a proof needs {needed:,}"

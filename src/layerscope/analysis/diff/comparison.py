@@ -11,12 +11,13 @@ from layerscope.analysis.diff.latency import (
     compare_latency,
     compare_undisturbed,
     main_result,
+    pooled_mean_ns,
     unprofiled,
     with_plausible_costs,
 )
 from layerscope.analysis.diff.layers import with_layers
 from layerscope.analysis.diff.matching import Matches, match
-from layerscope.analysis.diff.model import Comparison, NetworkChange, Verdict
+from layerscope.analysis.diff.model import Change, Comparison, NetworkChange, Verdict
 from layerscope.analysis.diff.repeats import Repeated, RepeatedGroup, gather
 from layerscope.analysis.diff.runs import Inputs, Run, read_runs
 from layerscope.analysis.diff.statistics import MIN_INFERENCES
@@ -145,6 +146,7 @@ def _compared_group(
         after=new.side,
         notes=tuple(notes),
         undisturbed=compare_undisturbed(old.runs, new.runs) if has_both else None,
+        pooled_mean=Change(pooled_mean_ns(old.runs), pooled_mean_ns(new.runs)),
         was_quiet=all(run.was_quiet for run in (*before.runs, *after.runs)),
         is_unprofiled=is_unprofiled,
         input_growth=_input_growth(before, after),

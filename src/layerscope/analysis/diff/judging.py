@@ -1,16 +1,16 @@
 """The gate: turns a comparison into a decision. It passes only what was measured to be under the limit."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from layerscope.analysis.diff.budget import Budgets, judge_budgets, parse_budgets
+from layerscope.analysis.diff.budget import BudgetedGroup, Budgets, judge_budgets, parse_budgets
 from layerscope.analysis.diff.decision import Decision, Outcome, decided, worst_of
 from layerscope.analysis.diff.latency import REAL_CHANGE
 from layerscope.analysis.diff.model import Change, Comparison, NetworkChange, NetworkSide
 from layerscope.analysis.diff.repeats import SLOWDOWN_BY_LOAD
 from layerscope.analysis.diff.statistics import MEAN, MIN_INFERENCES, P99
 from layerscope.analysis.system import DISTURBED_SHARE
-from layerscope.text import counted, percent
+from layerscope.text import counted, duration, percent
 
 _MOST_RUNS_TO_ASK_FOR = 50
 _RUNS_THAT_SHOW_THE_SPREAD = 5
@@ -18,6 +18,8 @@ _RUNS_THAT_SHOW_THE_SPREAD = 5
 _CHANGE_BY_LOAD = 2.0
 # A larger input is a known cause, so a change of this size needs no repeats.
 _PLAIN_CHANGE = 0.5
+# A wide limit for the time does not allow that many failures.
+_MOST_NEW_FAILURES = 0.05
 _QUIET_ADVICE = "Record it again on a quiet machine."
 
 
@@ -37,7 +39,11 @@ def gate(
     decisions = list(_of_networks(comparison, fail_above))
     if fail_on_fallback:
         decisions.append(_of_fallbacks(comparison))
-    groups = [(network.title, network.after_runs) for network in comparison.networks if network.after_runs]
+    groups = [
+        BudgetedGroup(network.title, network.after_runs, network.after.failed_share)
+        for network in comparison.networks
+        if network.after and (network.after_runs or network.after.failed)
+    ]
     return worst_of([*decisions, *judge_budgets(groups, parse_budgets(budget))], strict)
 
 
@@ -46,6 +52,8 @@ def _of_networks(comparison: Comparison, limit: float | None) -> Iterator[Decisi
     ran_before = [network for network in comparison.networks if network.before and network.before.inferences]
     if not ran_before:
         yield decided(Outcome.CANNOT_JUDGE, "BEFORE has no whole inference to judge by.")
+    if limit is not None:
+        yield from _of_new_groups(comparison.networks, ran_before, limit)
     has_any_after = any(network.after for network in comparison.networks)
     for network in ran_before:
         if network.after is None and has_any_after:
@@ -55,6 +63,26 @@ def _of_networks(comparison: Comparison, limit: float | None) -> Iterator[Decisi
         elif limit is not None and network.before:
             yield _of_latency(network, network.before, network.after, limit)
             yield from _of_conditions(network, network.before, network.after, limit)
+
+
+def _of_new_groups(
+    networks: Sequence[NetworkChange], ran_before: Sequence[NetworkChange], limit: float
+) -> Iterator[Decision]:
+    """A regression can hide in a group that only AFTER has, as when some inputs are now padded."""
+    slowest_ns: dict[str, int] = {}
+    for network in ran_before:
+        slowest_ns[network.name] = max(slowest_ns.get(network.name, 0), network.latency[MEAN].before_ns or 0)
+    for network in networks:
+        if network.before or not network.group or network.name not in slowest_ns:
+            continue
+        mean_ns, known_ns = network.latency[MEAN].after_ns or 0, slowest_ns[network.name]
+        found = f"{network.title} is only in AFTER, with a mean of {duration(mean_ns)}"
+        advice = "Give both sides the same inputs."
+        if mean_ns > known_ns * (1 + limit):
+            known = f"the slowest group in BEFORE took {duration(known_ns)}"
+            yield decided(Outcome.CANNOT_JUDGE, f"{found}, and {known}. {advice}")
+        else:
+            yield decided(Outcome.UNSURE, f"{found}, so it was compared with nothing. {advice}")
 
 
 def _of_latency(network: NetworkChange, before: NetworkSide, after: NetworkSide, limit: float) -> Decision:
@@ -137,10 +165,19 @@ def _of_conditions(
     network: NetworkChange, before: NetworkSide, after: NetworkSide, limit: float
 ) -> Iterator[Decision]:
     """Finds what can hide a regression from the latencies."""
-    if after.failed_share - before.failed_share > limit:
+    if (rise := after.failed_share - before.failed_share) > 0:
         shares = f"{percent(after.failed_share)} in AFTER, and {percent(before.failed_share)} in BEFORE"
         advice = "A failed inference has no latency, so fix the failures first."
-        yield decided(Outcome.CANNOT_JUDGE, f"More inferences of {network.name} failed: {shares}. {advice}")
+        outcome = Outcome.CANNOT_JUDGE if rise > min(limit, _MOST_NEW_FAILURES) else Outcome.UNSURE
+        yield decided(outcome, f"More inferences of {network.name} failed: {shares}. {advice}")
+    pooled = (network.pooled_mean or network.latency[MEAN]).relative or 0
+    if pooled > limit > (network.latency[MEAN].relative or 0):
+        result = f"The mean of all inferences of {network.title} changed by {pooled:+.1%}"
+        cause = "the runs differ in both their length and their times"
+        advice = "Record runs of the same length."
+        yield decided(
+            Outcome.CANNOT_JUDGE, f"{result}, which is over {_allowed(limit)}, but {cause}. {advice}"
+        )
     if before.cpu_wait_share and (change := _without_waits(network, before, after) - 1) > limit:
         cause = f"BEFORE waited for a CPU for {percent(before.cpu_wait_share)} of the time"
         result = f"Without the waits, the mean of {network.title} changed by {change:+.1%}"

@@ -86,6 +86,13 @@ def compare_latency(before: Sequence[GroupRun], after: Sequence[GroupRun]) -> di
     return found
 
 
+def pooled_mean_ns(runs: Sequence[GroupRun]) -> int | None:
+    if not runs:
+        return None
+    means = [over_runs([run], MEAN).value[0] for run in runs]
+    return round(float(np.average(means, weights=[run.inferences for run in runs])))
+
+
 def _cost(runs: Sequence[GroupRun]) -> float:
     return sum(run.profiler_cost_ns for run in runs) / len(runs)
 

@@ -144,6 +144,7 @@ class NetworkChange:
     layer_sets: tuple[LayerChange, ...] = ()  # by operator or by block, if that was asked for
     outside_layers: Change | None = None
     undisturbed: Change | None = None  # the time with no other load, from each layer's fastest executions
+    pooled_mean: Change | None = None  # each inference counts once, where in `latency` each run does
     was_quiet: bool = False  # the system's counters show that no run waited for a CPU
     is_unprofiled: bool = False  # the latencies were measured with the profiler off
     input_growth: float = 1  # how many times as large the input is in AFTER

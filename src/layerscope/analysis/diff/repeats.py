@@ -35,6 +35,10 @@ class Repeated:
         return list(dict.fromkeys(group for run in self.runs for group in run.groups))
 
     @property
+    def failed_share(self) -> float:
+        return self.failed / max(self.started, 1)
+
+    @property
     def shown_groups(self) -> Sequence[str | None]:
         """A network's only group needs no name."""
         return self.groups if len(self.groups) > 1 else [None]
@@ -89,7 +93,7 @@ class RepeatedGroup:
             inferences=sum(run.inferences for run in runs),
             has_all_layers=any(run.has_all_layers for run in network.runs),
             failed=network.failed,
-            failed_share=network.failed / max(network.started, 1),
+            failed_share=network.failed_share,
         )
         if not runs:
             return side
