@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from layerscope.errors import LayerscopeError
+from layerscope.errors import InputError, LayerscopeError
 
 PARTIAL_FILES = ".layerscope-*.partial"
 
@@ -43,6 +43,17 @@ def protect_inputs(output: str | os.PathLike[str], inputs: Iterable[str | os.Pat
     for path in inputs:
         if os.path.exists(output) and os.path.exists(path) and os.path.samefile(output, path):
             raise LayerscopeError(f"{os.fspath(output)} is an input: choose another name for the output")
+
+
+def protect_new_file(output: str | os.PathLike[str], force: bool) -> None:
+    """Refuses, before a measurement begins, a file that cannot be written or that may hold an earlier one."""
+    name = os.fspath(output)
+    if name == "-" or os.path.isdir(output):
+        raise InputError(f"the output needs the name of a file, not {name}")
+    if not os.path.exists(output) and not os.access(Path(os.path.realpath(output)).parent, os.W_OK):
+        raise InputError(f"cannot write {name}: its folder is missing or not writable")
+    if not force and os.path.isfile(output) and os.path.getsize(output):
+        raise InputError(f"{name} already exists. Choose another name, or replace it with --force")
 
 
 def protect_foreign_file(output: str | os.PathLike[str], is_ours: Callable[[mmap.mmap], bool]) -> None:

@@ -20,6 +20,8 @@ _PREFIXES = ("", "k", "M", "G", "T")
 _WIDEST_COLUMN = 60
 _SHORTEST_ENDING = 5
 _BLOCK_NUMBER = re.compile(r"(?<=[._/])\d+(?=[./])")
+# Such a name, as `3 Conv2D as ...`, is told from the others by its start.
+_NUMBERED = re.compile(r"\d+ \w")
 _NAMED_NUMBER_START = re.compile(r"[^\W_]*[\W_]?\d*$")
 _WORD_START = re.compile(r"[^\W_]*$")
 _WORD_END = re.compile(r".?[^\W_]*", re.DOTALL)
@@ -132,6 +134,8 @@ def _shortened_name(name: str, width: int, position: int | None = None) -> str:
     """Keeps the word at `position`, the number of a repeated block (`layer.3`), and the end that fits."""
     if len(name) <= width:
         return name
+    if position is None and _NUMBERED.match(name):
+        return name[: width - 1].rstrip() + "…"
     block = _BLOCK_NUMBER.search(name)
     words = [_word_at(name, at, width // 3) for at in (block and block.start(), position) if at is not None]
     if not words:

@@ -33,6 +33,7 @@ def stand_in(tmp_path, monkeypatch):
     [
         ("import ctypes; ctypes.string_at(0)", "crashed (Segmentation fault) while starting"),
         ("import os; os.write(2, b'Fatal: no kernel'); os.abort()", "Its log says: Fatal: no kernel"),
+        ("import os; os.write(2, b'WARNING: no NPU error\\nERROR: this'); os.abort()", "says: ERROR: this"),
         ("import os; os.kill(os.getpid(), 9)", "lack of memory"),
         ("import os; os._exit(0)", "ended with status 0"),
         (
@@ -87,6 +88,7 @@ def test_a_missing_runtime_says_what_to_install(command, words, advice):
         (["--example", "--python", "/absent/python"], "no Python at"),
         (["--example", "--input", sys.executable], "not a whole .npy"),
         (["--example", "-o", "absent/run.pipe"], "folder is missing"),
+        (["--example", "--python", "/absent/python", "--limits", "absent.json"], "absent.json: No such"),
     ],
 )
 def test_bad_options(command, words, cause):
@@ -116,6 +118,9 @@ def test_no_file_is_replaced_unasked(command, small_tflite):
     Path("run.pipe").write_text("mine")
     assert "--force" in command("run", small_tflite, "-o", "run.pipe", status=2)
     assert "is an input" in command("run", small_tflite, "-o", small_tflite, "--force", status=2)
+    np.save("image.npy", np.zeros((1, 16, 16, 3), np.float32))
+    words = "--input", "image.npy", "-o", "image.npy", "--force"
+    assert "is an input" in command("run", small_tflite, *words, status=2)
     assert Path("run.pipe").read_text() == "mine"
     command("run", small_tflite, "-o", "run.pipe", "--force", "--duration", "1ms")
     assert command("report", "run.pipe", "--json")["networks"][0]["name"] == small_tflite

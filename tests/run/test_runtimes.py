@@ -4,6 +4,7 @@ import importlib.metadata
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from layerscope.run.device.drivers import litert
 from layerscope.run.device.supervisor import Supervisor
 from layerscope.run.device.task import Task
 from tests.run.conftest import needs
-from tests.support import LAYERSCOPE, ROOT, peer, python_38, require, wait_for, works
+from tests.support import LAYERSCOPE, ROOT, peer, python_38, require, shared_file, wait_for, works
 
 QUICK = ("--duration", "1ms")
 # The MACs of the small classifier's five plain and four depthwise convolutions, and of its dense layer.
@@ -23,6 +24,12 @@ SMALL_MACS = (
     + 9 * (8 * 8 * 16 + 4 * 4 * 32 + 4 * 4 * 64 + 2 * 2 * 64)
     + 96 * 10
 )  # fmt: skip
+RUN_ON_BOTH = """import sys, layerscope
+for path in sys.argv[1:]:
+    for runtime in ("litert", "armnn"):
+        trace = layerscope.run_model(path, runtime=runtime, duration=0.001)
+        print(trace.layers["macs"].sum(), int(trace.inferences["whole"].all()), len(trace.problems))
+"""
 
 
 def macs(network):
@@ -70,6 +77,26 @@ def test_the_example_shows_its_layers(command):
     printed = command("run", "--example", *QUICK, "--all")
     assert "XNNPACK" in printed
     assert "1 DepthwiseConv2D as Convolution" in printed
+
+
+def test_one_inference_is_not_held_against_the_profiler_and_names_keep_their_start(command, small_tflite):
+    printed = command("run", small_tflite, "--runs", 1, "--filter", "Depthwise", "-o", "run.pipe")
+    assert "The layers' times are from the first inference" in printed
+    assert "profiler added" not in printed
+    assert "\n  1 DepthwiseConv2D" in printed
+    assert "Counters: Peak resident memory" in printed
+    assert command("report", "run.pipe", "--json")["networks"][0]["unprofiled"]["added_ns"] is None
+
+
+def test_the_mlperf_tiny_models_run_on_litert_and_arm_nn(network, pyarmnn):
+    needs("ai_edge_litert")
+    paths = sorted(shared_file("models").glob("*.tflite"))
+    assert len(paths) == 5
+    process = network.start(sys.executable, "-c", RUN_ON_BOTH, *map(str, paths))
+    stdout, stderr = process.communicate(timeout=300)
+    assert process.returncode == 0, stderr
+    sizes = [load(path).layers["macs"].sum() for path in paths]
+    assert stdout.splitlines() == [f"{size} 1 0" for size in sizes for _ in ("litert", "armnn")]
 
 
 def test_litert_gives_each_step_and_the_capture_needs_no_other_file(command, small_tflite):
@@ -149,6 +176,9 @@ def test_the_users_values_reach_the_runtime(command, tokens_onnx):
     message = command("run", tokens_onnx, "--input", "input_ids=ids.npy", status=2)
     assert "failed while running the model" in message
     assert "out of data bounds" in message
+    assert "If the made-up inputs do not suit it" in message
+    words = "--input", "ids.npy", "--input", "ids.npy"
+    assert "made-up" not in command("run", tokens_onnx, *words, status=2)
 
 
 def test_executorch(command):

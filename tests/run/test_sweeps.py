@@ -6,9 +6,9 @@ import pytest
 
 from layerscope import summarise
 from layerscope.analysis.samples import network_samples
-from layerscope.analysis.sweep import rank_runs
+from layerscope.analysis.sweep import LayerDifference, rank_runs
 from layerscope.analysis.system import waiting_share
-from layerscope.reporters.sweep import sweep_lines
+from layerscope.reporters.sweep import layer_cells, sweep_lines
 from layerscope.run.model_file import ModelFile
 from layerscope.run.variants import variants_of
 from layerscope.system_counters import CPU_TIME, CPU_WAIT_FOR_OTHERS
@@ -114,3 +114,7 @@ def test_a_busy_machine_during_the_latency_pass_alone_is_found():
     trace = replace(profiled_only, unprofiled=table("unprofiled", latencies))
     assert waiting_share(profiled_only, network_samples(trace)[0]) == 0
     assert waiting_share(trace, network_samples(trace)[0]) == pytest.approx(0.5)
+
+
+def test_a_layer_below_the_clock_s_resolution_is_not_said_to_take_no_time():
+    assert layer_cells(LayerDifference(0, "dense", 400_000, 0, 0.5))[2] == "too short to time in #1"

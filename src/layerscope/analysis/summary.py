@@ -81,7 +81,8 @@ class NetworkSummary(NamedTuple):
 
     @property
     def profiler_added_ns(self) -> int | None:
-        if self.unprofiled.median_ns is None or self.stats.median_ns is None:
+        """None also for a first inference alone, whose one-off work is not the profiler's."""
+        if self.unprofiled.median_ns is None or self.stats.median_ns is None or self.is_cold:
             return None
         return self.stats.median_ns - self.unprofiled.median_ns
 

@@ -72,4 +72,6 @@ def _interval(run: RankedRun) -> str:
 
 def layer_cells(layer: LayerDifference) -> list[str]:
     fastest = "not in #1" if layer.fastest_ns is None else f"against {duration(layer.fastest_ns)}"
+    if layer.fastest_ns == 0:
+        fastest = "too short to time in #1"
     return [layer.name, duration(layer.median_ns), fastest, f"{layer.share:.0%} of the loss"]

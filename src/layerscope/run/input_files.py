@@ -22,14 +22,23 @@ RawInput = tuple[str, str, Sequence[int], str]
 def write_raw_inputs(inputs: UserInputs, folder: Path) -> list[RawInput]:
     """Returns the name, the data type, the shape and the file of each."""
     written: list[RawInput] = []
-    for entry in inputs.items() if isinstance(inputs, Mapping) else inputs:
-        for name, array in _arrays(*(entry if isinstance(entry, tuple) else ("", entry))):
+    for entry in _named(inputs):
+        for name, array in _arrays(*entry):
             if array.dtype.name not in CODES:
                 raise InputError(f"an input holds values of the type {array.dtype}, which no runtime takes")
             path = folder / f"input-{len(written)}"
             path.write_bytes(array.astype(array.dtype.newbyteorder("<")).tobytes())
             written.append((name, array.dtype.name, array.shape, str(path)))
     return written
+
+
+def input_paths(inputs: UserInputs) -> list[PathLike]:
+    return [values for _, values in _named(inputs) if isinstance(values, str | os.PathLike)]
+
+
+def _named(inputs: UserInputs) -> list[tuple[str, Values]]:
+    entries = inputs.items() if isinstance(inputs, Mapping) else inputs
+    return [entry if isinstance(entry, tuple) else ("", entry) for entry in entries]
 
 
 def _arrays(name: str, values: Values) -> Iterator[tuple[str, NDArray[Any]]]:

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from layerscope.errors import InputError
-from layerscope.files import protect_inputs, whole_file
+from layerscope.files import protect_inputs, protect_new_file, whole_file
 from layerscope.host.remote import Remote
 from layerscope.run.assembly import assemble
 from layerscope.run.board_link import BoardLink, open_device
 from layerscope.run.capture import write_capture
 from layerscope.run.device.supervisor import Supervisor
 from layerscope.run.device.task import DEFAULT_TIMEOUT, MissingRuntimeError, PassResult, RunError, Task
-from layerscope.run.input_files import UserInputs, write_raw_inputs
+from layerscope.run.input_files import UserInputs, input_paths, write_raw_inputs
 from layerscope.run.model_file import ModelFile, open_models
 from layerscope.run.variants import DRIVERS, Variant, variants_of
 from layerscope.trace.combine import combine
@@ -65,7 +65,8 @@ def run_model(
     _check_numbers(runs, duration, thread_counts, timeout)
     variants = variants_of(open_models((model, *more)), _listed(runtime), _listed(backend), thread_counts)
     if output is not None:
-        _check_output(output, (model, *more), force)
+        protect_inputs(output, (model, *more, *input_paths(inputs)))
+        protect_new_file(output, force)
     with tempfile.TemporaryDirectory(prefix="layerscope-") as folder:
         raw_inputs = write_raw_inputs(inputs, Path(folder))
         with closing(open_device(ssh, python)) as device:
@@ -82,7 +83,7 @@ def run_model(
     capture = io.BytesIO()
     write_capture(trace, capture)
     if output is not None:
-        _check_output(output, (model, *more), force)
+        protect_new_file(output, force)
         with whole_file(output) as file:
             file.write(capture.getbuffer())
     source = source_name(output) if output is not None else "run"
@@ -104,19 +105,6 @@ def _check_numbers(runs: int | None, duration: float | None, threads: Sequence[i
         raise InputError(f"the number of threads must be from 1 to {THREADS_LIMIT:,}")
     if not timeout > 0 or (duration is not None and not duration > 0):
         raise InputError("the duration and the timeout must be more than 0")
-
-
-def _check_output(output: PathLike, models: Sequence[PathLike], force: bool) -> None:
-    """An earlier capture is a measurement too, so it is not replaced unasked."""
-    protect_inputs(output, models)
-    if os.fspath(output) == "-" or os.path.isdir(output):
-        raise InputError(f"the capture needs the name of a file, not {os.fspath(output)}")
-    if not os.path.exists(output) and not os.access(Path(os.path.realpath(output)).parent, os.W_OK):
-        raise InputError(f"cannot write {os.fspath(output)}: its folder is missing or not writable")
-    if not force and os.path.isfile(output) and os.path.getsize(output):
-        raise InputError(
-            f"{os.fspath(output)} already exists. Choose another name, or replace it with --force"
-        )
 
 
 @dataclass

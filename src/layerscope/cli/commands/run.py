@@ -97,6 +97,8 @@ def run(args: argparse.Namespace) -> int:
     if not models:
         raise InputError("name a model, as in: layerscope run model.tflite. Or try: layerscope run --example")
     gating.check_options(args)
+    # A wrong file of limits must not show only after the run.
+    reporting.given_limits(args)
     running.check_system()
     from layerscope.run.device.task import DEFAULT_TIMEOUT
     from layerscope.run.runner import run_model

@@ -97,7 +97,10 @@ def _run_pass(task: Task, python: str, folder: Path, progress: PassProgress) -> 
     if "error" in facts:
         raise (MissingRuntimeError if facts["missing"] else RunError)(facts["error"])
     if not facts.get("outcome"):
-        raise RunError(_why_it_failed(facts, facts.get("exit_status") or process.returncode, folder))
+        cause = _why_it_failed(facts, facts.get("exit_status") or process.returncode, folder)
+        if facts.get("has_made_up_inputs") and "failure" in facts and facts["stage"] == "running the model":
+            cause = f"{cause.rstrip('.')}. If the made-up inputs do not suit it, use --shape or --input"
+        raise RunError(cause)
     profile = folder / PROFILE_FILE
     if task.profile and not profile.exists():
         raise RunError(f"the runtime ran the model, but gave no profile{_errors_in_log(folder)}")
@@ -166,5 +169,6 @@ def _errors_in_log(folder: Path, known: str = "") -> str:
         log.seek(max(0, os.path.getsize(log.name) - _LOG_TAIL_BYTES))
         last_stage = log.read().decode(errors="replace").rpartition(STAGE_MARK)[2]
     lines = [" ".join(line.split()) for line in last_stage.splitlines()]
+    lines = [line for line in lines if not line.upper().startswith(("WARNING", "INFO"))]
     errors = [line for line in dict.fromkeys(lines) if _ERROR_LINE.search(line) and line[-40:] not in known]
     return f". Its log says: {' | '.join(errors[:_LOG_LINES])[:_LONGEST_CAUSE]}" if errors else ""

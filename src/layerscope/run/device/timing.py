@@ -51,7 +51,7 @@ def time_session(session: ModelSession, task: Task, status: StatusFile) -> PassO
     load_ns = monotonic_ns() - load_start
     inputs, notes = make_inputs(specs, task)
     infer = session.prepare(inputs)
-    status.report(stage="running the model")
+    status.report(stage="running the model", has_made_up_inputs=len(task.inputs) < len(inputs))
     gc.disable()
     if not task.profile:
         _warm_up(infer)
