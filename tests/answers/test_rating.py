@@ -8,7 +8,7 @@ import pytest
 
 import layerscope
 from layerscope.analysis.findings import Finding
-from layerscope.analysis.limits import FLOAT32, INT8, MEMORY, DeviceLimits, Rate, store_limits
+from layerscope.analysis.limits import BUSY, FLOAT32, INT8, MEMORY, DeviceLimits, Rate, store_limits
 from layerscope.analysis.rating import GivenLimits
 from layerscope.cli.main import main
 from layerscope.errors import InputError
@@ -162,3 +162,38 @@ def test_explain_blames_no_kernel_on_a_busy_machine():
     busy = Finding("disturbed", "The program waited for a CPU.", 1, network=0)
     explanation = layerscope.explain(replace(summary, findings=[busy]), "slow dense")
     assert [each.evidence for each in explanation.suggestions] == [busy.message]
+
+
+def with_rates(float32, memory, method="a product"):
+    rates = Rate(FLOAT32, 1, float32, method), Rate(MEMORY, 1, memory, method)
+    return GivenLimits(DeviceLimits("the board", rates, cache_bytes=5_000_000))
+
+
+def test_a_layer_that_beats_the_memory_from_a_cache_is_bound_by_its_arithmetic():
+    found = ratings(run_on("the board"), with_rates(10e9, 0.05e9))
+    assert found["dense"][:3] == ("compute", pytest.approx(0.9), 1_000_000)
+    assert found["slow dense"][:2] == ("memory", pytest.approx(2))
+
+
+def test_costly_layers_at_their_limit_come_before_those_that_hardly_count(capsys):
+    from layerscope.reporters.report_text import print_report
+
+    print_report(layerscope.summarise(run_on("the board"), limits=with_rates(9e9, 5e9)))
+    text = capsys.readouterr().out
+    assert text.index("\n  dense ") < text.index("\n  lookup ")
+
+
+def test_limits_from_a_busy_machine_are_named_and_support_no_conclusion(capsys):
+    from layerscope.reporters.report_text import print_report
+
+    print_report(layerscope.summarise(run_on("the board"), limits=with_rates(5e9, 5e9, BUSY)))
+    text = " ".join(capsys.readouterr().out.split())
+    assert "(measured on a busy machine)" in text
+    assert "Over 100%: the limit was measured on a busy machine" in text
+
+
+def test_a_slow_layer_s_rate_is_not_shown_as_zero(capsys):
+    from layerscope.reporters.report_text import print_report
+
+    print_report(layerscope.summarise(made_up([Step("slow", 100, operator="MatMul", macs=100_000)])))
+    assert "<0.01" in capsys.readouterr().out

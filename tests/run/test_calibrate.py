@@ -12,6 +12,7 @@ import pytest
 
 from layerscope import InputError
 from layerscope.analysis.limits import (
+    BUSY,
     DeviceLimits,
     Rate,
     limits_path,
@@ -50,7 +51,7 @@ def test_limits_serve_only_their_own_machine():
     assert limits_path("../../elsewhere").parent == limits_path("a board").parent
 
 
-def test_a_run_is_held_to_the_rate_of_the_next_number_of_threads():
+def test_a_run_is_held_to_what_its_own_threads_can_reach():
     limits = DeviceLimits(
         "m",
         (
@@ -60,7 +61,7 @@ def test_a_run_is_held_to_the_rate_of_the_next_number_of_threads():
             Rate("memory", 4, 8, ""),
         ),
     )
-    assert [limits.rate("int8", threads).per_second for threads in (1, 2, 4, 8, None)] == [10, 35, 35, 35, 35]
+    assert [limits.rate("int8", threads).per_second for threads in (1, 2, 4, 8, None)] == [10, 20, 35, 35, 35]
     assert limits.rate("memory", 4).per_second == 9
     assert limits.rate("float32") is None
 
@@ -103,3 +104,25 @@ def test_a_busy_machine_is_named_in_the_limits(monkeypatch):
         os.sched_setaffinity(0, cpus)
     assert "may be too low" in messages[0]
     assert limits.rates[0].method.endswith("on a busy machine")
+
+
+def test_a_busy_or_partial_calibration_does_not_spoil_the_stored_limits(capsys, monkeypatch):
+    def stored_after(*rates):
+        monkeypatch.setattr(calibration, "calibrate", lambda **options: DeviceLimits("m", rates))
+        assert main(["calibrate"]) == 0
+        return {rate.kind: rate.per_second for rate in stored_limits("m").rates}
+
+    limits_path("m").parent.mkdir(parents=True)
+    limits_path("m").write_text("damaged")
+    stored_after(Rate("float32", 1, 50, ""), Rate("int8", 1, 90, ""), Rate("memory", 1, 20, ""))
+    busy = Rate("int8", 1, 95, BUSY), Rate("memory", 1, 3, BUSY)
+    assert stored_after(*busy) == {"float32": 50, "int8": 95, "memory": 20}
+    assert "too low: float32 on 1 thread, memory on 1 thread." in capsys.readouterr().err
+    assert stored_after(Rate("memory", 1, 15, ""))["memory"] == 15
+
+
+def test_a_bad_output_is_refused_before_measuring(command, monkeypatch, tmp_path):
+    monkeypatch.setattr(calibration, "calibrate", None)
+    (tmp_path / "limits.json").write_text("{}")
+    assert "already exists. Choose" in command("calibrate", "-o", "limits.json", status=2)
+    assert "folder is missing" in command("calibrate", "-o", "absent/limits.json", status=2)

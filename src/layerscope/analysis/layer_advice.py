@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from layerscope.analysis.findings.finding import NetworkFacts
 from layerscope.analysis.layer_summary import Bound, LayerSummary, Rating
-from layerscope.analysis.limits import FLOAT32, INT8
+from layerscope.analysis.limits import BUSY, FLOAT32, INT8
 from layerscope.analysis.rating import RunLimits, is_8_bit, is_too_short_to_rate
 from layerscope.analysis.summary import NetworkSummary, Summary
 from layerscope.text import byte_size, duration, percent, quantity, shapes_text, shortened
@@ -45,7 +45,7 @@ def describe_bound(summary: Summary, network: NetworkSummary, layer: LayerSummar
         return f"{text} That is over 100%: {rating.reason}."
     if rating.bound is Bound.MEMORY and summary.limits[network.process].fits_in_cache(layer):
         return f"{text} Its data fits in the cache, which can be faster still."
-    if rating.is_near:
+    if rating.is_near and BUSY not in rating.source:
         return f"Bound by {rating.bound}: {text}"
     if rating.share_of_bound >= _FAR_BELOW:
         return text
@@ -107,7 +107,15 @@ def _from_rating(
 ) -> Iterator[Suggestion]:
     rating = layer.rating
     if rating and rating.bound is not Bound.BEST_LAYER and rating.share_of_bound >= _FAR_BELOW:
+<<<<<<< ours
         yield from _move_the_bound(limits, layer, rating)
+=======
+        if BUSY in rating.source:
+            evidence = f"Its limit was measured {BUSY}, and may be too low."
+            yield Suggestion(evidence, "Stop other work, and run layerscope calibrate again.")
+        else:
+            yield from _move_the_bound(facts, limits, layer, rating)
+>>>>>>> theirs
         return
     if rating and rating.bound is not Bound.BEST_LAYER:
         evidence = _gain(rating)

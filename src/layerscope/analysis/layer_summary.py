@@ -17,7 +17,7 @@ from layerscope.text import layer_labels
 from layerscope.trace.model import ProblemKind, Process, Role, Timing, Trace
 from layerscope.trace.operators import operator_family, passes_over_its_data
 
-_NEAR_ITS_BOUND = 0.5
+NEAR_ITS_BOUND = 0.5
 _FEWEST_TICKS = 5
 
 
@@ -48,7 +48,7 @@ class Rating(NamedTuple):
 
     @property
     def is_near(self) -> bool:
-        return self.share_of_bound >= _NEAR_ITS_BOUND
+        return self.share_of_bound >= NEAR_ITS_BOUND
 
 
 class KernelTotal(NamedTuple):

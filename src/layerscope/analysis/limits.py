@@ -13,6 +13,8 @@ from layerscope.files import whole_file
 VERSION = 1
 # The kinds of rate. The first two count MACs, and the third counts bytes that are read or written.
 FLOAT32, INT8, MEMORY = "float32", "int8", "memory"
+# Part of the method of a rate that may be too low.
+BUSY = "on a busy machine"
 
 
 class Rate(NamedTuple):
@@ -20,6 +22,10 @@ class Rate(NamedTuple):
     threads: int
     per_second: float
     method: str  # how the figure was obtained, for the user to read
+
+    @property
+    def may_be_too_low(self) -> bool:
+        return BUSY in self.method
 
 
 class DeviceLimits(NamedTuple):
@@ -34,7 +40,23 @@ class DeviceLimits(NamedTuple):
         rates = [rate for rate in self.rates if rate.kind == kind]
         enough = [rate.threads for rate in rates if threads is not None and rate.threads >= threads]
         usable = [rate for rate in rates if not enough or rate.threads <= min(enough)]
-        return max(usable, key=lambda rate: rate.per_second, default=None)
+        best = max(usable, key=lambda rate: rate.per_second, default=None)
+        single = next((rate for rate in rates if rate.threads == 1), None)
+        # Two threads on eight cores cannot reach what all eight do.
+        if best and single and threads and single.per_second * threads < best.per_second:
+            method = f"{single.method}, multiplied by the run's {threads} threads"
+            return single._replace(per_second=single.per_second * threads, method=method)
+        return best
+
+    def rates_to_keep(self, newer: "DeviceLimits") -> list[Rate]:
+        """Returns the rates that `newer` lacks, or found lower only while the machine was busy."""
+        new = {(rate.kind, rate.threads): rate for rate in newer.rates}
+
+        def is_replaced(rate: Rate) -> bool:
+            other = new.get((rate.kind, rate.threads))
+            return other is not None and (not other.may_be_too_low or other.per_second >= rate.per_second)
+
+        return [rate for rate in self.rates if not is_replaced(rate)]
 
     def to_json(self) -> dict[str, object]:
         return {"version": VERSION, **self._asdict(), "rates": [rate._asdict() for rate in self.rates]}

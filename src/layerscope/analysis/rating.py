@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from layerscope.analysis.layer_summary import Bound, LayerSummary, Rating
-from layerscope.analysis.limits import FLOAT32, INT8, MEMORY, DeviceLimits, Rate, stored_limits
+from layerscope.analysis.layer_summary import NEAR_ITS_BOUND, Bound, LayerSummary, Rating
+from layerscope.analysis.limits import BUSY, FLOAT32, INT8, MEMORY, DeviceLimits, Rate, stored_limits
 from layerscope.errors import InputError
 from layerscope.text import byte_size, counted
 from layerscope.trace.load import backend_named
@@ -97,6 +97,9 @@ def _against_limits(layer: LayerSummary, limits: RunLimits) -> Rating | None:
     if not shares:
         return None
     share, bound, rate = max(shares)
+    # Data from a cache can beat the memory's limit. Arithmetic near its own limit is then what bounds it.
+    if share > 1 and bound is Bound.MEMORY and shares[0][0] >= NEAR_ITS_BOUND:
+        share, bound, rate = shares[0]
     reason = _why_faster(layer, bound, rate, limits) if share > 1 else None
     return Rating(bound, share, _gain_ns(layer, share), rate.per_second, describe_source(rate), None, reason)
 
@@ -108,10 +111,11 @@ def describe_source(rate: Rate) -> str:
 
 
 def _why_faster(layer: LayerSummary, bound: Bound, rate: Rate, limits: RunLimits) -> str:
+    if bound is Bound.MEMORY and limits.fits_in_cache(layer):
+        return f"its data fits in the {byte_size(limits.cache_bytes or 0)} cache, which is faster than memory"
+    if rate.may_be_too_low:
+        return f"the limit was measured {BUSY}, and may be too low"
     if bound is Bound.MEMORY:
-        if limits.fits_in_cache(layer):
-            cache = byte_size(limits.cache_bytes or 0)
-            return f"its data fits in the {cache} cache, which is faster than memory"
         return "the limit is too low for it, as when part of its data stays in a cache"
     if rate.method == STATED:
         return "the stated limit is too low for it, or its kernel needs fewer MACs than its shapes say"

@@ -38,6 +38,11 @@ _SORT_KEYS: dict[str, Callable[[LayerSummary], Any]] = {
     "cost": lambda layer: -layer.self_ns if layer.share is not None else 1,
     "size": lambda layer: (-(layer.macs or 0), -(layer.weight_bytes or 0), -(layer.activation_bytes or 0)),
     "gain": lambda layer: (-layer.most_gain_ns, -layer.self_ns),
+    # A costly layer that is at its limit must not be hidden behind many that hardly count.
+    "gain or cost": lambda layer: (
+        -max(layer.most_gain_ns, (layer.typical_self_ns or 0) / 10),
+        -layer.self_ns,
+    ),
     "p90": lambda layer: -(layer.stats.p90_ns or 0) if layer.share is not None else 1,
     "order": lambda layer: layer.layer,
     "name": lambda layer: layer.name,
@@ -74,7 +79,7 @@ class LayerTable(NamedTuple):
         if not chosen:
             return [Text(f"{_INDENT}No layer matches {printable(selection.match)}.")]
         has_times = any(layer.stats.count for layer in layers)
-        usual_order = "gain" if _have_limits(layers) else "cost" if has_times else "size"
+        usual_order = "gain or cost" if _have_limits(layers) else "cost" if has_times else "size"
         chosen.sort(key=_SORT_KEYS[selection.sort or usual_order])
         constants = []
         if selection.folds:
@@ -237,7 +242,9 @@ def _backend(layer: LayerSummary) -> str:
 
 
 def _billions(rate: float | None) -> str:
-    return significant(rate, 1e9) if rate else ""
+    if not rate:
+        return ""
+    return significant(rate, 1e9) if rate >= 1e7 else "<0.01"
 
 
 def _marked_share_of_bound(layer: LayerSummary, footnotes: Mapping[str, str]) -> str:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from layerscope.analysis.group_summary import Generation, GroupSummary
 from layerscope.analysis.groups import GroupKind
 from layerscope.analysis.layer_summary import Basis, Bound, LayerSummary, Total, known_sum
-from layerscope.analysis.limits import MEMORY
+from layerscope.analysis.limits import BUSY, MEMORY
 from layerscope.analysis.rating import STATED, RunLimits, describe_source
 from layerscope.analysis.statistics import Stats
 from layerscope.analysis.summary import CounterSummary, NetworkSummary, Summary
+from layerscope.system_counters import PEAK_MEMORY, RESIDENT_MEMORY
 from layerscope.text import (
     byte_size,
     counted,
@@ -101,7 +102,9 @@ def notes(network: NetworkSummary, process: Process) -> list[str]:
     found = []
     if network.samples.warmup and not network.stats.count:
         found.append("The warm-up leaves no inference to measure.")
-    if network.is_cold and not network.unprofiled.count:
+    if network.is_cold and network.unprofiled.count:
+        found.append("The layers' times are from the first inference, which includes one-off work.")
+    elif network.is_cold:
         found.append("The only inference is the first, which includes one-off work. Record more.")
     if network.basis is Basis.EXECUTIONS:
         found.append("Layer times are over all executions, and shares are of their sum.")
@@ -219,9 +222,8 @@ def limits_used(network: NetworkSummary, limits: RunLimits, in_full: bool = Fals
         if rate.method == STATED:
             by_source.setdefault(STATED, []).append(figure)
         else:
-            by_source.setdefault(describe_source(rate) if in_full else "measured", []).append(
-                f"{kind} {figure}"
-            )
+            brief = f"measured {BUSY}" if rate.may_be_too_low else "measured"
+            by_source.setdefault(describe_source(rate) if in_full else brief, []).append(f"{kind} {figure}")
     return [f"{', '.join(dict.fromkeys(figures))} ({source})" for source, figures in by_source.items()]
 
 
@@ -241,7 +243,12 @@ def skipped(trace: Trace) -> list[str]:
 def counters(summary: Summary) -> list[str]:
     """Counters that moved come first, since many only count to one."""
     processes, described = summary.trace.processes, []
-    for counter in sorted(summary.counters, key=lambda each: each.total <= 1):
+    # The mean of a program's memory depends on how long it took to start, so its peak says more.
+    with_peak = {each.process for each in summary.counters if each.name == PEAK_MEMORY}
+    shown = [
+        each for each in summary.counters if each.name != RESIDENT_MEMORY or each.process not in with_peak
+    ]
+    for counter in sorted(shown, key=lambda each: each.total <= 1):
         origin = f" (pid {processes[counter.process].pid})" if len(processes) > 1 else ""
         described.append(_describe_counter(counter) + origin)
     return described

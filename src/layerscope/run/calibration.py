@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from layerscope.analysis.limits import FLOAT32, INT8, MEMORY, DeviceLimits, Rate
+from layerscope.analysis.limits import BUSY, FLOAT32, INT8, MEMORY, DeviceLimits, Rate
 from layerscope.analysis.system import DISTURBED_SHARE
 from layerscope.host.remote import Remote
 from layerscope.run.board_link import BoardLink, open_device
@@ -82,7 +82,7 @@ def calibrate(
     rates = [best[key] for key in sorted(best)]
     if (share := share_lost_to_others(passes)) >= DISTURBED_SHARE:
         notify(f"Other programs had the CPUs for {share:.0%} of the time, so these limits may be too low.")
-        rates = [rate._replace(method=f"{rate.method}, on a busy machine") for rate in rates]
+        rates = [rate._replace(method=f"{rate.method}, {BUSY}") for rate in rates]
     return DeviceLimits(facts.machine, tuple(rates), facts.cache_bytes)
 
 

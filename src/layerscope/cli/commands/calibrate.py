@@ -10,10 +10,16 @@ examples:
 """
 
 import argparse
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from layerscope.cli import inputs, recording, running
 from layerscope.cli.messages import say
-from layerscope.text import aligned, printable, quantity
+from layerscope.errors import InputError
+from layerscope.text import aligned, counted, printable, quantity
+
+if TYPE_CHECKING:
+    from layerscope.analysis.limits import DeviceLimits
 
 _WHAT_TO_INSTALL = "Install ai-edge-litert or onnxruntime there, or name a Python that has one with --python."
 
@@ -30,11 +36,11 @@ def run(args: argparse.Namespace) -> int:
     import json
 
     from layerscope.analysis.limits import FLOAT32, INT8, MEMORY, store_limits
-    from layerscope.files import protect_foreign_file
+    from layerscope.files import protect_new_file
     from layerscope.run.calibration import calibrate
 
-    if args.output and not args.force:
-        protect_foreign_file(args.output, lambda content: False)
+    if args.output:
+        protect_new_file(args.output, args.force)
     messages: list[str] = []
     with running.progress_bar() as progress:
         remote = recording.remote_from(args)
@@ -52,7 +58,23 @@ def run(args: argparse.Namespace) -> int:
         print(printable(limits.machine), *aligned(rows, right={1, 2}), sep="\n")
     if args.output:
         store_limits(limits, args.output)
-    messages.append(f"Reports on this machine's runs now use these limits, from {store_limits(limits)}")
-    for message in messages:
+    for message in (*messages, *_store(limits)):
         say(message)
     return 0
+
+
+def _store(limits: "DeviceLimits") -> Iterator[str]:
+    """A busy moment or a Python without kernels must not spoil what was measured before."""
+    from layerscope.analysis.limits import store_limits, stored_limits
+
+    try:
+        earlier = stored_limits(limits.machine)
+    except InputError:  # calibrating again is the cure for a damaged file
+        earlier = None
+    kept = earlier.rates_to_keep(limits) if earlier else []
+    rates = {(rate.kind, rate.threads): rate for rate in (*limits.rates, *kept)}
+    path = store_limits(limits._replace(rates=tuple(sorted(rates.values()))))
+    if kept:
+        names = ", ".join(f"{rate.kind} on {counted(rate.threads, 'thread')}" for rate in kept)
+        yield f"The earlier limits stay where the new ones are missing or may be too low: {names}."
+    yield f"Reports on this machine's runs now use the limits in {path}"
