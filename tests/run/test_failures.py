@@ -141,3 +141,10 @@ def test_the_driver_does_not_outlive_the_command(small_tflite, tmp_path, number)
         process.send_signal(number)
     wait_for(lambda: not is_running(pid))
     assert number == signal.SIGKILL or not list(folder.iterdir())
+
+
+def test_an_npz_file_without_names_goes_in_order_and_an_empty_one_is_refused(command, small_tflite):
+    np.savez("doubles.npz", np.zeros((1, 16, 16, 3)))
+    assert "input input takes float32" in command("run", small_tflite, "--input", "doubles.npz", status=2)
+    np.savez("empty.npz")
+    assert "holds no arrays" in command("run", small_tflite, "--input", "empty.npz", status=2)

@@ -1,6 +1,7 @@
 """Turns the user's own inputs into files of raw values, which a driver reads without NumPy."""
 
 import os
+import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -48,7 +49,13 @@ def _arrays(name: str, values: Values) -> Iterator[tuple[str, NDArray[Any]]]:
     try:
         # Mapping checks the header against the file's size before any memory is taken.
         loaded = np.load(values, mmap_mode="r")
-        yield from [(name, loaded)] if isinstance(loaded, np.ndarray) else loaded.items()
+        if isinstance(loaded, np.ndarray):
+            yield name, loaded
+            return
+        if not loaded.files:
+            raise InputError(f"{values} holds no arrays")
+        # NumPy calls the arrays that were saved without a name arr_0, arr_1 and so on.
+        yield from ((name if re.fullmatch(r"arr_\d+", key) else key, array) for key, array in loaded.items())
     except (ValueError, EOFError, zipfile.BadZipFile):
         raise InputError(
             f"{values} is not a whole .npy or .npz file of numbers. Make one with numpy.save"
