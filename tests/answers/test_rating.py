@@ -190,6 +190,9 @@ def test_limits_from_a_busy_machine_are_named_and_support_no_conclusion(capsys):
     text = " ".join(capsys.readouterr().out.split())
     assert "(measured on a busy machine)" in text
     assert "Over 100%: the limit was measured on a busy machine" in text
+    explanation = layerscope.explain(run_on("the board"), "add", limits=with_rates(5e9, 5e9, BUSY))
+    assert dict(explanation.facts)["bound"].startswith("80% of the memory limit")
+    assert ["calibrate again" in each.action for each in explanation.suggestions] == [True]
 
 
 def test_a_slow_layer_s_rate_is_not_shown_as_zero(capsys):
@@ -197,3 +200,30 @@ def test_a_slow_layer_s_rate_is_not_shown_as_zero(capsys):
 
     print_report(layerscope.summarise(made_up([Step("slow", 100, operator="MatMul", macs=100_000)])))
     assert "<0.01" in capsys.readouterr().out
+
+
+def test_a_layer_that_quantises_its_input_has_the_int8_limit_and_is_not_told_to_quantise():
+    trace = run_on("the board")
+    trace = replace(trace, layers=trace.layers.with_columns(operator=pl.lit("DynamicQuantizeMatMul")))
+    assert ratings(trace)["dense"].limit_per_second == 40e9
+    assert not any("quantising" in each.action for each in layerscope.explain(trace, "dense").suggestions)
+
+
+@pytest.mark.parametrize("room", range(3, 10))
+def test_a_footnote_comes_only_with_its_layer(room):
+    from layerscope.reporters.layer_table import LayerTable, Selection
+
+    layers = layerscope.summarise(run_on("the board")).all_layers
+    text = " ".join(line.plain for line in LayerTable(Selection(), room, 80).of_layers(layers))
+    assert ("*500%" in text) == ("Over 100%" in text)
+
+
+def test_the_reference_backend_is_far_from_both_limits_also_in_a_cache_and_on_a_busy_machine():
+    summary = layerscope.summarise(run_on("the board", "CpuRef"), limits=with_rates(100e9, 1e9))
+    busy = Finding("disturbed", "The program waited for a CPU.", 1, network=0)
+    explanation = layerscope.explain(replace(summary, findings=[busy]), "slow dense")
+    assert dict(explanation.facts)["bound"].startswith("Far from both limits: 10% of the memory")
+    assert [each.evidence[:17] for each in explanation.suggestions] == [
+        busy.message[:17],
+        "It runs on CpuRef",
+    ]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from layerscope.analysis.findings.finding import NetworkFacts
 from layerscope.analysis.layer_summary import Bound, LayerSummary, Rating
 from layerscope.analysis.limits import BUSY, FLOAT32, INT8
-from layerscope.analysis.rating import RunLimits, is_8_bit, is_too_short_to_rate
+from layerscope.analysis.rating import RunLimits, computes_in_8_bits, is_too_short_to_rate
 from layerscope.analysis.summary import NetworkSummary, Summary
 from layerscope.text import byte_size, duration, percent, quantity, shapes_text, shortened
 from layerscope.trace.load import backend_named
@@ -43,15 +43,13 @@ def describe_bound(summary: Summary, network: NetworkSummary, layer: LayerSummar
     text = f"{reached} of the {rating.bound} limit ({limit})."
     if rating.reason:
         return f"{text} That is over 100%: {rating.reason}."
+    if rating.share_of_bound < _FAR_BELOW:
+        return f"Far from {'both limits' if layer.macs and layer.bytes_moved else 'its limit'}: {text}"
     if rating.bound is Bound.MEMORY and summary.limits[network.process].fits_in_cache(layer):
         return f"{text} Its data fits in the cache, which can be faster still."
     if rating.is_near and BUSY not in rating.source:
         return f"Bound by {rating.bound}: {text}"
-    if rating.share_of_bound >= _FAR_BELOW:
-        return text
-    return (
-        f"Far from both limits: {text}" if layer.macs and layer.bytes_moved else f"Far from its limit: {text}"
-    )
+    return text
 
 
 def _why_not_rated(network: NetworkSummary, layer: LayerSummary) -> str:
@@ -76,10 +74,13 @@ def suggestions(
     """`best` is the layer of its kind with the highest rate, if there are several."""
     facts = NetworkFacts(summary.trace, network)
     of_network = [each for each in summary.findings if each.network in (network.network, None)]
-    if about_the_machine := [each for each in of_network if each.kind in _ABOUT_THE_MACHINE]:
-        return [Suggestion(each.message, "") for each in about_the_machine]
+    found = [Suggestion(each.message, "") for each in of_network if each.kind in _ABOUT_THE_MACHINE]
+    # The reference backend is slow on a quiet machine too.
+    is_on_reference = backend_named(layer.backend).kind is BackendKind.REFERENCE
+    if found and not is_on_reference:
+        return found
     findings = [each for each in of_network if each.layer == layer.layer]
-    found = [Suggestion(each.message, "") for each in findings if each.kind not in _SAID_HERE]
+    found += [Suggestion(each.message, "") for each in findings if each.kind not in _SAID_HERE]
     if layer.timing == Timing.QUEUE:
         evidence = "Only the time to hand its work to the GPU was measured."
         return [*found, Suggestion(evidence, facts.advice(Topic.DEVICE_NOT_TIMED))]
@@ -89,7 +90,7 @@ def suggestions(
         return found
     if layer.share < _NEGLIGIBLE_SHARE:
         return [*found, Suggestion(f"It takes only {percent(layer.share)} of the time.", "Start elsewhere.")]
-    if backend_named(layer.backend).kind is BackendKind.REFERENCE:
+    if is_on_reference:
         # Until it leaves that backend, nothing else about it matters.
         if not any(each.kind == "fallback" for each in findings):
             is_only_backend = all(each.backend in (None, layer.backend) for each in facts.working)
@@ -107,15 +108,11 @@ def _from_rating(
 ) -> Iterator[Suggestion]:
     rating = layer.rating
     if rating and rating.bound is not Bound.BEST_LAYER and rating.share_of_bound >= _FAR_BELOW:
-<<<<<<< ours
-        yield from _move_the_bound(limits, layer, rating)
-=======
         if BUSY in rating.source:
             evidence = f"Its limit was measured {BUSY}, and may be too low."
             yield Suggestion(evidence, "Stop other work, and run layerscope calibrate again.")
         else:
-            yield from _move_the_bound(facts, limits, layer, rating)
->>>>>>> theirs
+            yield from _move_the_bound(limits, layer, rating)
         return
     if rating and rating.bound is not Bound.BEST_LAYER:
         evidence = _gain(rating)
@@ -161,7 +158,7 @@ def _move_the_bound(limits: RunLimits, layer: LayerSummary, rating: Rating) -> I
         return
     yield Suggestion(evidence, "Give it fewer MACs, with a smaller input or fewer channels.")
     wide, narrow = limits.rate(FLOAT32, layer.backend), limits.rate(INT8, layer.backend)
-    if wide and narrow and layer.data_type and not is_8_bit(layer.data_type):
+    if wide and narrow and layer.data_type and not computes_in_8_bits(layer):
         times = narrow.per_second / wide.per_second
         if times >= _CLEARLY_FASTER and not rating.reason:
             yield Suggestion(

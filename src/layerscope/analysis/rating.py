@@ -85,7 +85,7 @@ def is_too_short_to_rate(layer: LayerSummary) -> bool:
 
 
 def _against_limits(layer: LayerSummary, limits: RunLimits) -> Rating | None:
-    compute = limits.rate(INT8 if is_8_bit(layer.data_type) else FLOAT32, layer.backend)
+    compute = limits.rate(INT8 if computes_in_8_bits(layer) else FLOAT32, layer.backend)
     memory = limits.rate(MEMORY, layer.backend)
     if layer.macs and not compute:
         return None
@@ -137,5 +137,6 @@ def _gain_ns(layer: LayerSummary, share: float) -> int:
     return round((layer.typical_self_ns or 0) * max(1 - share, 0))
 
 
-def is_8_bit(data_type: str | None) -> bool:
-    return element_bytes(data_type or "") == 1
+def computes_in_8_bits(layer: LayerSummary) -> bool:
+    """An operator such as DynamicQuantizeMatMul takes floats, but multiplies 8-bit integers."""
+    return element_bytes(layer.data_type or "") == 1 or (layer.operator or "").startswith("DynamicQuantize")

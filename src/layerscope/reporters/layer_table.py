@@ -86,12 +86,12 @@ class LayerTable(NamedTuple):
             constants = [layer for layer in chosen if layer.role == Role.CONSTANT]
             chosen = [layer for layer in chosen if layer.role != Role.CONSTANT]
         shows_sizes = selection.sizes or not has_times
-        footnotes = {} if shows_sizes else _footnotes(chosen[: self._limit(len(chosen), 0)])
-        below = [line for reason, mark in footnotes.items() for line in self._footnote(mark, reason)]
-        limit = self._limit(len(chosen), len(below) + (1 if constants else 0))
+        most = [] if shows_sizes else chosen[: self._limit(len(chosen), 0)]
+        limit = self._limit(len(chosen), len(self._footnote_lines(most)) + (1 if constants else 0))
         shown, rest = chosen[:limit], chosen[limit:]
+        below = [] if shows_sizes else self._footnote_lines(shown)
 
-        columns = _size_columns(shown, has_times) if shows_sizes else _time_columns(shown, footnotes)
+        columns = _size_columns(shown, has_times) if shows_sizes else _time_columns(shown, _footnotes(shown))
         folded = {f"{len(rest):,} more (--all)": rest, counted(len(constants), "constant"): constants}
         folded_shares = {
             title: sum(each.share or 0 for each in some) for title, some in folded.items() if some
@@ -129,6 +129,9 @@ class LayerTable(NamedTuple):
             return self.selection.top or count
         free_lines = self.room - 1 - other_lines
         return count if count <= free_lines else max(free_lines - 1, 1)
+
+    def _footnote_lines(self, layers: Sequence[LayerSummary]) -> list[Text]:
+        return [line for reason, mark in _footnotes(layers).items() for line in self._footnote(mark, reason)]
 
     def _footnote(self, mark: str, reason: str) -> list[Text]:
         text = printable(f"{mark} Over 100%: {reason}.")
