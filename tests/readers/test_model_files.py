@@ -355,7 +355,7 @@ def test_the_branches_of_an_onnx_model_can_use_the_same_names(tmp_path):
     ]
     model = onnx_model(tmp_path / "m.onnx", nodes, {"w1": (5, 3, 1, 1), "w2": (7, 3, 1, 1)})
     assert by_name(load(profile(model, "ORT_DISABLE_ALL"), model), "macs")["conv"] == 64 * 3 * 5
-    assert "those of If" in load(model).problems[-1].message
+    assert "the MACs of If," in load(model).problems[-1].message
 
 
 def test_xnnpacks_products_and_transposed_convolutions_find_their_operators(tmp_path):

@@ -95,12 +95,6 @@ class _NetworkExplainer:
 
     def explain(self, layer: LayerSummary) -> Explanation:
         before, after = self._neighbours.get(layer.layer, ([], []))
-        peer_rating = self._peer_rated[layer.layer].rating
-        best = (
-            self._layers[peer_rating.best_layer]
-            if peer_rating and peer_rating.best_layer is not None
-            else None
-        )
         titles = ("fed by", "feeds") if self._connections else ("runs after", "runs before")
         facts = [
             *_identity(layer, self.network.has_varying_work),
@@ -115,7 +109,7 @@ class _NetworkExplainer:
             Fact("speed", _speed(layer)),
             Fact("bound", describe_bound(self.summary, self.network, layer)),
         ]
-        advice = suggestions(self.summary, self.network, layer, best)
+        advice = suggestions(self.summary, self.network, layer, self._best_of_kind.get(layer.layer))
         return Explanation(layer, self.network.network, before, after, [f for f in facts if f.text], advice)
 
     @cached_property
@@ -123,8 +117,12 @@ class _NetworkExplainer:
         return {layer.layer: layer for layer in self.network.layers}
 
     @cached_property
-    def _peer_rated(self) -> dict[int, LayerSummary]:
-        return {layer.layer: layer for layer in rated(self.network.layers, RunLimits({}))}
+    def _best_of_kind(self) -> dict[int, LayerSummary]:
+        return {
+            layer.layer: self._layers[layer.rating.best_layer]
+            for layer in rated(self.network.layers, RunLimits({}))
+            if layer.rating and layer.rating.best_layer is not None
+        }
 
     @cached_property
     def _ranks(self) -> dict[int, int]:

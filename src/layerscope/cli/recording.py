@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, metavar="FILE", help="the capture; further targets get FILE.2.pipe, ...")
     add("--force", action="store_true", help="overwrite captures that exist")
 
-    add = parser.add_argument_group("timeline (a TIME is such as 2, 1.5s, 200ms or 5min)").add_argument
+    add = parser.add_argument_group("timeline (examples of a TIME: 2, 1.5s, 200ms, 5min)").add_argument
     add("--delay", type=seconds, metavar="TIME", help="start this long after a target connects")
     add("--skip", type=count, metavar="N", help="start after N inferences")
     add("--duration", type=seconds, metavar="TIME", help="stop this long after the start")
@@ -113,7 +113,7 @@ def _plan(args: argparse.Namespace) -> Plan:
 def _exclude(args: argparse.Namespace, option: str, others: tuple[str, ...]) -> None:
     for other in others:
         if getattr(args, option) and getattr(args, other):
-            raise InputError(f"--{option} and --{other} do not go together".replace("_", "-"))
+            raise InputError(f"--{option} and --{other} cannot be used together".replace("_", "-"))
 
 
 def remote_from(args: argparse.Namespace) -> Remote | None:

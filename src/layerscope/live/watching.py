@@ -94,7 +94,7 @@ def watch_recording(make_collector: Callable[..., Collector], interval: float) -
 
         def describe() -> str:
             if collector.finished:
-                return "the recording has ended; q leaves"
+                return "the recording has ended; press q to quit"
             if not collector.captures:
                 return f"waiting for a target on {collector.plan.socket}"
             state = f"recording to {collector.output}" if collector.output else "watching; no capture is kept"

@@ -13,12 +13,12 @@ from layerscope.run.system_state import with_system_state
 from layerscope.run.variants import DRIVERS, Variant
 from layerscope.trace.load import join, read
 from layerscope.trace.model import ID, Problem, ProblemKind, Trace, table
+from layerscope.trace.model_facts import SHAPE_DEPENDENT
 from layerscope.trace.readers.litert.events import STEP_BACKEND
 from layerscope.trace.source import open_bytes
 
 # The runtimes that measure a layer in whole microseconds, at least inside XNNPACK.
 _CLOCK_RESOLUTION_NS = {"litert": 1000, "onnxruntime": 1000, "executorch": 1000}
-_SIZES_THAT_FOLLOW_THE_INPUTS = ("input_shapes", "output_shapes", "macs", "activation_bytes")
 
 
 def assemble(variant: Variant, rounds: Sequence[PassResult], profiled: PassResult) -> Trace:
@@ -113,7 +113,7 @@ def _with_model(trace: Trace, variant: Variant, outcome: PassOutcome) -> Trace:
         joined = _with_operators_in_step_names(joined, tags=trace.layers["operator"])
     if not outcome.resized or model.format == "onnx":
         return joined
-    layers = joined.layers.with_columns(trace.layers.select(_SIZES_THAT_FOLLOW_THE_INPUTS))
+    layers = joined.layers.with_columns(trace.layers.select(SHAPE_DEPENDENT))
     return _without_sizes(
         replace(joined, layers=layers), "the model file has them only for its own input shapes"
     )

@@ -72,7 +72,7 @@ class Backlog:
         if self.structure.is_full:
             return f"there are more than {LAYER_LIMIT:,} layers, so keep ids out of names"
         if self._pairer.lost_spans == self.stats.spans_dropped:
-            return "they were still open at the close"
+            return "they were still open when the profiler was closed"
         return "they were made faster than they could be sent"
 
     @property

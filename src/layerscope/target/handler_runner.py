@@ -44,9 +44,8 @@ class HandlerRunner(HandlerGroup):
             self.dropped += 1
             is_first = self.dropped == 1
         if is_first:
-            log.warning(
-                "Packet handlers miss packets, because they are %s.", "closed" if has_room else "slow"
-            )
+            cause = "are closed" if has_room else "are too slow"
+            log.warning("Some packets do not reach the packet handlers, because the handlers %s.", cause)
         return False
 
     def end(self, connection: HandlerConnection) -> None:

@@ -10,7 +10,7 @@ from layerscope.errors import ModelMismatchError
 from layerscope.trace.model import Problem, ProblemKind, Trace, table_of_rows
 
 Row = dict[str, Any]
-_SHAPE_DEPENDENT = ("input_shapes", "output_shapes", "macs", "activation_bytes")
+SHAPE_DEPENDENT = ("input_shapes", "output_shapes", "macs", "activation_bytes")
 
 
 class ModelFit(NamedTuple):
@@ -29,7 +29,7 @@ def layers_of(trace: Trace, network: int) -> list[Row]:
 
 def facts_of(operator: Row) -> Row:
     """The facts for the one layer that does all of an operator's work."""
-    columns = ("operator", "model_index", "data_type", "weight_bytes", *_SHAPE_DEPENDENT)
+    columns = ("operator", "model_index", "data_type", "weight_bytes", *SHAPE_DEPENDENT)
     return {column: operator[column] for column in columns}
 
 
@@ -67,7 +67,7 @@ def with_model(run: Trace, model: Trace, fits: Mapping[int, ModelFit]) -> Trace:
         messages = [fit.problem] if fit.problem else []
         left_out: Sequence[str] = ()
         if not fit.fits_any_shape and _is_resized(run, network, model):
-            left_out = _SHAPE_DEPENDENT
+            left_out = SHAPE_DEPENDENT
             messages.append(
                 "The run's inputs have other shapes than the model states, so the MACs are unknown."
             )

@@ -24,7 +24,9 @@ def without_earlier_workers(traces: Sequence[Trace]) -> tuple[list[Trace], list[
             kept.append(trace)
     if not earlier:
         return kept, []
-    names = ", ".join(earlier[:_NAMED]) + (f" and {len(earlier) - _NAMED:,} more" if earlier[_NAMED:] else "")
+    names = ", ".join(earlier[:_NAMED])
+    if len(earlier) > _NAMED:
+        names += f" and {len(earlier) - _NAMED:,} more"
     message = f"Workers of an earlier run wrote these files, so they are left out: {names}."
     return kept, [Problem(ProblemKind.JOIN, message)]
 

@@ -22,7 +22,7 @@ def _head_and_items(body: Body, head: str, item: str) -> tuple[tuple[Any, ...], 
     values = body.unpack(head, 0)
     start = struct.calcsize("=" + head)
     if (len(body.data) - start) % struct.calcsize("=" + item):
-        raise body.error("the last entry is not whole", len(body.data))
+        raise body.error("the last entry is cut short", len(body.data))
     return values, tuple(struct.iter_unpack(body.order.value + item, body.data[start:]))
 
 

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Callable, Sequence
 
+from layerscope.machine import usable_cores
 from layerscope.run.device.inputs import InputSpec, InputTensor
 from layerscope.run.device.status import StatusFile
 from layerscope.run.device.task import PassOutcome, Task
@@ -29,7 +30,7 @@ def run(task: Task, status: StatusFile) -> PassOutcome:
 class MemorySession(ModelSession):
     def __init__(self, task: Task, size: int) -> None:
         self.version = " ".join(platform.libc_ver()).strip() or "the C library"
-        self.threads = self._threads = task.threads or _usable_cpus()
+        self.threads = self._threads = task.threads or usable_cores()
         self._size, self._copies = size, task.backend == "copy"
 
     def load(self) -> Sequence[InputSpec]:
@@ -52,10 +53,6 @@ class MemorySession(ModelSession):
 
         pool = ThreadPoolExecutor(self._threads)
         return lambda: list(pool.map(work, starts))
-
-
-def _usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _largest_cache() -> int | None:

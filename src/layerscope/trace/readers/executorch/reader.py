@@ -129,7 +129,7 @@ def _in_nanoseconds(events: DumpEvents, rate: float | None) -> tuple[tuple[Ints,
     """Returns each event's start and duration, and whether they can be true."""
     tick_ns = 1e9 / (rate or 1e9)
     is_valid = (events.start >= 0) & (events.end >= events.start) & (events.end * tick_ns < 2**62)
-    start, end = events.start * is_valid, events.end * is_valid
+    start, end = np.where(is_valid, events.start, 0), np.where(is_valid, events.end, 0)
     if rate:
         start, end = (np.round(ticks * tick_ns).astype(np.int64) for ticks in (start, end))
     return (start, end - start), is_valid & (end - start <= LONGEST_NS)

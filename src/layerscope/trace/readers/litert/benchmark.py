@@ -19,12 +19,12 @@ from layerscope.trace.readers.litert.benchmark_text import (
     OperatorTable,
     printed_lines,
 )
+from layerscope.trace.readers.litert.runtime import CONTROL_FLOW
 from layerscope.trace.source import OpenFile
 from layerscope.trace.text import changed_names, line_prefix, text_of
 
 BENCHMARK_LIMIT = 1000
 _SET_UP = ("AllocateTensors", "ModifyGraphWithDelegate")
-_CONTROL_FLOW = ("WHILE", "IF", "CALL_ONCE")
 _RUN_ORDER = re.compile(r'"?={1,40} Run Order')
 _TIMINGS = re.compile(r"Timings \(microseconds\)")
 _INDEX = re.compile(r"\]:(\d{1,9})$")
@@ -101,14 +101,14 @@ class _BenchmarkTables:
             owners = [row for row in main if _is_whole_delegate(row)]
         else:
             rows = (row for each in self._benchmark.tables for row in each.rows)
-            owners = [row for row in rows if row.node_type in _CONTROL_FLOW]
+            owners = [row for row in rows if row.node_type in CONTROL_FLOW]
         if len(owners) == 1 and owners[0] in main:
             parent = main.index(owners[0])
             self._add(table, parent)
             if table.is_inside_delegate:
                 self._layers[parent]["operator"] = owners[0].node_type  # its steps are known after all
         else:
-            cause = f"the output does not say which row runs its {counted(len(table.rows), 'layer')}"
+            cause = f"the output does not say which operator contains its {counted(len(table.rows), 'layer')}"
             self._note(ProblemKind.UNREADABLE, f"The table at line {table.line:,} is left out: {cause}.")
 
     def _add(self, table: OperatorTable, parent: int | None) -> None:
@@ -148,7 +148,7 @@ class _BenchmarkTables:
 
     def _time_ns(self, microseconds: float) -> int:
         if microseconds * 1000 * (len(self._layers) + 1) >= _LONGEST_TOTAL_NS:
-            raise InputError(f"{self._source}: its times are too long to be true")
+            raise InputError(f"{self._source}: its times are impossibly long, so the file is damaged")
         return round(microseconds * 1000)
 
     def _network_totals(self) -> dict[str, Any]:
@@ -203,7 +203,7 @@ def _operator(row: OperatorRow) -> str:
 def _backend(row: OperatorRow) -> str | None:
     if _STEP.fullmatch(row.name):
         return "XNNPACK" if "(" in row.name else None
-    if row.node_type in _CONTROL_FLOW or row.node_type == "DelegateOpInvoke":
+    if row.node_type in CONTROL_FLOW or row.node_type == "DelegateOpInvoke":
         return None
     return row.node_type if _is_whole_delegate(row) else "builtin"
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from layerscope.errors import InputError
 from layerscope.trace.model import LONGEST_NS, Problem, ProblemKind, Process, Role, Timing, Trace, table
+from layerscope.trace.readers.litert.runtime import CONTROL_FLOW
 from layerscope.trace.self_time import NO_PARENT, self_times
 from layerscope.trace.source import OpenFile
 
@@ -15,8 +16,6 @@ FORMAT = "litert-events"
 STEP_BACKEND = "XNNPACK"
 NESTING_LIMIT = 64
 _GENERAL, _OPERATOR, _STEP_OF_TIMED_DELEGATE, _STEP = 1, 2, 4, 8
-# These only run other subgraphs, so they have no backend and cannot fall back.
-_CONTROL_FLOW = ("WHILE", "IF", "CALL_ONCE")
 
 _Start = Annotated[int, msgspec.Meta(ge=0, le=1 << 52)]
 _Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -110,7 +109,7 @@ class _Rows:
         self.layers[tag, outer, subgraph, index, partition] = len(self.layer_rows)
         prefix = f"subgraph {subgraph}/" if subgraph else ""
         if partition is None:
-            backend = None if tag in _CONTROL_FLOW else self.builtin_backend
+            backend = None if tag in CONTROL_FLOW else self.builtin_backend
             row = (f"{prefix}{tag}:{index}", tag, backend, outer, None if subgraph else index)
         else:
             row = (f"{prefix}{tag}:{partition}.{index}", tag, STEP_BACKEND, outer, None)

@@ -117,5 +117,5 @@ def _first_unlike(steps: list[Row], operators: list[Row], count: int) -> ModelMi
             return ModelMismatchError(f"{counts}. The first that differs is {first}")
     extra = [*steps[len(operators) :], *operators[len(steps) :]]
     return ModelMismatchError(
-        f"{counts}. The first without a partner is {extra[0]['name']}" if extra else counts
+        f"{counts}. The first without a match is {extra[0]['name']}" if extra else counts
     )

@@ -5,6 +5,8 @@ import re
 from layerscope.trace.runtime import Backend, BackendKind, NameParts, Reader, Runtime, imported_on_call
 from layerscope.trace.source import Data
 
+# These only run other subgraphs, so they have no backend and cannot fall back.
+CONTROL_FLOW = ("WHILE", "IF", "CALL_ONCE")
 _RUN_ORDER = re.compile(rb"Run(?: |\xc2\xa0)Order(?: |\xc2\xa0)===")
 _EVENTS = re.compile(rb'"litert"\s*:\s*"[0-9]')
 _UNTITLED_TABLE = re.compile(rb"\[node type\].{1,200}\[Name\]")

@@ -45,8 +45,10 @@ class ModelGraphs:
             raise InputError(f"{self._process.source}: the model has no operators")
         uncounted = sorted({layer["operator"] for layer in self._layers if layer["macs"] is None})
         if uncounted:
-            kinds = ", ".join(uncounted[:_KINDS_NAMED]) + (" and more" if uncounted[_KINDS_NAMED:] else "")
-            message = f"The totals leave out the MACs that the file does not tell: those of {kinds}."
+            kinds = ", ".join(uncounted[:_KINDS_NAMED])
+            if len(uncounted) > _KINDS_NAMED:
+                kinds += " and more"
+            message = f"The totals leave out the MACs of {kinds}, which cannot be counted from the file."
             problems = [*problems, Problem(ProblemKind.ASSUMED, message)]
         return Trace(
             (self._process,),

@@ -63,7 +63,7 @@ def decode_kept(file: OpenFile) -> Trace:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{file.name}: the model's facts are damaged: {error}") from None
     if kept.version != VERSION:
-        raise InputError(f"{file.name}: a later layerscope wrote these facts, in version {kept.version}")
+        raise InputError(f"{file.name}: a newer layerscope wrote this file, in version {kept.version}")
     operators = [
         msgspec.structs.asdict(each) | {"role": Role.COMPUTE, "timing": Timing.WALL}
         for each in kept.operators

@@ -17,7 +17,7 @@ read_kept = imported_on_call("models.kept", "decode_kept")
 
 def _explain_unreadable(start: bytes) -> str | None:
     if start.startswith(b"version https://git-lfs"):
-        return "it is only a pointer of Git LFS; fetch the file itself with git lfs pull"
+        return "it is only a Git LFS pointer; fetch the file itself with git lfs pull"
     if start[4:8] == b"ORTM":
         return "it is a model in ONNX Runtime's .ort format; give the .onnx file that it was made from"
     return None

@@ -145,4 +145,5 @@ def _directory(chunk: Chunk) -> TimelineDirectory:
 
 def _damaged(chunk: Chunk, counts: list[int]) -> int:
     """A packet that was cut is reported as that, and not again as damaged."""
-    return counts[d.DAMAGED] - bool(counts[d.DAMAGED] and counts[d.LAST_DAMAGED] == chunk.cut_packet)
+    last_was_cut = counts[d.DAMAGED] and counts[d.LAST_DAMAGED] == chunk.cut_packet
+    return counts[d.DAMAGED] - 1 if last_was_cut else counts[d.DAMAGED]

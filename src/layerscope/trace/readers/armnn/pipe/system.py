@@ -41,7 +41,6 @@ def _belongs_to(capture: Data, system: Trace) -> bool:
 
 
 def _joined(run: Trace, system: Trace) -> Trace:
-    system = _without_checks(system)
     machine, pid = system.metadata.hardware_version, run.metadata.pid
     processes = tuple(
         each._replace(machine=each.machine or machine) if each.pid == pid else each for each in run.processes
