@@ -35,9 +35,11 @@ def command_names() -> list[str]:
     )
 
 
-def build_parser(names: Iterable[str]) -> argparse.ArgumentParser:
+def build_parser(
+    names: Iterable[str], parser_class: type[argparse.ArgumentParser] = argparse.ArgumentParser
+) -> argparse.ArgumentParser:
     raw = argparse.RawDescriptionHelpFormatter
-    parser = argparse.ArgumentParser(
+    parser = parser_class(
         prog="layerscope",
         description="The open profiler for neural networks on Arm devices.",
         epilog=EXAMPLES,
