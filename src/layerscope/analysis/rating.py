@@ -80,6 +80,11 @@ def rated(layers: Sequence[LayerSummary], limits: RunLimits) -> list[LayerSummar
     return [each._replace(rating=ratings[each.layer]) if each.layer in ratings else each for each in layers]
 
 
+def have_limits(layers: Sequence[LayerSummary]) -> bool:
+    """Whether any of the layers is rated against a limit of the device."""
+    return any(layer.rating and layer.rating.bound is not Bound.BEST_LAYER for layer in layers)
+
+
 def is_too_short_to_rate(layer: LayerSummary) -> bool:
     return layer.is_too_short or (layer.typical_self_ns or 0) < _SHORTEST_NS
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from rich.text import Text
 
-from layerscope.analysis.layer_summary import Bound, LayerSummary, Total
+from layerscope.analysis.layer_summary import LayerSummary, Total
+from layerscope.analysis.rating import have_limits
 from layerscope.reporters import report_wording as wording
 from layerscope.text import (
     aligned,
@@ -79,7 +80,7 @@ class LayerTable(NamedTuple):
         if not chosen:
             return [Text(f"{_INDENT}No layer matches {printable(selection.match)}.")]
         has_times = any(layer.stats.count for layer in layers)
-        usual_order = "gain or cost" if _have_limits(layers) else "cost" if has_times else "size"
+        usual_order = "gain or cost" if have_limits(layers) else "cost" if has_times else "size"
         chosen.sort(key=_SORT_KEYS[selection.sort or usual_order])
         constants = []
         if selection.folds:
@@ -185,10 +186,6 @@ class LayerTable(NamedTuple):
         return columns, max(room(), _NARROWEST_NAME)
 
 
-def _have_limits(layers: Sequence[LayerSummary]) -> bool:
-    return any(layer.rating and layer.rating.bound is not Bound.BEST_LAYER for layer in layers)
-
-
 def _footnotes(layers: Sequence[LayerSummary]) -> dict[str, str]:
     """Gives a mark to each reason why a layer is faster than its limit."""
     reasons = dict.fromkeys(layer.rating.reason for layer in layers if layer.rating and layer.rating.reason)
@@ -202,7 +199,7 @@ def _time_columns(layers: Sequence[LayerSummary], footnotes: Mapping[str, str]) 
     if any(layer.self_ns != layer.stats.total_ns for layer in layers):
         columns["self"] = [_time(layer, _mean_self(layer)) for layer in layers]
     columns["GMAC/s"] = [_billions(layer.macs_per_second) for layer in layers]
-    if _have_limits(layers):
+    if have_limits(layers):
         columns["GB/s"] = [_billions(layer.bytes_per_second) for layer in layers]
         columns["of limit"] = [_marked_share_of_bound(layer, footnotes) for layer in layers]
         columns["gain"] = [duration(layer.rating.gain_ns) if layer.rating else "" for layer in layers]

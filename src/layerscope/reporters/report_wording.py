@@ -6,7 +6,7 @@ from layerscope.analysis.group_summary import Generation, GroupSummary
 from layerscope.analysis.groups import GroupKind
 from layerscope.analysis.layer_summary import Basis, Bound, LayerSummary, Total, known_sum
 from layerscope.analysis.limits import BUSY, MEMORY
-from layerscope.analysis.rating import STATED, RunLimits, describe_source
+from layerscope.analysis.rating import STATED, RunLimits, describe_source, have_limits
 from layerscope.analysis.statistics import Stats
 from layerscope.analysis.summary import CounterSummary, NetworkSummary, Summary
 from layerscope.system_counters import PEAK_MEMORY, RESIDENT_MEMORY
@@ -214,7 +214,7 @@ def other_time(network: NetworkSummary) -> list[str]:
 
 def limits_used(network: NetworkSummary, limits: RunLimits, in_full: bool = False) -> list[str]:
     """Each limit of the device and how it was obtained, if a layer is rated against them."""
-    if not any(layer.rating and layer.rating.bound is not Bound.BEST_LAYER for layer in network.layers):
+    if not have_limits(network.layers):
         return []
     by_source: dict[str, list[str]] = {}
     for kind, rate in limits.rates.items():
