@@ -117,3 +117,10 @@ def test_a_part_of_the_graph_that_a_provider_compiled_is_marked():
     text = (FAULTS / "used-session.json").read_text().replace('"Conv"', '"QNN_41_0"')
     text = text.replace("CPUExecution", "QNNExecution").replace('"only', '"QNNExecutionProvider_QNN_41_0_0')
     assert read(text).layers["operator"].to_list() == ["PreCompiled"]
+
+
+def test_a_profile_that_lost_its_start_says_so():
+    lines = (FAULTS / "two-shares.json").read_text().splitlines(keepends=True)
+    trace = read("".join(lines[20:]))
+    assert trace.inferences.height == 1
+    assert any("the start of the profile is missing" in problem.message for problem in trace.problems)

@@ -138,6 +138,9 @@ def read_events(file: OpenFile) -> Profile:
     profile = _as_columns(_events_by_line(file, problems), problems)
     if problems and not set(profile.types) - {EventType(_OPENING.cat, "", None, None, None, None)}:
         problems[:] = [Problem(ProblemKind.UNREADABLE, f"the profile is cut short or damaged: {cause}")]
+    elif profile.types and profile.types[0].kind in (EventKind.NODE, EventKind.RUN, EventKind.OTHER):
+        message = "the start of the profile is missing, so its first run may not be the session's first"
+        problems.append(Problem(ProblemKind.TRUNCATED, message))
     return profile
 
 
