@@ -252,3 +252,28 @@ def test_a_budget_is_not_proven_where_inferences_failed():
     for decision in (check_budget(failing, "1s"), gate(compare(runs(5), failing), budget="1s")):
         assert decision.outcome == "unsure"
         assert "50.0% of the network's inferences failed" in decision.reasons[0]
+
+
+def test_inputs_too_short_to_scale_give_no_proven_pass():
+    def of_lengths(first, ms_per_token):
+        lengths = np.arange(first, first + 30)
+        return with_inputs(made_up(chain(lengths * ms_per_token)), [[[1, int(each)]] for each in lengths])
+
+    comparison = compare(of_lengths(101, 0.1), of_lengths(11, 0.2), warmup=1)
+    decision = gate(comparison, 0.2)
+    assert decision.outcome == "unsure"
+    assert "shrank from a median size of 116 to 26" in decision.reasons[0]
+    assert any("116 in BEFORE, and 26 in AFTER" in line for line in details(comparison.networks[0]))
+
+
+def test_first_inferences_are_not_judged_against_later_ones():
+    cold = runs(5, chain(*[4] * 5), inferences=1)
+    assert status(runs(5), cold) == 2
+    assert gate(compare(cold, runs(5, chain(*[3.6] * 5))), 0.05).outcome == "unsure"
+    assert status(cold, runs(5, chain(*[8] * 5))) == 1
+    assert status(runs(5, inferences=1), cold) == 1
+
+
+def test_single_inferences_are_given_no_percentile():
+    (network,) = compare(runs(1, inferences=1), runs(1, inferences=1)).networks
+    assert "p90" not in " ".join(details(network))

@@ -100,7 +100,7 @@ def details(network: NetworkChange) -> Iterator[str]:
         others = [
             f"{name} {_from_to(time)}" for name, time in network.latency.items() if name != network.statistic
         ]
-        if others:
+        if others and max(before.inferences, after.inferences) > 1:
             yield f"Also: {'; '.join(others)}."
         yield f"{_evidence(before)} against {_evidence(after)}."
         yield from _differences(network, before, after)
@@ -128,6 +128,14 @@ def _differences(network: NetworkChange, before: NetworkSide, after: NetworkSide
     ):
         if old and new and old != new:
             yield f"The {subject} differ: {shortened(old, 80)} in BEFORE, and {shortened(new, 80)} in AFTER."
+    if before.median_size and after.median_size and before.median_size != after.median_size:
+        yield (
+            f"The input shapes differ: their median size is {before.median_size:,} in BEFORE, "
+            f"and {after.median_size:,} in AFTER."
+        )
+    if before.is_cold != after.is_cold:
+        title = "BEFORE" if before.is_cold else "AFTER"
+        yield f"{title} has only first inferences, which include one-off work."
     if network.is_unprofiled:
         yield "The latency was measured with the profiler off, and the layers with it on."
     elif before.profiler_cost_ns or after.profiler_cost_ns:

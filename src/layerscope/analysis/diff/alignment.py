@@ -203,7 +203,7 @@ def _scores(layer: NDArray[np.int64], others: NDArray[np.int64]) -> NDArray[np.i
 def _swapped(before: Sequence[Outline], after: Sequence[Outline], partner: dict[int, int]) -> dict[int, int]:
     """Two branches can run in either order. Corrects each two pairs that have one another's sizes."""
     waiting: dict[Hashable, list[int]] = defaultdict(list)
-    corrected = {}
+    corrected: dict[int, int] = {}
     for old, new in sorted(partner.items()):
         family, old_sizes, new_sizes = _family(before[old]), before[old].sizes, after[new].sizes
         if not old_sizes or not new_sizes or old_sizes == new_sizes:

@@ -127,6 +127,10 @@ def _of_statistic(
         cause = f"the evidence is thin: a side has only {counted(fewest.inferences, 'inference')}"
         advice = f"Record at least {MIN_INFERENCES} after the warm-up, or {counted(more_runs, 'more run')}."
         return decided(not_proven, f"{measured}, but {cause}. {advice}", more_runs)
+    # One-off work makes the cold side look slower than it is.
+    if before.is_cold != after.is_cold and after.is_cold == is_over:
+        cause = f"{'AFTER' if is_over else 'BEFORE'} has only first inferences, which include one-off work"
+        return decided(not_proven, f"{measured}, but {cause}. Record more inferences in each of its runs.")
     if is_over and change.relative < _CHANGE_BY_LOAD and _has_only_noise(network, limit):
         cause = (
             "the runs are too noisy: BEFORE varies widely too, and the fastest times did not change as much"
@@ -192,6 +196,9 @@ def _of_conditions(
     if network.input_growth < 1:
         shapes = f"from {before.input_shapes} to {after.input_shapes}"
         yield decided(Outcome.UNSURE, f"The input of {network.title} shrank {shapes}, so it did less work.")
+    if before.median_size and after.median_size and after.median_size < before.median_size:
+        sizes = f"from a median size of {before.median_size:,} to {after.median_size:,}"
+        yield decided(Outcome.UNSURE, f"The inputs of {network.title} shrank {sizes}, so it did less work.")
 
 
 def _is_explained_by_waits(

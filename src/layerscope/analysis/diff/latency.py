@@ -149,5 +149,7 @@ def at_one_size(before: Sequence[GroupRun], after: Sequence[GroupRun]) -> tuple[
             for statistic, times in run.layer_times.items()
         }
         fastest_ns = float(undisturbed(scaled[None])[0])
-        adjusted.append(run._replace(latency_ns=scaled, undisturbed_ns=fastest_ns, layer_times=layer_times))
+        adjusted.append(
+            run._replace(latency_ns=scaled, undisturbed_ns=fastest_ns, layer_times=layer_times, sizes=None)
+        )
     return adjusted, usual_size

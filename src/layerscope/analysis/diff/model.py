@@ -125,6 +125,8 @@ class NetworkSide(NamedTuple):
     input_shapes: str | None = None
     input_types: str | None = None
     data_types: str | None = None  # of the layers
+    is_cold: bool = False  # each run has only its first inference
+    median_size: int | None = None  # of inputs that vary, unless the times were scaled to one size
 
 
 @dataclass(frozen=True)

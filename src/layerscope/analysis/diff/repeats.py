@@ -10,6 +10,8 @@ from layerscope.analysis.diff.matching import Identity, match
 from layerscope.analysis.diff.model import NetworkSide
 from layerscope.analysis.diff.runs import GroupRun, NetworkRun, Placement, Run
 from layerscope.analysis.diff.statistics import Estimate
+from layerscope.analysis.groups import GroupKind
+from layerscope.analysis.statistics import median
 from layerscope.analysis.system import DISTURBED_SHARE
 
 # Beyond its waits for a CPU, a busy machine slows a program through shared caches. It explains this much.
@@ -104,6 +106,8 @@ class RepeatedGroup:
             input_shapes=runs[0].input_shapes,
             input_types=" ".join(map(str, types)) if types else None,
             data_types=network.runs[0].data_types,
+            is_cold=all(run.started == 1 for run in network.runs) and runs[0].unprofiled_ns is None,
+            median_size=_median_size(runs),
         )
 
     def layer_times(self, statistic: str) -> list[Estimate]:
@@ -117,6 +121,16 @@ class RepeatedGroup:
         # A layer that no run of this group has took no time in it.
         is_unknown = np.isnan(times).all(axis=(0, 1))
         return [Estimate(*np.where(is_unknown, 0, each)) for each in times]
+
+
+def _median_size(runs: Sequence[GroupRun]) -> int | None:
+    """A cache that grows while decoding is not an input that the user chose."""
+    sizes = [
+        run.sizes
+        for run in runs
+        if run.sizes is not None and run.group and run.group.kind != GroupKind.DECODE
+    ]
+    return round(float(median(np.concatenate(sizes)))) if sizes else None
 
 
 def _without_disturbed(runs: dict[int, GroupRun]) -> dict[int, GroupRun]:
