@@ -167,7 +167,10 @@ def _by_position(
         move = int(moves[row, column])
         if move == pair:
             found[rows[row]] = columns[column]
-        row, column = row - (move != skip_column), column - (move != skip_row)
+        if move != skip_column:
+            row -= 1
+        if move != skip_row:
+            column -= 1
     return found
 
 
