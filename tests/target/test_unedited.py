@@ -259,7 +259,7 @@ def test_another_python_program_imports_nothing_more(folder):
         "-c",
         "import sys; print(sorted({*sys.modules} - {'sitecustomize'}), sys.path[1:])",
     ]
-    environment = {"PYTHONPATH": packages_with("onnxruntime")}
+    environment = {**os.environ, "PYTHONPATH": packages_with("onnxruntime"), "PYTHONDONTWRITEBYTECODE": "1"}
     expected = subprocess.check_output(command, env=environment, text=True)
     assert record(folder, "", command=command, status=2).stdout == expected
 
