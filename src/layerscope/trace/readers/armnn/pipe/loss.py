@@ -57,7 +57,9 @@ class CounterCheck:
         if len(starts := new_starts.drop_nulls().sort()):
             self._first_start = self._first_start or starts[0]
             self._last_start = max(self._last_start, starts[-1])
-        new = counters.lazy().filter(name=INFERENCES_RUN).select("time_ns", "value").collect()
+        # A damaged multiplier can make a count negative or infinite.
+        is_count = pl.col("value").is_between(0, 1 << 32)
+        new = counters.lazy().filter(is_count, name=INFERENCES_RUN).select("time_ns", "value").collect()
         # Some backends write the period in place of the time.
         self._has_times &= bool((new["time_ns"].diff() > 0).all())
         samples, time = pl.concat([self._samples, new]), pl.col("time_ns")
