@@ -23,11 +23,21 @@ with torch.no_grad(), torch.profiler.profile(record_shapes=True) as profiler:
             model(torch.ones(4, 1, 16))
 profiler.export_chrome_trace(sys.argv[1])
 """
+_ETDUMP = """
+import sys, torch
+from executorch.runtime import Runtime
+program = Runtime.get().load_program(sys.argv[1], enable_etdump=True)
+method, image = program.load_method("forward"), torch.rand(1, 3, 64, 64)
+for _ in range(int(sys.argv[3])):
+    method.execute([image])
+program.write_etdump_result_to_file(sys.argv[2], sys.argv[2] + ".unused")
+"""
 
 
 def run(scratch: Path, quick: bool) -> Iterator[Result]:
     yield from _joins(scratch)
     yield from _large_models(scratch, 200 if quick else 2000)
+    yield from _growth(scratch, quick)
     if importlib.util.find_spec("executorch"):
         dump = PROFILES / "executorch-a.etdp"
         jobs = command(LAYERSCOPE, "report", dump), command(sys.executable, "-c", _INSPECTOR, dump)
@@ -87,3 +97,53 @@ def _large_models(scratch: Path, megabytes: int) -> Iterator[Result]:
     yield Result(
         f"report, ONNX model of {megabytes} MB, beside a small one", ours.seconds, peer.seconds, at_most=1.1
     )
+
+
+def _growth(scratch: Path, quick: bool) -> Iterator[Result]:
+    """Ten times the input should take at most twelve times as long."""
+    inputs = {
+        "operators of a .tflite model": (_long_tflite, 2_000),
+        "nodes of an ONNX model": (_long_onnx, 2_000),
+        "rows of benchmark_model": (_long_benchmark, 2_000),
+    }
+    if importlib.util.find_spec("executorch"):
+        inputs["inferences of an ETDump"] = (_long_etdump, 6_000)
+    for what, (make, count) in inputs.items():
+        count //= 10 if quick else 1
+        paths = [scratch / f"{make.__name__}-{size}" for size in (count, 10 * count)]
+        for path, size in zip(paths, (count, 10 * count), strict=True):
+            if not path.exists():
+                make(path, size)
+        small, large = in_turn(*(command(LAYERSCOPE, "report", path) for path in paths), repeats=3)
+        yield Result(
+            f"report, {10 * count:,} {what}, beside a tenth", large.seconds, small.seconds, at_most=12
+        )
+
+
+def _long_tflite(path: Path, count: int) -> None:
+    from tests.readers.builders import tflite_model
+
+    tensors = {"w": [8, 3, 3, 8]} | {f"t{index}": [1, 8, 8, 8] for index in range(count + 1)}
+    tflite_model(path, [("CONV_2D", f"t{index} w", f"t{index + 1}") for index in range(count)], tensors)
+
+
+def _long_onnx(path: Path, count: int) -> None:
+    import numpy as np
+    import onnx
+
+    nodes = [onnx.helper.make_node("MatMul", [f"t{index}", "w"], [f"t{index + 1}"]) for index in range(count)]
+    first = onnx.helper.make_tensor_value_info("t0", onnx.TensorProto.FLOAT, [1, 8])
+    weights = onnx.numpy_helper.from_array(np.ones((8, 8), np.float32), "w")
+    path.write_bytes(
+        onnx.helper.make_model(onnx.helper.make_graph(nodes, "", [first], [], [weights])).SerializeToString()
+    )
+
+
+def _long_benchmark(path: Path, count: int) -> None:
+    rows = (f"CONV_2D, 1, 1, {100 / count}%, 100%, 0, 1, [t{index}]:{index}" for index in range(count))
+    heading = "=== Run Order ===\nnode type, first, avg_ms, %, cdf%, mem KB, times called, name"
+    path.write_text("\n".join([heading, *rows, f"Timings (microseconds): count=1 curr={1000 * count}"]))
+
+
+def _long_etdump(path: Path, count: int) -> None:
+    command(sys.executable, "-c", _ETDUMP, PROFILES / "executorch-a.pte", path, str(count))()

@@ -14,6 +14,7 @@ from benchmarks.shapes import SHAPES, shaped
 SQL = "select layer, sum(cost_ns) from spans group by layer"
 COMMANDS = {
     "report": ["report", "FILE"],
+    "explain": ["explain", "FILE"],
     "diff": ["diff", "FILE", "FILE"],
     "export": ["export", "FILE", "-o", "OUT/a.pftrace"],
     "query": ["query", "FILE", SQL],
@@ -26,6 +27,7 @@ FUNCTIONS = {
     "read_records": "ls.read_records(path)",
     "load": "ls.load(path)",
     "summarise": "ls.summarise(trace)",
+    "explain()": "ls.explain(trace)",
     "compare": "ls.compare(trace, trace)",
     "export()": "ls.export(trace, out + '/a.parquet')",
     "query()": f"ls.query(trace, {SQL!r})",
