@@ -38,6 +38,7 @@ FUNCTIONS = {
 # These go through every record or packet in plain Python, so they get a tenth of the size.
 # The suite `decoding` takes them to 1 GB.
 _STREAMING = ("dump", "top", "replay")
+_WITHOUT_LAYERS = ("counters-only", "distinct-labels")
 
 
 def _cost(job: str, path: Path, out: Path) -> Cost:
@@ -61,6 +62,8 @@ def _chosen(variable: str, everything: list[str]) -> list[str]:
 def run(scratch: Path, quick: bool) -> Iterator[Result]:
     for shape in _chosen("SHAPES", list(SHAPES)):
         for job in _chosen("JOBS", [*COMMANDS, *FUNCTIONS]):
+            if job.startswith("explain") and shape in _WITHOUT_LAYERS:
+                continue
             size = (10 if quick else 100) / (10 if job in _STREAMING else 1)
             paths = [shaped(scratch, shape, megabytes) for megabytes in (0.1, size, 10 * size)]
             tiny, small, large = (_cost(job, path, scratch / "output") for path in paths)
