@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from layerscope.wire.records import Relationship as Relationship
     from layerscope.wire.records import RelationshipType as RelationshipType
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 # Loaded on first use, so that a profiled program never pays for NumPy or Polars.
 _HOMES = {
