@@ -171,6 +171,20 @@ def test_workers_that_a_pool_terminates_keep_their_layers(folder, method):
     assert all(worker["model.onnx"][2] == NODES for worker in workers)
 
 
+def test_sigterm_ends_a_program_whose_main_thread_it_did_not_wake(folder):
+    source = """
+        import signal, threading, time
+        run(ort.InferenceSession("model.onnx"))
+        def terminate_this_thread():
+            time.sleep(0.3)
+            signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+        threading.Thread(target=terminate_this_thread).start()
+        threading.Event().wait()
+    """
+    record(folder, source, status=128 + 15)
+    assert counts(load(folder / "run.pipe")) == {"model.onnx": (1, 0, NODES)}
+
+
 def test_runs_while_the_timeline_is_off_are_left_out(folder):
     source = """
         import sys
@@ -273,6 +287,7 @@ def test_the_program_sees_no_handler_of_ours_and_keeps_its_open_files(folder):
         sessions = [ort.InferenceSession("model.onnx", options) for _ in range(40)]
         run(sessions[0]), run(sessions[-1])
         assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+        assert signal.set_wakeup_fd(-1) == -1
         earlier = signal.signal(signal.SIGTERM, lambda *args: earlier(*args) if callable(earlier) else None)
         os.kill(os.getpid(), signal.SIGTERM)
         run(sessions[0])

@@ -14,6 +14,7 @@ from typing import Any
 
 from layerscope.errors import InputError
 from layerscope.target.profiler import Profiler
+from layerscope.target.unedited.wakeup import repeat_sigterm_while
 from layerscope.wire.address import DEFAULT_SOCKET, socket_address
 from layerscope.wire.sent_profiles import SOCKET_VARIABLE
 
@@ -66,7 +67,8 @@ def name_model(path: str) -> None:
 def close_on_sigterm() -> None:
     """`record --duration` and pools of workers end a process with SIGTERM, which would lose its data."""
     if _get_handler(signal.SIGTERM) is signal.SIG_DFL:
-        with suppress(ValueError):  # only the main thread can set a handler
+        with suppress(ValueError, OSError):  # only the main thread can set a handler
+            repeat_sigterm_while(lambda: _get_handler(signal.SIGTERM) is _close_and_die)
             _set_handler(signal.SIGTERM, _close_and_die)
 
 
