@@ -4,7 +4,9 @@ from contextlib import suppress
 
 import pytest
 
+from layerscope import load
 from layerscope.errors import LayerscopeError
+from tests.support import ROOT
 from tools.fuzz.checks import kernels
 from tools.fuzz.seeded import inputs
 from tools.fuzz.targets import TARGETS
@@ -36,3 +38,9 @@ def test_nothing_but_our_own_errors_comes_out(name):
             accepted += 1
     # A fuzzer whose inputs are all refused at the door would test nothing.
     assert accepted > COUNTS[name] / 4
+
+
+def test_a_problem_follows_its_network_when_the_rows_are_renumbered():
+    trace = load(ROOT / "tests/data/fuzzed/problem-of-a-renumbered-network.bin")
+    networks = [problem.network for problem in trace.problems if problem.network is not None]
+    assert networks and set(networks) <= set(trace.networks["network"])

@@ -156,6 +156,10 @@ def _without_outside_network(trace: Trace, stated: Attributes) -> Trace:
         connections=renumbered(trace.connections).drop_nulls("network"),
         layers=renumbered(trace.layers),
         inferences=renumbered(trace.inferences),
+        problems=tuple(
+            problem if problem.network is None else problem._replace(network=numbers[problem.network])
+            for problem in trace.problems
+        ),
     )
 
 
