@@ -6,18 +6,21 @@ of a module switch its fused path off, and the global ones see no keyword inputs
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Any, Callable, Dict, Protocol, Tuple
 
 import torch
 from torch.compiler import is_compiling
 from torch.jit import is_tracing
 
+Args = Tuple[Any, ...]
+Keywords = Dict[str, Any]
+# Runs a module with `plain_call`, and returns its output.
+Caller = Callable[[Any, Args, Keywords], Any]
+
 
 class ModuleWatcher(Protocol):
-    def watches(self, module: Any) -> bool: ...
-
-    def call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Runs the module with `plain_call`, and returns its output."""
+    def caller_of(self, module: Any) -> Caller | None:
+        """Returns None for a module that it does not watch."""
 
 
 plain_call = torch.nn.Module.__call__
@@ -33,8 +36,8 @@ def _watched_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     # The backward pass calls a module only to recompute a checkpoint, and ends that call with an error.
     if not is_compiling() and _active_compiler() is None and not is_tracing() and _backward_pass() == -1:
         for watcher in _watchers:
-            if watcher.watches(module):
-                return watcher.call(module, args, kwargs)
+            if caller := watcher.caller_of(module):
+                return caller(module, args, kwargs)
     return plain_call(module, *args, **kwargs)
 
 

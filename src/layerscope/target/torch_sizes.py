@@ -43,14 +43,13 @@ class WeightSummary(NamedTuple):
 
 def tensors_in(value: Any, depth: int = _DEPTH_LIMIT) -> list[Any]:
     """Looks only into plain containers, since reading another kind can load data."""
-    if isinstance(value, torch.Tensor):
-        return [value]
-    if isinstance(value, (dict, UserDict)):
-        value = value.values()
-    elif not isinstance(value, (tuple, list)):
-        return []
-    elif isinstance(value, list) and isinstance(next(iter(value), 0), (int, float, str)):
-        return []  # data that is no tensor yet
+    if not isinstance(value, tuple):
+        if isinstance(value, torch.Tensor):
+            return [value]
+        if isinstance(value, (dict, UserDict)):
+            value = value.values()
+        elif not isinstance(value, list) or isinstance(next(iter(value), 0), (int, float, str)):
+            return []  # such a list holds data that is no tensor yet
     found = []
     for item in islice(value, _ITEM_LIMIT if depth else 0):
         if isinstance(item, torch.Tensor):
@@ -182,7 +181,10 @@ def _attention_macs(attention: Any, query: Any, key: Any) -> int:
     width = attention.embed_dim
     queries, keys = query.numel() // width, key.numel() // attention.kdim
     length = key.shape[1 if attention.batch_first and key.dim() == 3 else 0]
-    length += (attention.bias_k is not None) + attention.add_zero_attn
+    if attention.bias_k is not None:
+        length += 1
+    if attention.add_zero_attn:
+        length += 1
     projections = 2 * queries * width * width + keys * (attention.kdim + attention.vdim) * width
     return int(projections + 2 * queries * length * width)
 

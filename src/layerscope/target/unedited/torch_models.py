@@ -26,23 +26,25 @@ class OutermostModules:
         self._names: dict[str, tuple[object, weakref.ref[Any]]] = {}
         self._thread = threading.local()
 
-    def watches(self, module: Any) -> bool:
-        if running := getattr(self._thread, "hooks", None):
-            return bool(running.watches(module))
-        return not (program.profiles_itself() or torch.autograd._profiler_enabled() or _prepares_data(module))
+    def caller_of(self, module: Any) -> torch_calls.Caller | None:
+        running: ModuleHooks | None = getattr(self._thread, "hooks", None)
+        if running:
+            return running.caller_of(module)
+        if program.profiles_itself() or torch.autograd._profiler_enabled() or _prepares_data(module):
+            return None
+        return self._call_outermost
 
-    def call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if running := getattr(self._thread, "hooks", None):
-            return running.call(module, args, kwargs)
+    def _call_outermost(self, module: Any, args: torch_calls.Args, kwargs: torch_calls.Keywords) -> Any:
         if id(module) not in self._hooks:
             self._instrument(module)
         hooks = self._hooks[id(module)]
-        if hooks is None:
+        caller = hooks.caller_of(module) if hooks else None
+        if caller is None:
             return torch_calls.plain_call(module, *args, **kwargs)
         program.close_on_sigterm()
         self._thread.hooks = hooks
         try:
-            return hooks.call(module, args, kwargs)
+            return caller(module, args, kwargs)
         finally:
             self._thread.hooks = None
 
