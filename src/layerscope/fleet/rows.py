@@ -24,6 +24,8 @@ from layerscope.trace.model_files import is_model
 from layerscope.trace.source import ReadOptions, source_name
 
 Rows = dict[str, list[dict[str, Any]]]
+# The last two are not stored, but tell one structure from another.
+_LAYER_COLUMNS = "layer name operator backend role timing macs model_index output_shapes data_type".split()
 # Even a fault of ours stops no other file.
 _ANY_ERROR = Exception, pl.exceptions.PanicException
 
@@ -134,7 +136,7 @@ def _structure(name: str | None, layers: list[dict[str, Any]]) -> str:
 
 def _rows(trace: Trace, warmup: int | None) -> Rows:
     summary = summarise(trace, warmup)
-    described = trace.layers.with_columns(pl.col("guid").cast(pl.String)).to_dicts()
+    described = trace.layers.select(pl.col("guid").cast(pl.String), *_LAYER_COLUMNS).to_dicts()
     rows: Rows = {
         "networks": [],
         "layers": [],
@@ -162,5 +164,5 @@ def _rows(trace: Trace, warmup: int | None) -> Rows:
             "damaged": max(network.inferences - whole, 0),
         }
         rows["networks"].append(shared | facts | network.stats._asdict())
-        rows["layers"] += ({key: row.get(key) for key in SCHEMAS["layers"]} | shared for row in layers)
+        rows["layers"] += (layer | shared for layer in layers)
     return rows

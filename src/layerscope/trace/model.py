@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cache
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -135,17 +136,26 @@ _ROW_NUMBERS = {name: name[:-1] for name in SCHEMAS} | {"counter_tracks": "track
 
 def table(name: str, columns: pl.DataFrame | Mapping[str, Any] | None = None) -> pl.DataFrame:
     """Builds a table in its schema. A missing id column counts the rows; other missing columns are null."""
-    schema = SCHEMAS[name]
     if columns is None:
-        return pl.DataFrame(schema=schema)
+        return _empty_table(name).clone()
     if not isinstance(columns, pl.DataFrame):
-        columns = pl.DataFrame(dict(columns), schema={column: schema[column] for column in columns})
-    # Constant columns take no memory.
-    missing = {_ROW_NUMBERS[name]: pl.int_range(pl.len())}
-    return columns.select(
-        (pl.col(column) if column in columns else missing.get(column, pl.lit(None))).cast(dtype).alias(column)
-        for column, dtype in schema.items()
-    )
+        columns = pl.DataFrame(dict(columns), schema={column: SCHEMAS[name][column] for column in columns})
+    return columns.select(_into_schema(name, tuple(columns.columns)))
+
+
+# Both are cached, since for a small file it takes longer to describe a table than to fill it.
+@cache
+def _empty_table(name: str) -> pl.DataFrame:
+    return pl.DataFrame(schema=SCHEMAS[name])
+
+
+@cache
+def _into_schema(name: str, given: tuple[str, ...]) -> list[pl.Expr]:
+    known = {_ROW_NUMBERS[name]: pl.int_range(pl.len())} | {column: pl.col(column) for column in given}
+    # A constant column takes no memory.
+    return [
+        known.get(column, pl.lit(None)).cast(kind).alias(column) for column, kind in SCHEMAS[name].items()
+    ]
 
 
 def table_of_rows(name: str, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
