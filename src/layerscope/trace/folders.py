@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from layerscope.errors import EmptyProfileError, InputError
-from layerscope.trace.load import JOINS, load, recognise
+from layerscope.trace.load import JOINS, START_SIZE, load, recognise
 from layerscope.trace.model import Trace
-from layerscope.trace.source import STANDARD_INPUT, PathLike, open_file
+from layerscope.trace.source import STANDARD_INPUT, PathLike, open_bytes, open_file
 
 # Files of one run whose names differ are found by loading them together, which takes memory for them all.
 MOST_FILES_WITHOUT_PARTNER = 64
@@ -108,8 +108,12 @@ def _joinable(paths: list[str], formats: dict[str, str | None]) -> tuple[str, ..
 
 def format_of(path: str) -> str | None:
     """A stream can be read only once, so it is not looked at."""
+    if not os.path.isfile(path):
+        return None
     try:
-        reader = recognise(open_file(path)) if os.path.isfile(path) else None
-    except InputError:
+        # The start is nearly always enough, and a large gzip file is then unpacked only when it is loaded.
+        with open(path, "rb") as file:
+            reader = recognise(open_bytes(file.read(START_SIZE), path)) or recognise(open_file(path))
+    except (InputError, OSError):
         return None
     return reader.format if reader else None

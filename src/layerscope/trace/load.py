@@ -48,7 +48,7 @@ JOINS = [
 ]
 
 # Nearly every file shows its format this early, so that no reader has to search all of a large one.
-_START = 1 << 16
+START_SIZE = 1 << 16
 _SEARCHED_FOR_HINTS = 1 << 24
 
 
@@ -113,7 +113,7 @@ def read(file: OpenFile) -> Trace:
 
 
 def recognise(file: OpenFile) -> Reader | None:
-    for data in (file.data[:_START], file.data):
+    for data in (file.data[:START_SIZE], file.data):
         for reader in _readers():
             if reader.recognises(data):
                 return reader
