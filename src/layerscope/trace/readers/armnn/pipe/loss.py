@@ -5,6 +5,8 @@ from typing import NamedTuple
 import polars as pl
 
 from layerscope.wire.counter_directory import INFERENCES_RUN
+from layerscope.wire.counters import CAPTURE_HEADS
+from layerscope.wire.packets import Header
 
 _PENDING_LIMIT = 10_000
 
@@ -34,6 +36,27 @@ class Losses(NamedTuple):
         signs[f'or more inferences did not arrive, as the "{INFERENCES_RUN}" counter shows'] = self.missing
         found = [f"{count:,} {text}" for text, count in signs.items() if count]
         return f"Data was lost: {'; '.join(found)}." if found else ""
+
+
+class Activations:
+    """Tells whether inferences may have run while the timeline was off. Those are counted, but not lost.
+
+    A target sends the timeline directory when the timeline comes on. It sends the counter directory when it
+    connects, and both directories whenever the host asks for them.
+    """
+
+    def __init__(self) -> None:
+        self.came_on_late = self.came_on_again = False
+        self._counter_directories = self._timeline_directories = 0
+
+    def take(self, packet_kind: int) -> None:
+        if packet_kind == Header.COUNTER_DIRECTORY:
+            self._counter_directories += 1
+        elif packet_kind == Header.TIMELINE_DIRECTORY:
+            self._timeline_directories += 1
+            self.came_on_again |= self._timeline_directories > max(self._counter_directories, 1)
+        elif packet_kind in CAPTURE_HEADS:
+            self.came_on_late |= self._timeline_directories < self._counter_directories
 
 
 class CounterCheck:

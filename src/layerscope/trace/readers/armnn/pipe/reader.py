@@ -63,7 +63,8 @@ def _read_stream(gathered: GatheredStream, source: str) -> Trace:
     started = runs.inference_rows[graph[START][runs.inference_rows] != NONE]
     tids = np.unique(np.concatenate([runs.tids, plain.tids, graph[THREAD][started]]))
     inferences, spans, counts = runs.tables(structure.network_of, structure.layer_of, tids)
-    signs = DamageSigns(np.isin(runs.inference_rows, graph.restated_runs), plain.strays, counters["counters"])
+    restated = np.isin(runs.inference_rows, graph.restated_runs)
+    signs = DamageSigns(restated, plain.strays, counters["counters"], stream.activations)
     inferences, found = mark_whole(inferences, counts, structure, signs, not is_ours)
     layers, spans = plain.add_spans(structure.layers, spans, tids)
     trace = Trace(

@@ -9,6 +9,7 @@ import numpy as np
 from layerscope.errors import DecodeError
 from layerscope.trace.model import Problem, ProblemKind
 from layerscope.trace.readers.armnn.pipe.decode import PASS, PASS_AND_COUNT, STOP, skip_packets
+from layerscope.trace.readers.armnn.pipe.loss import Activations
 from layerscope.trace.source import Data, release
 from layerscope.wire.binary import ByteOrder
 from layerscope.wire.counter_directory import CounterDirectory
@@ -38,6 +39,7 @@ class Stream:
     counter_directories: list[CounterDirectory] = field(default_factory=list)
     directory: TimelineDirectory | None = None
     guessed_directory: TimelineDirectory | None = None
+    activations: Activations = field(default_factory=Activations)
     has_records: bool = False
     skipped_packets: int = 0
     skipped_records: int = 0
@@ -152,6 +154,7 @@ class _Splitter:
             self._stream.note("The start of the capture, with its metadata, is missing.", packet.offset)
         yield from self._follow(packet)
         stream = self._stream
+        stream.activations.take(packet.kind)
         if packet.kind not in HEADER_NAMES:
             stream.skipped_packets += 1
             self._actions[packet.header >> 16] = PASS_AND_COUNT if packet.header & KIND_MASK else STOP

@@ -8,7 +8,7 @@ import polars as pl
 from layerscope.trace.model import Problem, ProblemKind, Role
 from layerscope.trace.readers.armnn.pipe.decode import Ints
 from layerscope.trace.readers.armnn.pipe.link import is_finished
-from layerscope.trace.readers.armnn.pipe.loss import CounterCheck, Losses
+from layerscope.trace.readers.armnn.pipe.loss import Activations, CounterCheck, Losses
 from layerscope.trace.readers.armnn.pipe.runs import Mask, SpanCounts, null_where
 from layerscope.trace.readers.armnn.pipe.structure import UNKNOWN_NAME, StreamStructure
 
@@ -19,6 +19,7 @@ class DamageSigns(NamedTuple):
     restated: Mask  # for each inference: it starts or ends twice
     strays: int  # starts and ends that belong to nothing
     counters: pl.DataFrame
+    activations: Activations
 
 
 class _InferenceColumns(NamedTuple):
@@ -64,10 +65,11 @@ def mark_whole(
             problems += _unlabelled(structure.layers)
 
     lacks_latency = any(problem.kind == ProblemKind.ASYNCHRONOUS for problem in problems)
+    stayed_on = not (structure.described_again or signs.activations.came_on_again)
     # Switching the timeline off can separate an inference from its inputs too.
-    inputs_show_loss = fixed_graph and not structure.described_again and not lacks_latency
-    check = CounterCheck(came_on_late=bool(structure.replayed))
-    if signs.counters.height and not structure.described_again:
+    inputs_show_loss = fixed_graph and stayed_on and not lacks_latency
+    check = CounterCheck(came_on_late=bool(structure.replayed) or signs.activations.came_on_late)
+    if signs.counters.height and stayed_on:
         check.add(signs.counters, inferences["start_ns"])
     losses = Losses(
         inferences=len(whole),

@@ -32,6 +32,7 @@ class LiveReader:
             self._first_damage = self._first_damage or taken.item
             return
         self._size += HEADER_SIZE + len(taken.item.body)
+        self._inferences.activations.take(taken.item.kind)
         self.window.add(taken.item, taken.codec)
         if self.window.is_full:
             self._update(ended=False)

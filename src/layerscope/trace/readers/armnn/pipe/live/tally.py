@@ -8,7 +8,7 @@ import polars as pl
 from layerscope.trace.model import ProblemKind, Role, Timing, Trace
 from layerscope.trace.readers.armnn.pipe import conventions
 from layerscope.trace.readers.armnn.pipe.live.views import CounterView, LayerView, NetworkView
-from layerscope.trace.readers.armnn.pipe.loss import CounterCheck, Losses
+from layerscope.trace.readers.armnn.pipe.loss import Activations, CounterCheck, Losses
 
 RECENT = 200
 _RATE_NS = 2_000_000_000
@@ -30,6 +30,7 @@ class InferenceTally:
 
     def __init__(self) -> None:
         self.lacks_latency = False  # asynchronous inferences lost their last layers
+        self.activations = Activations()
         self._now = self._seen = self._orphans = self._orphans_until = 0
         self._networks: dict[int, _NetworkTally] = {}
         self._check = CounterCheck(came_on_late=True)
@@ -60,7 +61,8 @@ class InferenceTally:
         self._seen += len(new_starts)
         # A window shows only part of a running total.
         has_totals = trace.counter_tracks["is_total"].any()
-        self._check.add(trace.counters.clear() if has_totals else trace.counters, new_starts)
+        if is_armnn and not has_totals and not self.activations.came_on_again:
+            self._check.add(trace.counters, new_starts)
 
         self._classify(trace, fresh, networks, steps)
         self._settled = trace.inferences.filter(~pl.col("guid").is_in(self._pending()))["guid"]
