@@ -85,3 +85,35 @@ def test_a_loop_is_not_blamed_for_what_the_profiler_adds():
     assert "dominant-layer" not in [
         finding.kind for finding in summarise(replace(trace, unprofiled=plain)).findings
     ]
+
+
+@pytest.mark.parametrize("tag", ["invoke", "Invoke.", " Invoke ", None])
+@pytest.mark.parametrize(("name", "place"), [("a", 0), ("a", 7), ("while", 0), ("while", 2), ("while", -1)])
+def test_a_damaged_or_lost_invoke_event_costs_one_inference_and_says_so(tmp_path, name, place, tag):
+    events = json.loads((PROFILES / f"litert-events-{name}.json").read_text())["events"]
+    clean = load(saved(tmp_path, events))
+    number = [at for at, event in enumerate(events) if event[:2] == ["Invoke", 1]][place]
+    events[number : number + 1] = [[tag, *events[number][1:]]] if tag else []
+    trace = load(saved(tmp_path, events))
+    assert '"Invoke" is missing or damaged before event' in trace.problems[0].message
+
+    def spans_by_start(each):
+        whole = each.inferences.filter("whole").select("inference", "start_ns")
+        return set(whole.join(each.spans.group_by("inference").len(), "inference").drop("inference").rows())
+
+    assert spans_by_start(trace) < spans_by_start(clean)
+    assert len(spans_by_start(trace)) == clean.inferences.height - 1
+
+
+def test_an_inference_that_lost_an_operator_is_not_whole(tmp_path):
+    events = json.loads((PROFILES / "litert-events-a.json").read_text())["events"]
+    del events[6]
+    trace = load(saved(tmp_path, events))
+    assert trace.inferences["whole"].to_list() == [False] + [True] * 49
+    assert "1 inference whose operators differ" in trace.problems[0].message
+
+
+def test_unknown_kernels_are_not_taken_for_the_built_in_ones(tmp_path):
+    (tmp_path / "events.json").write_text('{"litert": "2.5.1", "kernels": "Reference", "events": []}')
+    with pytest.raises(InputError, match=r"'Reference'.*kernels"):
+        load(tmp_path / "events.json")

@@ -14,7 +14,7 @@ from layerscope.run.variants import DRIVERS, Variant
 from layerscope.trace.load import join, read
 from layerscope.trace.model import ID, Problem, ProblemKind, Trace, table
 from layerscope.trace.model_facts import SHAPE_DEPENDENT
-from layerscope.trace.readers.litert.events import STEP_BACKEND
+from layerscope.trace.readers.litert.runtime import STEP_BACKEND
 from layerscope.trace.source import open_bytes
 
 # The runtimes that measure a layer in whole microseconds, at least inside XNNPACK.

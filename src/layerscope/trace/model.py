@@ -134,13 +134,16 @@ SCHEMAS: dict[str, dict[str, Any]] = {
 _ROW_NUMBERS = {name: name[:-1] for name in SCHEMAS} | {"counter_tracks": "track"}
 
 
-def table(name: str, columns: pl.DataFrame | Mapping[str, Any] | None = None) -> pl.DataFrame:
-    """Builds a table in its schema. A missing id column counts the rows; other missing columns are null."""
+def table(name: str, columns: pl.DataFrame | Mapping[str, Any] | None = None, /, **same: Any) -> pl.DataFrame:
+    """Builds a table in its schema. `same` has the columns that have one value in every row.
+
+    A missing id column counts the rows, and other missing columns are null.
+    """
     if columns is None:
         return _empty_table(name).clone()
     if not isinstance(columns, pl.DataFrame):
         columns = pl.DataFrame(dict(columns), schema={column: SCHEMAS[name][column] for column in columns})
-    return columns.select(_into_schema(name, tuple(columns.columns)))
+    return columns.select(_into_schema(name, tuple(columns.columns), **same))
 
 
 # Both are cached, since for a small file it takes longer to describe a table than to fill it.
@@ -150,18 +153,20 @@ def _empty_table(name: str) -> pl.DataFrame:
 
 
 @cache
-def _into_schema(name: str, given: tuple[str, ...]) -> list[pl.Expr]:
-    known = {_ROW_NUMBERS[name]: pl.int_range(pl.len())} | {column: pl.col(column) for column in given}
+def _into_schema(name: str, given: tuple[str, ...], /, **same: Any) -> list[pl.Expr]:
     # A constant column takes no memory.
-    return [
-        known.get(column, pl.lit(None)).cast(kind).alias(column) for column, kind in SCHEMAS[name].items()
-    ]
+    values = {column: pl.lit(same.get(column)) for column in SCHEMAS[name]}
+    values[_ROW_NUMBERS[name]] = pl.int_range(pl.len())
+    values |= {column: pl.col(column) for column in given}
+    return [values[column].cast(kind).alias(column) for column, kind in SCHEMAS[name].items()]
 
 
-def table_of_rows(name: str, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+def table_of_rows(name: str, rows: Sequence[Mapping[str, Any]], /, **same: Any) -> pl.DataFrame:
     """A row need not have every column, and may have others too."""
+    if not rows:
+        return table(name)
     columns = [column for column in SCHEMAS[name] if any(row.get(column) is not None for row in rows)]
-    return table(name, {column: [row.get(column) for row in rows] for column in columns} if rows else None)
+    return table(name, {column: [row.get(column) for row in rows] for column in columns}, **same)
 
 
 class ProblemKind(StrEnum):

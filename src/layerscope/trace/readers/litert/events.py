@@ -1,19 +1,31 @@
 """Makes a Trace of the events of LiteRT's profiler, as the driver of `layerscope run` saves them."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, Any
+from collections import Counter
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
 
 from layerscope.errors import InputError
-from layerscope.trace.model import LONGEST_NS, Problem, ProblemKind, Process, Role, Timing, Trace, table
-from layerscope.trace.readers.litert.runtime import CONTROL_FLOW
+from layerscope.text import counted
+from layerscope.trace.json_values import JSON_ERRORS
+from layerscope.trace.model import (
+    LONGEST_NS,
+    Problem,
+    ProblemKind,
+    Process,
+    Role,
+    Timing,
+    Trace,
+    table,
+    table_of_rows,
+)
+from layerscope.trace.model_facts import Row
+from layerscope.trace.readers.litert.runtime import CONTROL_FLOW, STEP_BACKEND
 from layerscope.trace.self_time import NO_PARENT, self_times
 from layerscope.trace.source import OpenFile
 
-FORMAT = "litert-events"
-STEP_BACKEND = "XNNPACK"
 NESTING_LIMIT = 64
 _GENERAL, _OPERATOR, _STEP_OF_TIMED_DELEGATE, _STEP = 1, 2, 4, 8
 
@@ -26,7 +38,7 @@ _Event = tuple[str, int, _Start, _Count, _Count, _Count]
 class _SavedEvents(msgspec.Struct):
     litert: str
     events: list[_Event]
-    kernels: str = "xnnpack"
+    kernels: Literal["xnnpack", "builtin", "reference"] = "xnnpack"
     model: str | None = None
     threads: Annotated[int, msgspec.Meta(ge=1, le=1 << 16)] | None = None
 
@@ -43,20 +55,22 @@ class _Invocation:
     last_operator: int = NO_PARENT
 
 
-@dataclass
-class _Rows:
-    builtin_backend: str
-    layers: dict[tuple[Any, ...], int] = field(default_factory=dict)
-    layer_rows: list[tuple[str, str, str | None, int | None, int | None]] = field(default_factory=list)
-    inferences: list[tuple[int, int]] = field(default_factory=list)
-    spans: list[tuple[int, int, int, int, int]] = field(
-        default_factory=list
-    )  # inference, layer, times, parent
-    strays: int = 0
+class _EventRows:
+    """Sorts the events, which are in the order of their start, into inferences, layers and spans."""
 
-    def add(self, events: list[_Event], source: str) -> None:
+    def __init__(self, saved: _SavedEvents, source: str) -> None:
+        self.layers: list[Row] = []
+        self.inferences: list[tuple[int, int]] = []  # start, duration
+        self.outermost_layers: list[list[int]] = []  # of each inference
+        self.spans: list[tuple[int, int, int, int, int]] = []  # inference, layer, start, duration, parent
+        self.strays: list[int] = []  # the numbers of the events that are in no invocation
+        self._builtin_backend = "reference" if saved.kernels == "reference" else "builtin"
+        self._layer_of: dict[tuple[Any, ...], int] = {}
+
         running: list[_Invocation] = []
-        for number, (tag, kind, start, elapsed, index, subgraph) in enumerate(events):
+        for number, (tag, kind, start, elapsed, index, subgraph) in enumerate(saved.events):
+            while running and start > running[-1].end_us:
+                running.pop()
             is_invocation = kind == _GENERAL and tag == "Invoke"
             if not is_invocation and kind not in (_OPERATOR, _STEP, _STEP_OF_TIMED_DELEGATE):
                 continue
@@ -73,7 +87,7 @@ class _Rows:
             if running:
                 self._add_span(running[-1], tag, kind, start, elapsed, index)
             else:
-                self.strays += 1
+                self.strays.append(number)
 
     def _begin(self, running: list[_Invocation], start: int, elapsed: int, subgraph: int) -> None:
         while running and (start + elapsed > running[-1].end_us or subgraph == running[-1].subgraph):
@@ -81,6 +95,7 @@ class _Rows:
         parent = running[-1].last_operator if running else NO_PARENT
         if not running:
             self.inferences.append((start, elapsed))
+            self.outermost_layers.append([])
         running.append(_Invocation(subgraph, start + elapsed, start, parent))
 
     def _add_span(
@@ -90,7 +105,8 @@ class _Rows:
         if kind == _OPERATOR:
             within.last_operator = len(self.spans)
         else:
-            within.partition += index == 0
+            if index == 0:
+                within.partition += 1
             if kind == _STEP_OF_TIMED_DELEGATE and within.last_operator != NO_PARENT:
                 parent = within.last_operator
                 if index == 0:
@@ -99,21 +115,24 @@ class _Rows:
         within.next_start_us = start + elapsed
         outer = None if parent == NO_PARENT else self.spans[parent][1]
         key = (tag, outer, within.subgraph, index, None if kind == _OPERATOR else within.partition)
-        if key not in self.layers:
-            self._add_layer(*key)
-        self.spans.append((len(self.inferences) - 1, self.layers[key], start, elapsed, parent))
+        if key not in self._layer_of:
+            self._layer_of[key] = len(self.layers)
+            self.layers.append(self._layer(*key))
+        layer = self._layer_of[key]
+        if outer is None:
+            self.outermost_layers[-1].append(layer)
+        self.spans.append((len(self.inferences) - 1, layer, start, elapsed, parent))
 
-    def _add_layer(
-        self, tag: str, outer: int | None, subgraph: int, index: int, partition: int | None
-    ) -> None:
-        self.layers[tag, outer, subgraph, index, partition] = len(self.layer_rows)
+    def _layer(self, tag: str, outer: int | None, subgraph: int, index: int, partition: int | None) -> Row:
         prefix = f"subgraph {subgraph}/" if subgraph else ""
-        if partition is None:
-            backend = None if tag in CONTROL_FLOW else self.builtin_backend
-            row = (f"{prefix}{tag}:{index}", tag, backend, outer, None if subgraph else index)
-        else:
-            row = (f"{prefix}{tag}:{partition}.{index}", tag, STEP_BACKEND, outer, None)
-        self.layer_rows.append(row)
+        layer = {"operator": tag, "parent": outer}
+        if partition is not None:
+            return layer | {"name": f"{prefix}{tag}:{partition}.{index}", "backend": STEP_BACKEND}
+        return layer | {
+            "name": f"{prefix}{tag}:{index}",
+            "backend": None if tag in CONTROL_FLOW else self._builtin_backend,
+            "model_index": None if subgraph else index,
+        }
 
 
 def read_litert_events(file: OpenFile) -> Trace:
@@ -121,29 +140,25 @@ def read_litert_events(file: OpenFile) -> Trace:
     text = memoryview(file.data)[file.data.find(b"{") : file.data.rfind(b"}") + 1 or None]
     try:
         saved = msgspec.json.decode(text, type=_SavedEvents)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except JSON_ERRORS as error:
         raise InputError(f"{file.name}: LiteRT's events are cut short or damaged: {error}") from None
-    rows = _Rows("reference" if saved.kernels == "reference" else "builtin")
-    rows.add(saved.events, file.name)
+    rows = _EventRows(saved, file.name)
     if not rows.spans:
-        raise InputError(f"{file.name}: LiteRT's events show no operator that ran")
+        cause = 'no operator that ran inside an event with the tag "Invoke"'
+        raise InputError(f"{file.name}: LiteRT's events show {cause}")
 
+    # A graph has no branches outside its operators, so every inference runs the same ones.
+    ((usual, _),) = Counter(tuple(each) for each in rows.outermost_layers if each).most_common(1)
+    whole = [tuple(each) == usual for each in rows.outermost_layers]
+    start_ns, duration_ns = np.array(rows.inferences, np.int64).T * 1000
+    inferences = {"start_ns": start_ns, "duration_ns": duration_ns, "whole": whole}
     inference, layer, start_us, elapsed_us, parents = np.array(rows.spans, np.int64).T
     start_ns, duration_ns = start_us * 1000, elapsed_us * 1000
-    inference_start_ns, inference_ns = np.array(rows.inferences, np.int64).T * 1000
-    layers = dict(
-        zip(
-            ("name", "operator", "backend", "parent", "model_index"),
-            zip(*rows.layer_rows, strict=True),
-            strict=True,
-        )
-    )
-    same = {"network": 0, "role": Role.COMPUTE.value, "timing": Timing.WALL.value}
-    layers |= {column: (value,) * len(rows.layer_rows) for column, value in same.items()}
-    stray = f"{rows.strays:,} events belong to no inference, and are left out."
+    spans = {"inference": inference, "layer": layer, "start_ns": start_ns, "duration_ns": duration_ns}
+    spans["cost_ns"] = self_times(start_ns, duration_ns, parents)
     process = Process(
         file.name,
-        FORMAT,
+        "litert-events",
         software_version=f"LiteRT {saved.litert}",
         runtime="litert",
         threads=saved.threads,
@@ -151,29 +166,27 @@ def read_litert_events(file: OpenFile) -> Trace:
     )
     return Trace(
         (process,),
-        networks=table("networks", {"process": [0], "name": [saved.model]}),
-        layers=table("layers", layers),
-        threads=table("threads", {"process": [0], "tid": [0]}),
-        inferences=table(
-            "inferences",
-            {
-                "network": np.zeros_like(inference_ns),
-                "thread": np.zeros_like(inference_ns),
-                "start_ns": inference_start_ns,
-                "duration_ns": inference_ns,
-                "whole": np.bincount(inference, minlength=len(inference_ns)) > 0,
-            },
-        ),
-        spans=table(
-            "spans",
-            {
-                "inference": inference,
-                "layer": layer,
-                "thread": np.zeros_like(layer),
-                "start_ns": start_ns,
-                "duration_ns": duration_ns,
-                "cost_ns": self_times(start_ns, duration_ns, parents),
-            },
-        ),
-        problems=(Problem(ProblemKind.LOSS, stray),) if rows.strays else (),
+        networks=table("networks", {"name": [saved.model]}, process=0),
+        layers=table_of_rows("layers", rows.layers, network=0, role=Role.COMPUTE, timing=Timing.WALL),
+        threads=table("threads", {"tid": [0]}, process=0),
+        inferences=table("inferences", inferences, network=0, thread=0),
+        spans=table("spans", spans, thread=0),
+        problems=_problems(rows.strays, whole),
     )
+
+
+def _problems(strays: list[int], whole: list[bool]) -> tuple[Problem, ...]:
+    problems = []
+    if strays:
+        message = (
+            f'An event with the tag "Invoke" is missing or damaged before event {strays[0]:,}. '
+            f"The statistics leave out {counted(len(strays), 'event')} outside any inference."
+        )
+        problems.append(Problem(ProblemKind.LOSS, message))
+    if not all(whole):
+        message = (
+            f"The statistics leave out {counted(whole.count(False), 'inference')} whose operators differ "
+            "from those of the others, because some events are missing or damaged."
+        )
+        problems.append(Problem(ProblemKind.INCOMPLETE_INFERENCES, message))
+    return tuple(problems)

@@ -7,6 +7,7 @@ from layerscope.trace.source import Data
 
 # These only run other subgraphs, so they have no backend and cannot fall back.
 CONTROL_FLOW = ("WHILE", "IF", "CALL_ONCE")
+STEP_BACKEND = "XNNPACK"
 _RUN_ORDER = re.compile(rb"Run(?: |\xc2\xa0)Order(?: |\xc2\xa0)===")
 _EVENTS = re.compile(rb'"litert"\s*:\s*"[0-9]')
 _UNTITLED_TABLE = re.compile(rb"\[node type\].{1,200}\[Name\]")
@@ -50,7 +51,7 @@ RUNTIME = Runtime(
     parse_name=_parse_name,
     explain_unreadable=_explain_unreadable,
     backends={
-        "XNNPACK": Backend(BackendKind.CPU),
+        STEP_BACKEND: Backend(BackendKind.CPU),
         "builtin": Backend(BackendKind.CPU, is_last_resort=True),
         "reference": Backend(BackendKind.REFERENCE),
         # benchmark_model names a delegate that does not time its steps.
