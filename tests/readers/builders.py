@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 
 def tflite_model(path, operators, tensors):
-    """`tensors` has a shape for each name; those that begin with w are constants."""
+    """`tensors` has a shape for each name; those that begin with w are constants, and y is the output."""
     import flatbuffers
     from ai_edge_litert import schema_py_generated as schema
 
@@ -14,7 +14,7 @@ def tflite_model(path, operators, tensors):
     model = schema.ModelT(version=3, buffers=[schema.BufferT(), schema.BufferT(data=np.ones(16, np.uint8))])
     codes = [getattr(schema.BuiltinOperator, kind) for kind in kinds]
     model.operatorCodes = [schema.OperatorCodeT(min(code, 127), builtinCode=code) for code in codes]
-    graph = schema.SubGraphT(name="main", operators=[])
+    graph = schema.SubGraphT(name="main", operators=[], outputs=[names.index("y")] if "y" in names else [])
     graph.tensors = [schema.TensorT(shape, buffer=int(name[0] == "w")) for name, shape in tensors.items()]
     for kind, inputs, output, *options in operators:
         ids = [names.index(name) for name in inputs.split()]

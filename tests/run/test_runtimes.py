@@ -99,6 +99,21 @@ def test_the_mlperf_tiny_models_run_on_litert_and_arm_nn(network, pyarmnn):
     assert stdout.splitlines() == [f"{size} 1 0" for size in sizes for _ in ("litert", "armnn")]
 
 
+def test_operators_that_no_output_needs_have_macs_only_where_they_run(network, pyarmnn, models):
+    builder = models.TfliteBuilder([1, 8, 8, 4])
+    builder.convolution("first", 4, 3)
+    fork = builder.shape, builder.last
+    builder.depthwise("unused", 1)
+    builder.convolution("unused too", 2, 1)
+    builder.shape, builder.last = fork
+    builder.convolution("last", 8, 1)
+    Path("fork.tflite").write_bytes(builder.finish())
+    used, unused = 64 * 4 * 36 + 64 * 8 * 4, 64 * 36 + 64 * 2 * 4
+    process = network.start(sys.executable, "-c", RUN_ON_BOTH, "fork.tflite")
+    assert process.communicate(timeout=120)[0].splitlines() == [f"{used} 1 0"] * 2
+    assert run_model("fork.tflite", backend="builtin", duration=0.001).layers["macs"].sum() == used + unused
+
+
 def test_litert_gives_each_step_and_the_capture_needs_no_other_file(command, small_tflite):
     report = command("run", small_tflite, "--runs", 7, "--threads", 2, "-o", "run.pipe", "--json")
     (network,), (process,) = report["networks"], report["processes"]

@@ -54,6 +54,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "activation_bytes": pl.Int64,  # of the inputs that are no constants, and of the outputs
         "model_index": ID,  # the operator's index in the model file
         "output_names": pl.List(pl.String),  # of the tensors that an operator of an ONNX model writes
+        "is_unused": pl.Boolean,  # no output of its .tflite model depends on this operator
     },
     "connections": {"network": ID, "producer": ID, "consumer": ID},
     "threads": {"thread": ID, "process": ID, "tid": pl.UInt64},

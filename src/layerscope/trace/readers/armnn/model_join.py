@@ -48,12 +48,12 @@ def place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
                 result = [Tensor(shape, operator["data_type"]) for shape in operator["output_shapes"]]
                 facts[layer["layer"]] = size_columns(result, result) | {"macs": 0, "model_index": index}
 
-    # The delegate may take only a part of the model, but the parser takes all of it.
+    # The delegate may take only a part of the model, but the parser takes all that an output needs.
     from_parser = any(_FROM_PARSER.fullmatch(layer["name"] or "") for layer in layers)
     lacks_layers = {ProblemKind.INCOMPLETE_STRUCTURE, ProblemKind.TRUNCATED, ProblemKind.DAMAGED}
     if from_parser and not lacks_layers.intersection(problem.kind for problem in run.problems):
         for index, operator in enumerate(operators):
-            if operator["macs"] and index not in by_index:
+            if operator["macs"] and not operator["is_unused"] and index not in by_index:
                 raise ModelMismatchError(
                     f"operator {index} of the model is {operator['operator']}, and the run has no such layer"
                 )

@@ -78,16 +78,27 @@ def _by_index(layers: list[Row], operators: list[Row]) -> list[tuple[Row, Row]]:
 
 
 def _in_delegate_order(operators: list[Row], builtin: set[int], model: Trace) -> list[Row]:
-    """LiteRT gives each partition every operator whose inputs are ready, so the order is not the model's."""
-    producers = defaultdict(list)
+    """Returns the operators that XNNPACK runs, in its order.
+
+    Partitions and built-in kernels take turns, and each turn takes every operator whose inputs are ready.
+    """
+    producers, consumers = defaultdict(list), defaultdict(list)
     for producer, consumer in model.connections.filter(network=0).select("producer", "consumer").rows():
         producers[consumer].append(producer)
+        consumers[producer].append(consumer)
     turn: dict[int, int] = {}
     for row in range(len(operators)):
         earliest = max((turn[producer] for producer in producers[row]), default=0)
         has_even_turns = (row in builtin) == (0 in builtin)
         turn[row] = earliest if (earliest % 2 == 0) == has_even_turns else earliest + 1
-    return [operators[row] for row in sorted(turn, key=turn.__getitem__) if row not in builtin]
+    # XNNPACK sees only its own partition, and drops the operators that no result of that depends on.
+    dropped: set[int] = set()
+    for row in reversed(turn):
+        has_no_reader = all(each in dropped and turn[each] == turn[row] for each in consumers[row])
+        if operators[row]["is_unused"] and has_no_reader:
+            dropped.add(row)
+    not_steps = builtin | dropped
+    return [operators[row] for row in sorted(turn, key=turn.__getitem__) if row not in not_steps]
 
 
 def _calls(run: Trace, network: int) -> dict[int, int]:

@@ -31,6 +31,7 @@ class _Operator(msgspec.Struct):
     macs: _Count | None
     weight_bytes: _Count | None
     activation_bytes: _Count | None
+    is_unused: bool | None = None
 
 
 class _KeptModel(msgspec.Struct):

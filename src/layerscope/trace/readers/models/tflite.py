@@ -23,21 +23,43 @@ def read_tflite(file: OpenFile) -> Trace:
         codes = [_operator_code(code) for code in model.tables(1)]
         has_data = [_has_data(buffer, len(file.data)) for buffer in model.tables(4)]
         for number, subgraph in enumerate(model.tables(2)):
-            graphs.begin(subgraph.text(4))
-            tensors = [_tensor(tensor, has_data) for tensor in subgraph.tables(0)]
-            for index, operator in enumerate(subgraph.tables(3)):
-                builtin, kind = _item(codes, operator.number(0, "I"), "operator code")
-                reads, writes = ([each for each in operator.integers(slot) if each != -1] for slot in (1, 2))
-                inputs, outputs = (
-                    [_item(tensors, each, "tensor") for each in ids] for ids in (reads, writes)
-                )
-                layer = {"name": f"{kind}:{number}:{index}", "operator": kind, "model_index": index}
-                sizes = size_columns(inputs, outputs) | {"macs": _macs(builtin, operator, inputs, outputs)}
-                if builtin in _UNPACKING and inputs and outputs and inputs[0].is_constant:
-                    # They count once, as they are stored, for the operator that reads the result.
-                    tensors[writes[0]], sizes["weight_bytes"] = inputs[0], 0
-                graphs.add(layer | sizes, reads, writes)
+            _add_subgraph(graphs, number, subgraph, codes, has_data)
     return graphs.trace()
+
+
+def _add_subgraph(
+    graphs: ModelGraphs, number: int, subgraph: FlatTable, codes: list[tuple[str, str]], has_data: list[bool]
+) -> None:
+    graphs.begin(subgraph.text(4))
+    tensors = [_tensor(tensor, has_data) for tensor in subgraph.tables(0)]
+    operators = subgraph.tables(3)
+    links = [(_tensor_ids(operator, 1), _tensor_ids(operator, 2)) for operator in operators]
+    used = _used_operators(links, subgraph.integers(2))
+    for index, (operator, (reads, writes)) in enumerate(zip(operators, links, strict=True)):
+        builtin, kind = _item(codes, operator.number(0, "I"), "operator code")
+        inputs, outputs = ([_item(tensors, each, "tensor") for each in ids] for ids in (reads, writes))
+        layer = {"name": f"{kind}:{number}:{index}", "operator": kind, "model_index": index}
+        sizes = size_columns(inputs, outputs) | {"macs": _macs(builtin, operator, inputs, outputs)}
+        if builtin in _UNPACKING and inputs and outputs and inputs[0].is_constant:
+            # They count once, as they are stored, for the operator that reads the result.
+            tensors[writes[0]], sizes["weight_bytes"] = inputs[0], 0
+        graphs.add(layer | sizes | {"is_unused": index not in used}, reads, writes)
+
+
+def _tensor_ids(operator: FlatTable, slot: int) -> list[int]:
+    """An optional tensor that is absent has the id -1."""
+    return [each for each in operator.integers(slot) if each != -1]
+
+
+def _used_operators(links: list[tuple[list[int], list[int]]], outputs: list[int]) -> set[int]:
+    """Returns those that the outputs depend on. `links` has the tensors that each one reads and writes."""
+    needed, used = set(outputs), set()
+    for index, (reads, writes) in reversed(list(enumerate(links))):
+        # An operator without a result, such as an assignment to a variable, is there for what it changes.
+        if not writes or needed.intersection(writes):
+            used.add(index)
+            needed.update(reads)
+    return used
 
 
 def _item(items: list[Any], index: int, what: str) -> Any:
