@@ -10,14 +10,19 @@ TOP_LEVEL, UNKNOWN_OPERATOR = "(top level)", "unknown"
 # The number of a repeated part: layer.3, block_3, Conv2D:0:3 or a bare 3. The 2 of Conv2D is not one.
 _INDEX = re.compile(r"(?<![^\W_])\d+(?::\d+)*(?![^\W_])")
 _DEPTH_WITHOUT_INDEX = 2
+_BLOCK_OF_ROLE: dict[str, str] = {
+    Role.INPUT: "(inputs)",
+    Role.OUTPUT: "(outputs)",
+    Role.CONSTANT: "(constants)",
+}
+_OPERATOR_OF_ROLE: dict[str, str] = {Role.INPUT: "Input", Role.OUTPUT: "Output"}
 
 
 def layer_key(by: str, name: str, operator: str | None, role: str) -> str:
     """Returns the name of the layer's set. `by` is one of `LAYER_GROUPINGS`."""
-    is_end = role in (Role.INPUT, Role.OUTPUT)
     if by == "operator":
-        return operator or (role.title() if is_end else UNKNOWN_OPERATOR)
-    return f"({role}s)" if is_end or role == Role.CONSTANT else block_of(name)
+        return operator or _OPERATOR_OF_ROLE.get(role, UNKNOWN_OPERATOR)
+    return _BLOCK_OF_ROLE.get(role) or block_of(name)
 
 
 def block_of(name: str, fold: bool = True) -> str:
@@ -31,8 +36,8 @@ def block_of(name: str, fold: bool = True) -> str:
         separator, parts = "/", [part for part in name.split("/") if part][:-1]
     else:
         separator, parts = ".", name.split(".")
-    repeated = (depth for depth, part in enumerate(parts) if _INDEX.search(part))
-    first_repeated = next(repeated, None)
-    depth = _DEPTH_WITHOUT_INDEX if first_repeated is None else first_repeated + 2
-    block = separator.join(parts[:depth]) or TOP_LEVEL
+    if len(parts) > _DEPTH_WITHOUT_INDEX:
+        depths = (depth + 2 for depth, part in enumerate(parts) if _INDEX.search(part))
+        parts = parts[: next(depths, _DEPTH_WITHOUT_INDEX)]
+    block = separator.join(parts) or TOP_LEVEL
     return _INDEX.sub("*", block) if fold else block

@@ -9,11 +9,6 @@ class CriticalPath(NamedTuple):
     time_ns: int
 
 
-class _Chain(NamedTuple):
-    cost: tuple[int, int]  # its time, and then its length, so that layers of no time stay in it
-    next_layer: int | None
-
-
 def critical_path(
     layers: Sequence[int], times_ns: Sequence[int], connections: Iterable[tuple[int, int]]
 ) -> CriticalPath | None:
@@ -32,20 +27,23 @@ def critical_path(
     if not fed:
         return None
 
-    # The slowest chain that starts at each layer.
-    chains: dict[int, _Chain] = {}
-    unfed_first = sorted(layers, key=lambda layer: layer in fed)
+    # Of the slowest chain that starts at each layer: its time, then its length, so that layers of no time
+    # stay in it.
+    costs: dict[int, tuple[int, int]] = {}
+    next_layer: dict[int, int] = {}
+    unfed_first = sorted(layers, key=fed.__contains__)
     for layer in _consumers_first(consumers, unfed_first):
-        finished = [consumer for consumer in consumers[layer] if consumer in chains]
-        next_layer = max(finished, key=lambda each: chains[each].cost, default=None)
-        time_ns, length = (0, 0) if next_layer is None else chains[next_layer].cost
-        chains[layer] = _Chain((time_ns + time_of[layer], length + 1), next_layer)
+        rest = 0, 0
+        for consumer in consumers[layer]:
+            if consumer in costs and costs[consumer] > rest:
+                rest, next_layer[layer] = costs[consumer], consumer
+        costs[layer] = rest[0] + time_of[layer], rest[1] + 1
 
     connected = (layer for layer in layers if consumers[layer] or layer in fed)
-    path = [max(connected, key=lambda layer: chains[layer].cost)]
-    while (next_layer := chains[path[-1]].next_layer) is not None:
-        path.append(next_layer)
-    return CriticalPath(tuple(path), chains[path[0]].cost[0])
+    path = [max(connected, key=costs.__getitem__)]
+    while path[-1] in next_layer:
+        path.append(next_layer[path[-1]])
+    return CriticalPath(tuple(path), costs[path[0]][0])
 
 
 def _consumers_first(consumers: dict[int, list[int]], roots: list[int]) -> Iterable[int]:
@@ -54,11 +52,12 @@ def _consumers_first(consumers: dict[int, list[int]], roots: list[int]) -> Itera
     stack: list[tuple[int | None, Iterator[int]]] = [(None, iter(roots))]
     while stack:
         layer, remaining = stack[-1]
-        unseen = next((each for each in remaining if each not in seen), None)
-        if unseen is None:
+        for consumer in remaining:
+            if consumer not in seen:
+                seen.add(consumer)
+                stack.append((consumer, iter(consumers[consumer])))
+                break
+        else:
             stack.pop()
             if layer is not None:
                 yield layer
-        else:
-            seen.add(unseen)
-            stack.append((unseen, iter(consumers[unseen])))

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layerscope.analysis.groups import GroupKind, InferenceGroup, Ints
+from layerscope.analysis.groups import GroupKind, InferenceGroup
 from layerscope.analysis.samples import NetworkSamples
-from layerscope.analysis.statistics import Stats, median, stats_of
+from layerscope.analysis.statistics import Ints, Stats, median, stats_of
 
 _SIZE_RANGES, _FEWEST_IN_A_RANGE = 4, 3
 
@@ -39,7 +39,7 @@ class Generation(NamedTuple):
 
 def summarise_group(network: NetworkSamples, group: InferenceGroup) -> GroupSummary:
     samples = network.of_group(group)
-    durations = samples.duration_ns[samples.warmup :]
+    durations = samples.steady_ns
     by_size = [] if group.sizes is None else _by_size(group.sizes[samples.warmup :], durations)
     return GroupSummary(group, stats_of(durations), by_size, samples)
 
@@ -63,7 +63,7 @@ def _by_size(sizes: Ints, durations: Ints) -> list[SizeRange]:
 def generation_of(groups: Sequence[GroupSummary]) -> Generation | None:
     def durations(kind: GroupKind) -> Ints:
         samples = [each.samples for each in groups if each.group.kind is kind]
-        return np.concatenate([np.empty(0, np.int64), *(each.duration_ns[each.warmup :] for each in samples)])
+        return np.concatenate([np.empty(0, np.int64), *(each.steady_ns for each in samples)])
 
     if not any(each.group.kind is GroupKind.DECODE for each in groups):
         return None

@@ -3,18 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
+from itertools import pairwise
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from layerscope.analysis.statistics import Ints
 from layerscope.text import layer_labels, shapes_text
 from layerscope.trace.model import Trace
 
 Shapes = tuple[tuple[int, ...], ...]
-Ints = NDArray[np.int64]
 
 # With more labels than this, each names one input and not a kind of work.
 MOST_LABELS = 64
@@ -104,30 +105,55 @@ def group_inferences(trace: Trace) -> dict[int, list[InferenceGroup]]:
     return groups
 
 
+def whole_inferences(trace: Trace) -> list[Ints]:
+    """Returns the rows of each network's whole inferences."""
+    rows = trace.inferences["inference"].filter(trace.inferences["whole"]).to_numpy().astype(np.int64)
+    networks = trace.inferences["network"].to_numpy()[rows]
+    return [rows[own] for own in rows_of_each_network(networks, trace.networks.height)]
+
+
+def rows_of_each_network(networks: NDArray[Any], count: int) -> list[Ints]:
+    """Returns the positions at which each of the first `count` networks occurs."""
+    order = np.argsort(networks, kind="stable")
+    edges = np.searchsorted(networks[order], np.arange(count + 1)).tolist()
+    return [order[start:end] for start, end in pairwise(edges)]
+
+
 def _series(trace: Trace) -> Iterator[tuple[int, _Series]]:
-    inferences = trace.inferences
-    # Grouping by columns that hold nothing would be most of the work in a long capture.
-    known = [name for name in _KEYS if inferences[name].null_count() < inferences.height]
-    whole = inferences.select("inference", "network", *known).filter(inferences["whole"])
-    if "label" in known:
-        has_few_labels = pl.col("label").n_unique().over("network") <= MOST_LABELS
-        whole = whole.with_columns(label=pl.when(has_few_labels).then("label"))
-    alike = whole.group_by("network", *known, maintain_order=True).agg("inference")
     found: dict[tuple[int, str | None], list[tuple[_Inputs, Ints]]] = defaultdict(list)
-    for key, rows in zip(alike.drop("inference").to_dicts(), alike["inference"], strict=True):
+    for key, rows in _alike(trace):
         shapes, types = key.get("input_shapes"), key.get("input_types")
         inputs = _Inputs(
             None if shapes is None else tuple(map(_dimensions, shapes)),
             None if types is None else tuple(types),
         )
-        found[key["network"], key.get("label") or None].append((inputs, rows.to_numpy().astype(np.int64)))
+        found[key["network"], key.get("label") or None].append((inputs, rows))
     for (network, label), parts in found.items():
         index_of: dict[_Inputs, int] = {}
         indexes = [index_of.setdefault(inputs, len(index_of)) for inputs, _ in parts]
         input_of = np.repeat(indexes, [len(rows) for _, rows in parts])
-        all_rows = np.concatenate([rows for _, rows in parts])
+        all_rows = np.concatenate([rows for _, rows in parts], dtype=np.int64)
         order = np.argsort(all_rows, kind="stable")
         yield network, _Series(label, all_rows[order], list(index_of), input_of[order])
+
+
+def _alike(trace: Trace) -> Iterator[tuple[dict[str, Any], Ints]]:
+    """Yields each different network, label and inputs, with the rows of the whole inferences that have it."""
+    inferences = trace.inferences
+    known = [name for name in _KEYS if inferences[name].null_count() < inferences.height]
+    if not known:
+        # Most profiles have no labels and no shapes, and Polars would take far longer to group them.
+        for network, rows in enumerate(whole_inferences(trace)):
+            if len(rows):
+                yield {"network": network}, rows
+        return
+    whole = inferences.select("inference", "network", *known).filter(inferences["whole"])
+    if "label" in known:
+        has_few_labels = pl.col("label").n_unique().over("network") <= MOST_LABELS
+        whole = whole.with_columns(label=pl.when(has_few_labels).then("label"))
+    alike = whole.group_by("network", *known, maintain_order=True).agg("inference")
+    for key, ids in zip(alike.drop("inference").to_dicts(), alike["inference"], strict=True):
+        yield key, ids.to_numpy()
 
 
 def _dimensions(shape: list[int | None] | None) -> tuple[int, ...]:

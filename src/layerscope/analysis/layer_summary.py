@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -184,37 +184,36 @@ def summarise_layers(
     own, with_nested = _layer_stats(trace, networks, bases)
     kernels = _kernels(trace, networks, bases)
     network_ns: dict[int | None, int] = {
-        samples.network: int(samples.duration_ns[samples.warmup :].sum())
+        samples.network: int(samples.steady_ns.sum())
         for samples in networks
         if bases[samples.network] is Basis.INFERENCES
     }
-    network_ns.update(trace.network_totals.select("network", "total_ns").rows())
+    network_ns.update(trace.network_totals["network", "total_ns"].rows())
 
-    processes = trace.networks["process"].to_list()
+    layers = trace.layers
     rows_of = defaultdict(list)
-    columns = trace.layers.select("network", *_TRACE_COLUMNS).with_columns(pl.col("name").fill_null(""))
-    for network, *row in columns.rows():
-        rows_of[network].append(dict(zip(_TRACE_COLUMNS, row, strict=True)))
-    found: dict[int | None, list[LayerSummary]] = {}
+    for layer, network in enumerate(layers["network"].to_list()):
+        rows_of[network].append(layer)
+    names = [name or "" for name in layers["name"].to_list()]
+    columns = [names if column == "name" else layers[column].to_list() for column in _TRACE_COLUMNS]
+    described: list[tuple[Any, ...]] = list(zip(*columns, strict=True))
+    queued = set(layers["layer"].filter(layers["timing"] == Timing.QUEUE.value))
+    unranked = queued.union(layers["layer"].filter(layers["role"] == Role.WAIT.value))
+
+    found: dict[int | None, list[LayerSummary]] = defaultdict(list)
     for network, rows in rows_of.items():
-        labels = layer_labels({row["layer"]: row["name"] for row in rows})
-        costs = {layer: own.get(layer, Stats()) for layer in labels}
-        ranked = {row["layer"] for row in rows if row["role"] != Role.WAIT and row["timing"] != Timing.QUEUE}
-        time_ns = network_ns.get(network) or sum(costs[layer].total_ns for layer in ranked)
-        shortest_ns = 0 if network is None else shortest_exact_ns(trace.processes[processes[network]])
-        found[network] = [
-            LayerSummary(
-                **row,
-                label=labels[layer],
-                stats=with_nested.get(layer, cost),
-                self_ns=cost.total_ns,
-                typical_self_ns=None if row["timing"] == Timing.QUEUE else cost.typical_ns,
-                is_too_short=(cost.typical_ns or 0) < shortest_ns,
-                share=cost.total_ns / time_ns if time_ns and layer in ranked else None,
-                kernels=kernels.get(layer, ()),
-            )
-            for row, (layer, cost) in zip(rows, costs.items(), strict=True)
-        ]
+        time_ns = network_ns.get(network) or sum(own[row].total_ns for row in rows if row not in unranked)
+        shortest_ns = 0
+        if network is not None:
+            shortest_ns = shortest_exact_ns(trace.processes[trace.networks["process"][network]])
+        for layer, label in layer_labels({row: names[row] for row in rows}).items():
+            cost = own[layer]
+            stats = with_nested.get(layer, cost)
+            typical_ns = None if layer in queued else cost.typical_ns
+            is_too_short = (cost.typical_ns or 0) < shortest_ns
+            share = cost.total_ns / time_ns if time_ns and layer not in unranked else None
+            figures = label, stats, cost.total_ns, typical_ns, is_too_short, share, kernels.get(layer, ())
+            found[network].append(LayerSummary(*described[layer] + figures))
     return found
 
 
@@ -222,26 +221,24 @@ def _layer_stats(
     trace: Trace, networks: Sequence[NetworkSamples], bases: Sequence[Basis]
 ) -> tuple[dict[int, Stats], dict[int, Stats]]:
     """Returns the statistics of each layer's own time, and of the whole time of those that enclose others."""
-    own: dict[int, Stats] = {}
+    own: dict[int, Stats] = defaultdict(Stats)
     for samples in networks:
         if bases[samples.network] is Basis.INFERENCES:
-            stats = stats_of_rows(samples.cost_ns[:, samples.warmup :], samples.presence)
-            counts = samples.executions.tolist()
-            for layer, count, each in zip(samples.layers.tolist(), counts, stats, strict=True):
-                own[layer] = each._replace(count=count)
+            stats = stats_of_rows(samples.cost_ns[:, samples.warmup :], samples.presence, samples.executions)
+            own.update(zip(samples.layers.tolist(), stats, strict=True))
 
-    with_nested: dict[int, Stats] = {}
-    not_sampled = [layer for layer in range(trace.layers.height) if layer not in own]
+    def of_spans(layers: set[int], column: str) -> dict[int, Stats]:
+        if not layers or trace.spans.is_empty():
+            return {}
+        spans = trace.spans["inference", "layer", column].filter(pl.col("layer").is_in(layers))
+        return stats_by_layer(spans.filter(_is_counted(trace, networks, bases)), column)
+
+    own |= of_spans(set(range(trace.layers.height)) - own.keys(), "cost_ns")
     # A wait inside a copy is no part of the copy.
-    enclosing = trace.layers["parent"].filter(trace.layers["role"] != Role.WAIT.value).drop_nulls().unique()
-    if not_sampled or len(enclosing):
-        spans = trace.spans.select("inference", "layer", "duration_ns", "cost_ns")
-        is_counted = _is_counted(trace, networks, bases)
-        is_enclosing = pl.col("layer").is_in(enclosing.implode())
-        own |= stats_by_layer(spans.filter(pl.col("layer").is_in(not_sampled)).filter(is_counted), "cost_ns")
-        with_nested = stats_by_layer(spans.filter(is_enclosing).filter(is_counted), "duration_ns")
+    parents = trace.layers["parent"].filter(trace.layers["role"] != Role.WAIT.value).to_list()
+    with_nested = of_spans(set(parents) - {None}, "duration_ns")
 
-    inferences = dict(trace.network_totals.select("network", "inferences").rows())
+    inferences = dict(trace.network_totals["network", "inferences"].rows())
     for layer, executions, duration_ns, cost_ns in trace.layer_totals.rows():
         count = inferences.get(trace.layers["network"][layer], 0)
         own[layer] = stats_of_total(cost_ns, count)._replace(count=executions)

@@ -70,8 +70,7 @@ def limits_path(machine: str) -> Path:
 
 def stored_limits(machine: str) -> DeviceLimits | None:
     """Returns what `layerscope calibrate` stored for exactly this machine."""
-    path = limits_path(machine)
-    if not machine or not os.path.isfile(path):
+    if not machine or not os.path.isfile(path := limits_path(machine)):
         return None
     limits = read_limits(path)
     return limits if limits.machine == machine else None

@@ -67,7 +67,8 @@ def rated(layers: Sequence[LayerSummary], limits: RunLimits) -> list[LayerSummar
     ratings: dict[int, Rating] = {}
     alike = defaultdict(list)
     for layer in layers:
-        if not layer.speed or layer.role != Role.COMPUTE or is_too_short_to_rate(layer):
+        has_sizes = layer.macs or layer.activation_bytes
+        if not (has_sizes and layer.speed) or layer.role != Role.COMPUTE or is_too_short_to_rate(layer):
             continue
         if rating := _against_limits(layer, limits):
             ratings[layer.layer] = rating

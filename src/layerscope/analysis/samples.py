@@ -6,7 +6,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from layerscope.analysis.groups import InferenceGroup, Ints, group_inferences
+from layerscope.analysis.groups import (
+    InferenceGroup,
+    group_inferences,
+    rows_of_each_network,
+    whole_inferences,
+)
+from layerscope.analysis.statistics import Ints
 from layerscope.errors import InputError
 from layerscope.trace.jit import kernel
 from layerscope.trace.model import LONGEST_NS, Trace
@@ -34,6 +40,11 @@ class NetworkSamples(NamedTuple):
     presence: Ints  # the inferences after the warm-up in which each layer ran
     groups: list[InferenceGroup]
     calls: NDArray[np.int32] | None  # [layer, inference]: the executions, if there are several groups
+
+    @property
+    def steady_ns(self) -> Ints:
+        """The durations of the inferences after the warm-up."""
+        return self.duration_ns[self.warmup :]
 
     def of_group(self, group: InferenceGroup) -> "NetworkSamples":
         """Returns the samples of one of `groups`. It has warm-up only if it holds the network's."""
@@ -107,12 +118,9 @@ def network_samples(trace: Trace, warmup: int | None = None) -> list[NetworkSamp
     _refuse_overflow(trace)
     count = trace.networks.height
     groups = group_inferences(trace)
-    whole = trace.inferences.select("inference", "network", "start_ns", "duration_ns").filter(
-        trace.inferences["whole"]
-    )
-    ids, networks, starts, durations = (column.to_numpy().astype(np.int64, copy=False) for column in whole)
-    layer_networks = trace.layers["network"].fill_null(count).to_numpy()
-    members = list(zip(_by_network(networks, count), _by_network(layer_networks, count), strict=True))
+    starts, durations = (_read_only(trace.inferences[name], 0) for name in ("start_ns", "duration_ns"))
+    layer_networks = _read_only(trace.layers["network"], count)
+    members = list(zip(whole_inferences(trace), rows_of_each_network(layer_networks, count), strict=True))
     cell_count = sum(len(runs) * len(layers) for runs, layers in members)
     if cell_count > _CELLS_PER_SPAN * trace.spans.height + _SPARE_CELLS:
         spans = np.bincount(trace.spans["layer"].drop_nulls().to_numpy(), minlength=trace.layers.height)
@@ -121,13 +129,14 @@ def network_samples(trace: Trace, warmup: int | None = None) -> list[NetworkSamp
     of_run = np.zeros((trace.inferences.height + 1, 5), np.int64)
     of_layer = np.zeros((trace.layers.height + 1, 5), np.int64)
     of_run[:, _COLUMN] = of_layer[:, _FIRST_CELL] = _ABSENT
-    of_run[ids, _NETWORK], of_layer[:-1, _NETWORK] = networks, layer_networks
-    of_layer[:, _IS_OUTERMOST] = np.append(trace.layers["parent"].is_null().to_numpy(), True)
+    of_layer[:-1, _NETWORK] = layer_networks
+    of_layer[:, _IS_OUTERMOST] = [*(parent is None for parent in trace.layers["parent"].to_list()), True]
     first_cells, warmups = [0], []
     for network, (runs, layers) in enumerate(members):
         warmups.append(_default_warmup(groups.get(network)) if warmup is None else min(warmup, len(runs)))
-        of_run[ids[runs], _COLUMN] = np.arange(len(runs))
-        of_run[ids[runs[warmups[-1] :]], _IS_STEADY] = 1
+        of_run[runs, _NETWORK] = network
+        of_run[runs, _COLUMN] = np.arange(len(runs))
+        of_run[runs[warmups[-1] :], _IS_STEADY] = 1
         of_layer[layers, _FIRST_CELL] = first_cells[-1] + len(runs) * np.arange(len(layers))
         first_cells.append(first_cells[-1] + len(runs) * len(layers))
 
@@ -147,11 +156,11 @@ def network_samples(trace: Trace, warmup: int | None = None) -> list[NetworkSamp
         samples = NetworkSamples(
             network=network,
             warmup=warmups[network],
-            inferences=ids[runs],
+            inferences=runs,
             start_ns=starts[runs],
             duration_ns=durations[runs],
-            covered_ns=of_run[ids[runs], _COVERED],
-            unattributed_ns=of_run[ids[runs], _UNATTRIBUTED],
+            covered_ns=of_run[runs, _COVERED],
+            unattributed_ns=of_run[runs, _UNATTRIBUTED],
             layers=layers,
             cost_ns=cells[own_cells].reshape(shape),
             executions=of_layer[layers, _EXECUTIONS],
@@ -163,6 +172,22 @@ def network_samples(trace: Trace, warmup: int | None = None) -> list[NetworkSamp
     return found
 
 
+def inference_counts(trace: Trace) -> tuple[list[int], list[int]]:
+    """Returns how many inferences each network began, whole or not, and how many of those failed."""
+    networks = trace.inferences["network"]
+    started, failed = (
+        np.bincount(some.to_numpy(), minlength=trace.networks.height).tolist()
+        for some in (networks, networks.filter(trace.inferences["failed"]))
+    )
+    return started, failed
+
+
+def unprofiled_latencies(trace: Trace) -> dict[int, Ints]:
+    """Returns the times that were measured with the profiler off, for each network that has some."""
+    by_network = trace.unprofiled.partition_by("network", as_dict=True)
+    return {network: rows["duration_ns"].to_numpy() for (network,), rows in by_network.items()}
+
+
 def _default_warmup(groups: list[InferenceGroup] | None) -> int:
     return 1 if groups and len(groups[0].like_the_first()) else 0
 
@@ -171,12 +196,6 @@ def _refuse_overflow(trace: Trace) -> None:
     for column in (trace.inferences["duration_ns"], trace.spans["cost_ns"], trace.spans["duration_ns"]):
         if len(column) * LONGEST_NS >= _LARGEST_SUM and (column.mean() or 0) * len(column) >= _LARGEST_SUM:  # type: ignore[operator]
             raise InputError(f"{trace.metadata.source}: its times add up to more than 146 years")
-
-
-def _by_network(networks: NDArray[Any], count: int) -> list[Ints]:
-    """Returns the positions at which each network occurs."""
-    order = np.argsort(networks, kind="stable")
-    return np.split(order, np.searchsorted(networks[order], np.arange(1, count + 1)))[:count]
 
 
 def _read_only(column: pl.Series, for_null: int) -> NDArray[Any]:

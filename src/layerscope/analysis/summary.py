@@ -1,18 +1,18 @@
 """Every number of a report."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import polars as pl
 
+from layerscope.analysis.counters import CounterSummary, summarise_counters
 from layerscope.analysis.critical_path import CriticalPath, critical_path
 from layerscope.analysis.findings import Finding, find
 from layerscope.analysis.group_summary import Generation, GroupSummary, generation_of, summarise_group
-from layerscope.analysis.groups import Ints
 from layerscope.analysis.layer_summary import (
     Basis,
     LayerSummary,
@@ -22,8 +22,13 @@ from layerscope.analysis.layer_summary import (
     totals_by,
 )
 from layerscope.analysis.rating import GivenLimits, RunLimits, limits_of, rated
-from layerscope.analysis.samples import NetworkSamples, network_samples
-from layerscope.analysis.statistics import Stats, stats_of, stats_of_total
+from layerscope.analysis.samples import (
+    NetworkSamples,
+    inference_counts,
+    network_samples,
+    unprofiled_latencies,
+)
+from layerscope.analysis.statistics import Ints, Stats, stats_of, stats_of_total
 from layerscope.display import ShownInNotebooks
 from layerscope.errors import InputError
 from layerscope.text import shortened
@@ -35,7 +40,8 @@ from layerscope.trace.source import PathLike
 _AT_ONCE = 1.2
 
 
-class NetworkSummary(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class NetworkSummary:
     """Statistics are over the whole inferences after the warm-up."""
 
     network: int
@@ -53,7 +59,7 @@ class NetworkSummary(NamedTuple):
     unattributed_ns: int  # in spans whose layer is not known
     basis: Basis
     layers: list[LayerSummary]
-    critical_path: CriticalPath | None  # by each layer's mean time
+    connections: list[tuple[int, int]]  # of a producer and a consumer
     groups: list[GroupSummary]
     samples: NetworkSamples
     only_group: str | None = None  # the group that the statistics are of, if they leave others out
@@ -63,7 +69,7 @@ class NetworkSummary(NamedTuple):
         """Whether its only inference is the first, which includes one-off work."""
         return self.inferences == self.stats.count == 1 and self.basis is not Basis.AVERAGES
 
-    @property
+    @cached_property
     def has_only_sizes(self) -> bool:
         """Whether it never ran, and is known only by its sizes, as from a model file."""
         has_run = self.inferences or any(layer.stats.count for layer in self.layers)
@@ -93,7 +99,30 @@ class NetworkSummary(NamedTuple):
         ran_at_once = len(starts) and durations.sum() > _AT_ONCE * ((starts + durations).max() - starts[0])
         return None if self.is_cold or self.is_sum_of_layers or ran_at_once else self.stats.per_second
 
-    @property
+    @cached_property
+    def critical_path(self) -> CriticalPath | None:
+        """By each layer's mean time."""
+        if not self.connections or not self.stats.count or self.basis is Basis.EXECUTIONS:
+            return None
+        # A connected layer stands for the spans inside it too, unless those have connections of their own.
+        layers, connected = self.layers, set(chain.from_iterable(self.connections))
+        opened = {layer.parent for layer in layers if layer.layer in connected}
+        totals = [layer.self_ns if layer.layer in opened else layer.stats.total_ns for layer in layers]
+        times = [total // self.stats.count for total in totals]
+        if not any(times) or Timing.QUEUE in self.timings:
+            return None
+        return critical_path([layer.layer for layer in layers], times, self.connections)
+
+    @cached_property
+    def timings(self) -> set[str]:
+        return {layer.timing for layer in self.layers}
+
+    @cached_property
+    def ranked(self) -> list[LayerSummary]:
+        """The layers that have a share of the time."""
+        return [layer for layer in self.layers if layer.share is not None and layer.stats.count]
+
+    @cached_property
     def generation(self) -> Generation | None:
         return generation_of(self.groups)
 
@@ -106,23 +135,8 @@ class NetworkSummary(NamedTuple):
         return self.totals("operator")
 
     def totals(self, by: str) -> list[Total]:
-        """Sums the layers that have a share of the time, by `backend`, `operator` or `block`."""
-        ranked = [layer for layer in self.layers if layer.share is not None and layer.stats.count]
-        return totals_by(self.layers if self.has_only_sizes else ranked, by)
-
-
-class CounterSummary(NamedTuple):
-    process: int
-    uid: int | None
-    name: str
-    units: str | None
-    delta: bool
-    samples: int
-    total: float
-    mean: float
-    min: float
-    max: float
-    raw_total: int
+        """Sums the layers by `backend`, `operator` or `block`."""
+        return totals_by(self.layers if self.has_only_sizes else self.ranked, by)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -130,9 +144,12 @@ class Summary(ShownInNotebooks):
     trace: Trace
     networks: list[NetworkSummary]
     other_spans: list[LayerSummary]  # outside any inference
-    counters: list[CounterSummary]
     findings: list[Finding]
     limits: list[RunLimits]  # of each process
+
+    @cached_property
+    def counters(self) -> list[CounterSummary]:
+        return summarise_counters(self.trace)
 
     @property
     def all_layers(self) -> list[LayerSummary]:
@@ -180,19 +197,18 @@ def summarise(
     """
     if not isinstance(trace, Trace):
         trace = load(trace) if isinstance(trace, str | os.PathLike) else load(*trace)
+    run_limits = [limits_of(process, limits or GivenLimits()) for process in trace.processes]
     everything = network_samples(trace, warmup)
     samples = everything if group is None else _only_group(everything, group)
     bases = layer_bases(trace, samples)
     layers = summarise_layers(trace, samples, bases)
-    run_limits = [limits_of(process, limits or GivenLimits()) for process in trace.processes]
     for network, process in enumerate(trace.networks["process"]):
-        layers[network] = rated(layers.get(network, []), run_limits[process])
+        layers[network] = rated(layers[network], run_limits[process])
     networks = _networks(trace, samples, bases, layers)
     for index, network_summary in enumerate(networks):
         if len(network_summary.groups) < len(everything[index].groups):
-            networks[index] = network_summary._replace(only_group=group)
-    findings = find(trace, networks)
-    return Summary(trace, networks, layers.get(None, []), _counters(trace), findings, run_limits)
+            networks[index] = replace(network_summary, only_group=group)
+    return Summary(trace, networks, layers[None], find(trace, networks), run_limits)
 
 
 def _only_group(networks: list[NetworkSamples], name: str) -> list[NetworkSamples]:
@@ -213,19 +229,19 @@ def _networks(
     bases: list[Basis],
     layers_of: dict[int | None, list[LayerSummary]],
 ) -> list[NetworkSummary]:
-    seen = np.bincount(trace.inferences["network"].to_numpy(), minlength=len(all_samples)).tolist()
-    failed = Counter(trace.inferences["network"].filter(trace.inferences["failed"]))
+    seen, failed = inference_counts(trace)
     connections: list[list[tuple[int, int]]] = [[] for _ in all_samples]
     for network, producer, consumer in trace.connections.rows():
         connections[network].append((producer, consumer))
     averages = {row["network"]: row for row in trace.network_totals.to_dicts()}
-    unprofiled = trace.unprofiled.partition_by("network", as_dict=True)
+    unprofiled = unprofiled_latencies(trace)
 
     networks = []
-    for network, process, guid, name in trace.networks.select("network", "process", "guid", "name").rows():
+    for network, process, guid, name in trace.networks["network", "process", "guid", "name"].rows():
         samples, layers, basis = all_samples[network], layers_of[network], bases[network]
-        durations = samples.duration_ns[samples.warmup :]
-        stats, stdev_ns = stats_of(durations), round(durations.std(ddof=1)) if len(durations) > 1 else None
+        durations, groups = samples.steady_ns, [summarise_group(samples, group) for group in samples.groups]
+        stats = groups[0].stats if len(groups) == 1 else stats_of(durations)
+        stdev_ns = round(durations.std(ddof=1)) if len(durations) > 1 else None
         outside = stats_of(_outside_ns(samples, layers)) if basis is Basis.INFERENCES else Stats()
         if row := averages.get(network):
             stats, stdev_ns = stats_of_total(row["total_ns"], row["inferences"]), row["stdev_ns"]
@@ -233,7 +249,6 @@ def _networks(
             if not row["is_sum_of_layers"]:
                 outside_ns = stats.total_ns - sum(layer.self_ns for layer in layers)
                 outside = stats_of_total(max(outside_ns, 0), stats.count)
-        plain = unprofiled.get((network,))
         summary = NetworkSummary(
             network=network,
             process=process,
@@ -245,13 +260,13 @@ def _networks(
             stats=stats,
             stdev_ns=stdev_ns,
             is_sum_of_layers=bool(row and row["is_sum_of_layers"]),
-            unprofiled=Stats() if plain is None else stats_of(plain["duration_ns"].to_numpy()),
+            unprofiled=stats_of(unprofiled[network]) if network in unprofiled else Stats(),
             outside=outside,
             unattributed_ns=int(samples.unattributed_ns[samples.warmup :].sum()),
             basis=basis,
             layers=layers,
-            critical_path=_critical_path(layers, connections[network], stats.count, basis),
-            groups=[summarise_group(samples, group) for group in samples.groups],
+            connections=connections[network],
+            groups=groups,
             samples=samples,
         )
         networks.append(summary)
@@ -261,47 +276,10 @@ def _networks(
 def _outside_ns(samples: NetworkSamples, layers: list[LayerSummary]) -> Ints:
     steady = slice(samples.warmup, None)
     inside = samples.covered_ns[steady]
-    if any(layer.timing == Timing.KERNELS for layer in layers):
+    if Timing.KERNELS in {layer.timing for layer in layers}:
         # The spans of such layers only hand the work to a device. What counts is the time of their kernels.
         ranked = [layer.layer for layer in layers if layer.role != Role.WAIT]
         costs = samples.cost_ns[np.isin(samples.layers, ranked), steady]
         inside = costs.sum(axis=0) + samples.unattributed_ns[steady]
     outside: Ints = samples.duration_ns[steady] - inside
     return outside.clip(0)
-
-
-def _critical_path(
-    layers: list[LayerSummary], connections: list[tuple[int, int]], inferences: int, basis: Basis
-) -> CriticalPath | None:
-    if not connections or not inferences or basis is Basis.EXECUTIONS:
-        return None
-    # A connected layer stands for the spans inside it too, unless those have connections of their own.
-    connected = {layer for connection in connections for layer in connection}
-    opened = {layer.parent for layer in layers if layer.layer in connected}
-    totals = [layer.self_ns if layer.layer in opened else layer.stats.total_ns for layer in layers]
-    times = [total // inferences for total in totals]
-    if not any(times) or any(layer.timing == Timing.QUEUE for layer in layers):
-        return None
-    return critical_path([layer.layer for layer in layers], times, connections)
-
-
-def _counters(trace: Trace) -> list[CounterSummary]:
-    if trace.counters.is_empty():
-        return []
-    value = pl.col("value")
-    listed = (
-        trace.counters.lazy()
-        .group_by("track")
-        .agg(
-            samples=pl.len().cast(pl.Int64),
-            total=value.sum(),
-            min=value.min(),
-            max=value.max(),
-            raw_total=pl.col("raw").cast(pl.Int64).sum(),
-        )
-    )
-    totals = pl.concat([listed, trace.counter_totals.lazy()]).group_by("track")
-    summaries = totals.agg(pl.sum("samples", "total", "raw_total"), pl.min("min"), pl.max("max"))
-    named = summaries.join(trace.counter_tracks.lazy(), on="track").sort("process", "uid", "track")
-    ordered = named.with_columns(mean=pl.col("total") / pl.col("samples")).select(CounterSummary._fields)
-    return [CounterSummary(*row) for row in ordered.collect().rows()]

@@ -49,7 +49,7 @@ def system_series(trace: Trace, process: int, prefix: str) -> list[CounterSeries
 
 def _by_program(trace: Trace) -> dict[tuple[str, int | None], dict[str, CounterSeries]]:
     """Each runtime of a program has a track of each name. They are put end to end."""
-    rows = trace.counter_tracks.select("track", "process", "name").rows()
+    rows = trace.counter_tracks["track", "process", "name"].rows()
     tracks = {track: (process, name) for track, process, name in rows if name.startswith(PREFIXES)}
     programs: dict[tuple[str, int | None], dict[str, CounterSeries]] = {}
     if not tracks:
@@ -79,7 +79,7 @@ def waiting_share(trace: Trace, samples: NetworkSamples) -> float | None:
     waits, cpu = (system_series(trace, process, name) for name in (CPU_WAIT_FOR_OTHERS, CPU_TIME))
     if not (waits and cpu):
         return None
-    starts, durations = samples.start_ns[samples.warmup :], samples.duration_ns[samples.warmup :]
+    starts, durations = samples.start_ns[samples.warmup :], samples.steady_ns
     shares = [_waiting_share(waits[0], cpu[0], starts, durations, durations)]
     if trace.unprofiled.height and (unprofiled := trace.unprofiled.filter(network=samples.network)).height:
         # The table may have only some of a round's inferences, and they all ran back to back.

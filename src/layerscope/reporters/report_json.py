@@ -5,6 +5,7 @@ from typing import Any
 
 from layerscope.analysis.group_summary import GroupSummary
 from layerscope.analysis.layer_summary import LayerSummary
+from layerscope.analysis.statistics import Stats
 from layerscope.analysis.summary import NetworkSummary, Summary
 from layerscope.analysis.sweep import rank_runs
 from layerscope.reporters.sweep import sweep_json
@@ -90,16 +91,13 @@ def _group(summary: GroupSummary, network: NetworkSummary) -> dict[str, Any]:
 
 def layer_json(layer: LayerSummary) -> dict[str, Any]:
     fields = layer._asdict()
-    del fields["stats"]
-    return {
-        **fields,
-        **layer.stats._asdict(),
-        "guid": _guid(layer.guid),
-        "macs_per_second": layer.macs_per_second,
-        "bytes_per_second": layer.bytes_per_second,
-        "kernels": [kernel._asdict() for kernel in layer.kernels],
-        "rating": layer.rating._asdict() if layer.rating else None,
-    }
+    fields.update(zip(Stats._fields, fields.pop("stats"), strict=True))
+    fields["guid"] = _guid(layer.guid)
+    fields["macs_per_second"] = layer.macs_per_second
+    fields["bytes_per_second"] = layer.bytes_per_second
+    fields["kernels"] = [kernel._asdict() for kernel in layer.kernels]
+    fields["rating"] = layer.rating._asdict() if layer.rating else None
+    return fields
 
 
 def _guid(guid: int | None) -> str | None:

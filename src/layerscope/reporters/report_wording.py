@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from layerscope.analysis.counters import CounterSummary
 from layerscope.analysis.group_summary import Generation, GroupSummary
 from layerscope.analysis.groups import GroupKind
 from layerscope.analysis.layer_summary import Basis, Bound, LayerSummary, Total, known_sum
 from layerscope.analysis.limits import BUSY, MEMORY
 from layerscope.analysis.rating import STATED, RunLimits, describe_source, have_limits
 from layerscope.analysis.statistics import Stats
-from layerscope.analysis.summary import CounterSummary, NetworkSummary, Summary
+from layerscope.analysis.summary import NetworkSummary, Summary
 from layerscope.system_counters import PEAK_MEMORY, RESIDENT_MEMORY
 from layerscope.text import (
     byte_size,

@@ -1,7 +1,6 @@
 """Reduces each run to its latencies and a few numbers for each layer, so that few inputs are in memory."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from math import prod
@@ -23,9 +22,14 @@ from layerscope.analysis.diff.statistics import (
     undisturbed,
     with_run_spread,
 )
-from layerscope.analysis.groups import GroupKind, InferenceGroup, Ints
-from layerscope.analysis.samples import NetworkSamples, network_samples
-from layerscope.analysis.statistics import median
+from layerscope.analysis.groups import GroupKind, InferenceGroup
+from layerscope.analysis.samples import (
+    NetworkSamples,
+    inference_counts,
+    network_samples,
+    unprofiled_latencies,
+)
+from layerscope.analysis.statistics import Ints, median
 from layerscope.analysis.system import waiting_share
 from layerscope.errors import InputError
 from layerscope.text import shapes_text
@@ -133,9 +137,8 @@ def _runs(trace: Trace, warmup: int | None) -> list[Run]:
 
 def _networks(trace: Trace, warmup: int | None) -> Iterator[tuple[int, NetworkRun]]:
     layers = trace.layers.to_dicts()
-    failed = Counter(trace.inferences["network"].filter(trace.inferences["failed"]))
-    started = dict(trace.inferences["network"].value_counts().iter_rows())
-    unprofiled = trace.unprofiled.partition_by("network", as_dict=True)
+    started, failed = inference_counts(trace)
+    unprofiled = unprofiled_latencies(trace)
     totals = {row["network"]: row for row in trace.network_totals.to_dicts()}
     layer_totals = dict(trace.layer_totals.select("layer", "cost_ns").iter_rows())
     all_samples = network_samples(trace, warmup)
@@ -154,8 +157,8 @@ def _networks(trace: Trace, warmup: int | None) -> Iterator[tuple[int, NetworkRu
             all_groups = _of_averages(totals[network], [layer_totals.get(row["layer"], 0) for row in rows])
         else:
             all_groups = _of_samples(samples, counted, cost)
-        if all_groups and (network,) in unprofiled:
-            all_groups = all_groups._replace(unprofiled_ns=unprofiled[network,]["duration_ns"].to_numpy())
+        if all_groups and network in unprofiled:
+            all_groups = all_groups._replace(unprofiled_ns=unprofiled[network])
         groups = {samples.groups[0].name if samples.groups else "all": all_groups}
         if len(samples.groups) > 1:
             groups = {
@@ -180,7 +183,7 @@ def _networks(trace: Trace, warmup: int | None) -> Iterator[tuple[int, NetworkRu
                 placements=[Placement(row["layer"], row["backend"], row["timing"]) for row in rows],
                 has_all_layers=has_all_layers(trace, network),
                 failed=failed[network],
-                started=started.get(network, 0),
+                started=started[network],
                 data_types=data_types(rows),
                 groups={group: run for group, run in groups.items() if run},
                 all_groups=all_groups,
@@ -219,7 +222,7 @@ def _of_averages(totals: _Row, layer_totals: list[int]) -> GroupRun | None:
 
 
 def _of_samples(samples: NetworkSamples, counted: NDArray[np.bool_], cost: ProfilerCost) -> GroupRun | None:
-    latencies = samples.duration_ns[samples.warmup :]
+    latencies = samples.steady_ns
     if not len(latencies):
         return None
     group = samples.groups[0] if len(samples.groups) == 1 else None

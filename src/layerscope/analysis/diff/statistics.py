@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from layerscope.analysis.statistics import Floats, quantile
 
 P10, MEDIAN, MEAN, P90, P99 = "p10", "median", "mean", "p90", "p99"
 _ERROR_RATE = 0.05
@@ -58,7 +58,7 @@ def quantile_of(statistic: str) -> float:
 
 def undisturbed(times: NDArray[np.number]) -> Floats:
     """Other load only adds time, so a low percentile is near the time that an idle machine would take."""
-    return _quantile(np.sort(times), quantile_of(P10))
+    return quantile(np.sort(times), quantile_of(P10))
 
 
 def estimate(times: NDArray[np.number], statistic: str, undisturbed_ns: Floats | float) -> Estimate:
@@ -67,24 +67,17 @@ def estimate(times: NDArray[np.number], statistic: str, undisturbed_ns: Floats |
     samples = _independent_samples(times, ordered)
     if statistic == MEAN:
         return with_run_spread(times.mean(axis=1), times.var(axis=1) / samples, undisturbed_ns)
-    quantile = quantile_of(statistic)
-    reach = np.maximum(_Z_95 * np.sqrt(quantile * (1 - quantile) / samples), 1e-9)
-    low, high = np.maximum(quantile - reach, 0), np.minimum(quantile + reach, 1)
-    error = (_quantile(ordered, high) - _quantile(ordered, low)) / (high - low) * reach / _Z_95
-    return with_run_spread(_quantile(ordered, quantile), error**2, undisturbed_ns)
+    share = quantile_of(statistic)
+    reach = np.maximum(_Z_95 * np.sqrt(share * (1 - share) / samples), 1e-9)
+    low, high = np.maximum(share - reach, 0), np.minimum(share + reach, 1)
+    error = (quantile(ordered, high) - quantile(ordered, low)) / (high - low) * reach / _Z_95
+    return with_run_spread(quantile(ordered, share), error**2, undisturbed_ns)
 
 
 def with_run_spread(value: Floats, variance: Floats | float, undisturbed_ns: Floats | float) -> Estimate:
     """Adds to the variance within a run what identical runs are assumed to differ by."""
     from_load = _LOAD_SPREAD * np.maximum(value - undisturbed_ns, 0)
     return Estimate(value, variance + (_RUN_SPREAD * value) ** 2 + from_load**2 + _CACHE_NOISE_NS**2)
-
-
-def _quantile(ordered: NDArray[np.number], quantiles: Floats | float) -> Floats:
-    position = np.broadcast_to(quantiles, len(ordered)) * (ordered.shape[1] - 1)
-    rows, below = np.arange(len(ordered)), position.astype(int)
-    lower, upper = ordered[rows, below], ordered[rows, np.ceil(position).astype(int)]
-    return np.asarray(lower + (position - below) * (upper - lower), np.float64)
 
 
 def _independent_samples(times: NDArray[np.number], ordered: NDArray[np.number]) -> Floats:

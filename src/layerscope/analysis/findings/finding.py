@@ -44,9 +44,9 @@ class NetworkFacts:
     def working(self) -> list[LayerSummary]:
         return self.with_role(Role.COMPUTE)
 
-    @cached_property
+    @property
     def is_queued(self) -> bool:
-        return any(layer.timing == Timing.QUEUE for layer in self.summary.layers)
+        return Timing.QUEUE in self.summary.timings
 
     @cached_property
     def has_all_layers(self) -> bool:

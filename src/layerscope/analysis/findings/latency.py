@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from layerscope.analysis.findings.finding import Finding, NetworkFacts
 from layerscope.analysis.group_summary import GroupSummary
-from layerscope.analysis.groups import GroupKind, Ints
+from layerscope.analysis.groups import GroupKind
 from layerscope.analysis.layer_summary import Basis
-from layerscope.analysis.statistics import median
+from layerscope.analysis.statistics import Ints, median
 from layerscope.text import counted, duration, shortened
 from layerscope.trace.model import Role, Timing
 
@@ -45,7 +45,7 @@ class _GroupTimes:
     @cached_property
     def ignored_rows(self) -> NDArray[np.bool_]:
         """Waiting for a GPU is an effect of its kernels' times, where those are known."""
-        is_timed = any(layer.timing == Timing.KERNELS for layer in self.network.summary.layers)
+        is_timed = Timing.KERNELS in self.network.summary.timings
         waits = [layer.layer for layer in self.network.with_role(Role.WAIT) if is_timed]
         return np.isin(self.summary.samples.layers, waits)
 

@@ -106,7 +106,7 @@ def _is_bound_by_memory(layer: LayerSummary) -> bool:
 def outside_layers(network: NetworkFacts) -> Iterator[Finding]:
     summary = network.summary
     # A GPU works while the CPU does other things, so those times do not add up.
-    adds_up = network.has_all_layers and all(layer.timing == Timing.WALL for layer in summary.layers)
+    adds_up = network.has_all_layers and summary.timings == {Timing.WALL}
     if not network.working or not adds_up or summary.is_cold:
         return
     outside_ns, mean_ns = summary.outside.total_ns, summary.outside.mean_ns or 0

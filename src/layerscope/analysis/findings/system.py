@@ -43,7 +43,7 @@ def _disturbed(networks: list[NetworkFacts]) -> Iterator[Finding]:
         samples = network.summary.samples
         share = waiting_share(network.trace, samples)
         if share is not None:
-            own_ns = float(samples.duration_ns[samples.warmup :].sum())
+            own_ns = float(samples.steady_ns.sum())
             waited_ns, total_ns = waited_ns + share * own_ns, total_ns + own_ns
     if total_ns and waited_ns >= DISTURBED_SHARE * total_ns:
         message = (
@@ -69,7 +69,7 @@ def throttled(network: NetworkFacts) -> Iterator[Finding]:
 
 def _throttling(network: NetworkFacts, samples: NetworkSamples) -> Iterator[tuple[str, int]]:
     """Yields sentences with their time at stake, the most direct evidence first."""
-    durations = samples.duration_ns[samples.warmup :]
+    durations = samples.steady_ns
     middles = samples.start_ns[samples.warmup :] + durations // 2
     for series in _series(network, names.CPU_FREQUENCY):
         frequencies = series.at(middles)
