@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from layerscope.analysis.diff import compare as compare
     from layerscope.analysis.diff import gate as gate
     from layerscope.analysis.explanation import explain as explain
-    from layerscope.analysis.rating import GivenLimits as GivenLimits
+    from layerscope.analysis.limits import GivenLimits as GivenLimits
     from layerscope.analysis.summary import Summary as Summary
     from layerscope.analysis.summary import summarise as summarise
     from layerscope.errors import DecodeError as DecodeError
@@ -59,7 +59,7 @@ _HOMES = {
     "Trace": "trace.model",
     "Problem": "trace.model",
     "explain": "analysis.explanation",
-    "GivenLimits": "analysis.rating",
+    "GivenLimits": "analysis.limits",
     "summarise": "analysis.summary",
     "Summary": "analysis.summary",
     "compare": "analysis.diff",

@@ -8,8 +8,16 @@ import pytest
 
 import layerscope
 from layerscope.analysis.findings import Finding
-from layerscope.analysis.limits import BUSY, FLOAT32, INT8, MEMORY, DeviceLimits, Rate, store_limits
-from layerscope.analysis.rating import GivenLimits
+from layerscope.analysis.limits import (
+    BUSY,
+    FLOAT32,
+    INT8,
+    MEMORY,
+    DeviceLimits,
+    GivenLimits,
+    Rate,
+    store_limits,
+)
 from layerscope.cli.main import main
 from layerscope.errors import InputError
 from tests.answers.made_up import Step, made_up
@@ -211,7 +219,8 @@ def test_a_layer_that_quantises_its_input_has_the_int8_limit_and_is_not_told_to_
 
 @pytest.mark.parametrize("room", range(3, 10))
 def test_a_footnote_comes_only_with_its_layer(room):
-    from layerscope.reporters.layer_table import LayerTable, Selection
+    from layerscope.reporters.layer_table import LayerTable
+    from layerscope.reporters.selection import Selection
 
     layers = layerscope.summarise(run_on("the board")).all_layers
     text = " ".join(line.plain for line in LayerTable(Selection(), room, 80).of_layers(layers))

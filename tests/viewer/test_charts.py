@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 import layerscope
-from layerscope.analysis.rating import GivenLimits
+from layerscope.analysis.limits import GivenLimits
 from layerscope.cli.main import main
 from layerscope.reporters.viewer.subject import ViewerSubject
 from layerscope.text import duration

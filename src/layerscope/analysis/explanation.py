@@ -10,7 +10,8 @@ import polars as pl
 
 from layerscope.analysis.layer_advice import Suggestion, describe_bound, suggestions
 from layerscope.analysis.layer_summary import LayerSummary
-from layerscope.analysis.rating import GivenLimits, RunLimits, rated
+from layerscope.analysis.limits import GivenLimits
+from layerscope.analysis.rating import RunLimits, rated
 from layerscope.analysis.statistics import median
 from layerscope.analysis.summary import NetworkSummary, Summary, summarise
 from layerscope.errors import InputError

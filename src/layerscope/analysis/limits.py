@@ -62,6 +62,14 @@ class DeviceLimits(NamedTuple):
         return {"version": VERSION, **self._asdict(), "rates": [rate._asdict() for rate in self.rates]}
 
 
+class GivenLimits(NamedTuple):
+    """What the user says about the device. Each part takes the place of what `calibrate` has stored."""
+
+    measured: DeviceLimits | None = None
+    macs_per_second: float | None = None
+    bytes_per_second: float | None = None
+
+
 def limits_path(machine: str) -> Path:
     folder = Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"))
     # The text comes from a capture, so it must not be able to name another folder.

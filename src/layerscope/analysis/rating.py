@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from layerscope.analysis.layer_summary import NEAR_ITS_BOUND, Bound, LayerSummary, Rating
-from layerscope.analysis.limits import BUSY, FLOAT32, INT8, MEMORY, DeviceLimits, Rate, stored_limits
+from layerscope.analysis.limits import BUSY, FLOAT32, INT8, MEMORY, GivenLimits, Rate, stored_limits
 from layerscope.errors import InputError
 from layerscope.text import byte_size, counted
 from layerscope.trace.load import backend_named
@@ -17,14 +17,6 @@ from layerscope.trace.runtime import BackendKind
 STATED = "stated by you"
 # A shorter time is mostly the profiler's own work.
 _SHORTEST_NS = 1_000
-
-
-class GivenLimits(NamedTuple):
-    """What the user says about the device. Each part takes the place of what `calibrate` has stored."""
-
-    measured: DeviceLimits | None = None
-    macs_per_second: float | None = None
-    bytes_per_second: float | None = None
 
 
 class RunLimits(NamedTuple):

@@ -21,7 +21,8 @@ from layerscope.analysis.layer_summary import (
     summarise_layers,
     totals_by,
 )
-from layerscope.analysis.rating import GivenLimits, RunLimits, limits_of, rated
+from layerscope.analysis.limits import GivenLimits
+from layerscope.analysis.rating import RunLimits, limits_of, rated
 from layerscope.analysis.samples import (
     NetworkSamples,
     inference_counts,

@@ -76,7 +76,7 @@ def load(
 
     `args` is for a command that has `add_read_options`.
     """
-    _import_numpy()
+    import_numpy()
     from layerscope.trace.load import load as load_trace
 
     load = partial(load_trace, keep_all_samples=keep_all_samples)
@@ -94,7 +94,7 @@ def load(
         return load(*paths, progress=lambda step: progress.advance(task, step))
 
 
-def _import_numpy() -> None:
+def import_numpy() -> None:
     """Sets NumPy up for a short command. Programs that the command starts do not inherit the settings."""
     added = {name: value for name, value in _NUMPY_SETTINGS.items() if name not in os.environ}
     os.environ.update(added)

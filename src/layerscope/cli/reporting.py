@@ -1,17 +1,13 @@
-"""The options and the printing that the commands with a report share."""
+"""The options that the commands with a report share."""
 
 import argparse
 import math
-from typing import TYPE_CHECKING
 
+from layerscope.analysis.limits import GivenLimits, read_limits, stored_limits
 from layerscope.cli import inputs
 from layerscope.errors import InputError
-
-if TYPE_CHECKING:
-    from layerscope.analysis.diff import Decision
-    from layerscope.analysis.rating import GivenLimits
-    from layerscope.analysis.summary import Summary
-    from layerscope.trace.model import Trace
+from layerscope.reporters.report import ReportOptions
+from layerscope.reporters.selection import Selection
 
 SORTS = ("cost", "gain", "size", "p90", "order", "name", "backend", "operator")
 THIS_MACHINE = "here"
@@ -58,10 +54,7 @@ def _billions(text: str) -> float:
     return value
 
 
-def given_limits(args: argparse.Namespace) -> "GivenLimits":
-    from layerscope.analysis.limits import read_limits, stored_limits
-    from layerscope.analysis.rating import GivenLimits
-
+def given_limits(args: argparse.Namespace) -> GivenLimits:
     measured = None
     if args.limits == THIS_MACHINE:
         from layerscope.machine import this_machine
@@ -73,32 +66,15 @@ def given_limits(args: argparse.Namespace) -> "GivenLimits":
     return GivenLimits(measured, args.peak_gmacs, args.peak_bandwidth)
 
 
-def summary_of(trace: "Trace", args: argparse.Namespace) -> "Summary":
-    from layerscope.analysis.summary import summarise
+def report_options(args: argparse.Namespace) -> ReportOptions:
+    """Also finds a mistake in them, so call it before the work begins."""
+    budgets, strict = getattr(args, "budget", []), getattr(args, "strict", False)
+    if strict and not budgets:
+        raise InputError("--strict needs a gate: add --budget")
+    if budgets:
+        inputs.import_numpy()
+        from layerscope.analysis.diff.budget import parse_budgets
 
-    return summarise(trace, args.warmup, group=args.group, limits=given_limits(args))
-
-
-def show(trace: "Trace", args: argparse.Namespace, decision: "Decision | None" = None) -> "Summary":
-    summary = summary_of(trace, args)
-    if args.json:
-        import json
-
-        from layerscope.reporters.report_json import report_json
-
-        report = report_json(summary)
-        if decision:
-            from layerscope.reporters.diff_json import decision_json
-
-            report["gate"] = decision_json(decision)
-        print(json.dumps(report))
-    else:
-        from layerscope.reporters.layer_table import Selection
-        from layerscope.reporters.report_text import print_report
-
-        print_report(summary, Selection(args.all, args.top, args.sort, args.filter, args.by, args.sizes))
-        if decision:
-            from layerscope.reporters.diff_text import print_decision
-
-            print_decision(decision)
-    return summary
+        parse_budgets(budgets)
+    selection = Selection(args.all, args.top, args.sort, args.filter, args.by, args.sizes)
+    return ReportOptions(args.warmup, args.group, given_limits(args), selection, args.json, budgets, strict)

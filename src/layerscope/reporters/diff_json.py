@@ -14,7 +14,7 @@ def diff_json(comparison: Comparison, decision: Decision | None = None) -> dict[
         "before": list(comparison.before),
         "after": list(comparison.after),
         "by": comparison.by,
-        "gate": decision and decision_json(decision),
+        "gate": decision and decision.to_json(),
         "networks": [_network(network) for network in comparison.networks],
         "new_fallbacks": [
             {"operator": each.operator, "backend": each.backend, "reason": each.reason}
@@ -24,15 +24,6 @@ def diff_json(comparison: Comparison, decision: Decision | None = None) -> dict[
             {"source": source, "kind": problem.kind, "message": problem.message, "offset": problem.offset}
             for source, problem in comparison.problems
         ],
-    }
-
-
-def decision_json(decision: Decision) -> dict[str, Any]:
-    return {
-        "outcome": decision.outcome.value,
-        "exit_status": decision.exit_status,
-        "reasons": list(decision.reasons),
-        "more_runs": decision.more_runs,
     }
 
 

@@ -9,6 +9,7 @@ from rich.text import Text
 from layerscope.analysis.layer_summary import LayerSummary, Total
 from layerscope.analysis.rating import have_limits
 from layerscope.reporters import report_wording as wording
+from layerscope.reporters.selection import Selection
 from layerscope.text import (
     aligned,
     byte_size,
@@ -50,21 +51,6 @@ _SORT_KEYS: dict[str, Callable[[LayerSummary], Any]] = {
     "backend": lambda layer: layer.backend or "",
     "operator": lambda layer: layer.operator or "",
 }
-
-
-class Selection(NamedTuple):
-    """Which layers the report shows, and what of them."""
-
-    show_all: bool = False
-    top: int | None = None  # None is as many as fit the screen
-    sort: str | None = None  # None is by gain if the device's limits are known, or else by cost or size
-    match: str = ""
-    by: str | None = None  # "operator" or "block", for a line for each of those in place of the layers
-    sizes: bool = False
-
-    @property
-    def folds(self) -> bool:
-        return not self.show_all and not self.match
 
 
 class LayerTable(NamedTuple):

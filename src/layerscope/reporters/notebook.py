@@ -9,7 +9,7 @@ from html import escape
 
 from layerscope.analysis.diff import Comparison
 from layerscope.analysis.layer_summary import LayerSummary
-from layerscope.analysis.rating import GivenLimits
+from layerscope.analysis.limits import GivenLimits
 from layerscope.analysis.summary import NetworkSummary, Summary
 from layerscope.reporters import diff_wording, report_wording
 from layerscope.text import duration, printable, quantity

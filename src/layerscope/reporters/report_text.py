@@ -9,7 +9,8 @@ from layerscope.analysis.layer_summary import Basis
 from layerscope.analysis.summary import NetworkSummary, Summary
 from layerscope.analysis.sweep import RankedRun, rank_runs
 from layerscope.reporters import report_wording as wording
-from layerscope.reporters.layer_table import LayerTable, Selection
+from layerscope.reporters.layer_table import LayerTable
+from layerscope.reporters.selection import Selection
 from layerscope.reporters.sweep import sweep_lines
 from layerscope.reporters.terminal import print_lines, screen_size, wrapped
 from layerscope.text import aligned, counted, fitted, printable, shortened

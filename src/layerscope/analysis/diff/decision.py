@@ -23,6 +23,14 @@ class Decision(NamedTuple):
     def exit_status(self) -> int:
         return {Outcome.FAIL: 1, Outcome.CANNOT_JUDGE: 2}.get(self.outcome, 0)
 
+    def to_json(self) -> dict[str, object]:
+        return {
+            "outcome": self.outcome.value,
+            "exit_status": self.exit_status,
+            "reasons": list(self.reasons),
+            "more_runs": self.more_runs,
+        }
+
 
 def decided(outcome: Outcome, reason: str, more_runs: int | None = None) -> Decision:
     return Decision(outcome, (reason,), more_runs)

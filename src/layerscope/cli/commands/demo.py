@@ -11,7 +11,8 @@ import argparse
 import os
 
 import layerscope
-from layerscope.cli import reporting
+from layerscope.cli import inputs, reporting
+from layerscope.reporters.report import show_report
 
 NAME = "demo.pipe"
 
@@ -22,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    inputs.import_numpy()
     from layerscope.trace.load import read
     from layerscope.trace.source import open_bytes
 
@@ -30,5 +32,5 @@ def run(args: argparse.Namespace) -> int:
     if args.save:
         with open(args.save, "xb") as file:
             file.write(capture)
-    reporting.show(read(open_bytes(capture, args.save or NAME)), args)
+    show_report(read(open_bytes(capture, args.save or NAME)), reporting.report_options(args))
     return 0

@@ -21,8 +21,7 @@ import os
 import sys
 from itertools import islice
 
-from layerscope.cli import gating
-from layerscope.cli.inputs import add_cycles, add_warmup
+from layerscope.cli import gating, inputs
 from layerscope.errors import InputError
 
 
@@ -64,8 +63,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     form.add_argument("--json", action="store_true", help="print JSON, with every layer")
     form.add_argument("--markdown", action="store_true", help="print Markdown for a pull request")
     parser.add_argument("--all", action="store_true", help="list every layer, in the order in which they run")
-    add_warmup(parser)
-    add_cycles(parser)
+    inputs.add_warmup(parser)
+    inputs.add_cycles(parser)
     parser.add_argument(
         "--however-unlike",
         action="store_true",
@@ -91,6 +90,7 @@ def _sides(args: argparse.Namespace) -> tuple[list[str], list[str]]:
 
 
 def run(args: argparse.Namespace) -> int:
+    inputs.import_numpy()
     before, after = _sides(args)
     is_gated = args.fail_above is not None or args.fail_on_fallback or args.budget
     if args.strict and not is_gated:
@@ -112,11 +112,10 @@ def run(args: argparse.Namespace) -> int:
             comparison, args.fail_above, args.fail_on_fallback, budget=args.budget, strict=args.strict
         )
     if args.json:
-        import json
-
         from layerscope.reporters.diff_json import diff_json
+        from layerscope.reporters.json_text import json_text
 
-        print(json.dumps(diff_json(comparison, decision), indent=2))
+        print(json_text(diff_json(comparison, decision), indent=2))
     elif args.markdown:
         from layerscope.reporters.diff_markdown import diff_markdown
 

@@ -10,6 +10,7 @@ examples:
 """
 
 import argparse
+import json
 import os
 
 from layerscope.cli import inputs, reporting
@@ -25,16 +26,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    import json
-
-    from layerscope.analysis.explanation import Explainer
-    from layerscope.reporters.explanation import explanation_json, print_explanation
-
     files, layer = args.files, args.layer
     is_file = files[-1] == "-" or (os.path.exists(files[-1]) and not os.path.isdir(files[-1]))
     if layer is None and len(files) > 1 and not is_file:
         *files, layer = files
-    summary = reporting.summary_of(inputs.load(files, args), args)
+    trace = inputs.load(files, args)
+
+    from layerscope.analysis.explanation import Explainer
+    from layerscope.analysis.summary import summarise
+    from layerscope.reporters.explanation import explanation_json, print_explanation
+
+    summary = summarise(trace, args.warmup, group=args.group, limits=reporting.given_limits(args))
     explainer = Explainer(summary)
     try:
         explanation = explainer.explain(explainer.find(layer))

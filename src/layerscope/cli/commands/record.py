@@ -20,6 +20,7 @@ from contextlib import contextmanager, nullcontext
 from layerscope.cli import inputs, recording, reporting
 from layerscope.cli.messages import say
 from layerscope.errors import InputError, LayerscopeError
+from layerscope.reporters.report import show_report
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -71,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     if args.warmup is None:
         args.warmup = max(capture.early_inferences for capture in captures) or None
     try:
-        reporting.show(inputs.load([str(capture.path) for capture in captures]), args)
+        show_report(inputs.load([str(capture.path) for capture in captures]), reporting.report_options(args))
     except LayerscopeError as error:
         # The command's failure is the one that a caller must not miss.
         say(str(error))

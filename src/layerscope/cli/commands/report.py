@@ -16,6 +16,7 @@ examples:
 import argparse
 
 from layerscope.cli import gating, inputs, reporting
+from layerscope.reporters.report import show_report
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,9 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    gating.check_options(args)
+    options = reporting.report_options(args)
     # A second file can have counters that the findings need.
     trace = inputs.load(args.files, args, keep_all_samples=len(args.files) > 1)
-    decision = gating.budget_decision(trace, args)
-    reporting.show(trace, args, decision)
-    return gating.exit_status(decision)
+    return gating.exit_status(show_report(trace, options))

@@ -18,6 +18,7 @@ import layerscope
 from layerscope.cli import gating, inputs, recording, reporting, running
 from layerscope.cli.messages import say
 from layerscope.errors import InputError
+from layerscope.reporters.report import show_report
 
 EXAMPLE = os.path.join(layerscope.__path__[0], "data", "example.tflite")
 
@@ -96,9 +97,7 @@ def run(args: argparse.Namespace) -> int:
     models = [*args.models, EXAMPLE] if args.example else args.models
     if not models:
         raise InputError("name a model, as in: layerscope run model.tflite. Or try: layerscope run --example")
-    gating.check_options(args)
-    # A wrong file of limits must not show only after the run.
-    reporting.given_limits(args)
+    options = reporting.report_options(args)
     running.check_system()
     from layerscope.run.device.task import DEFAULT_TIMEOUT
     from layerscope.run.runner import run_model
@@ -121,8 +120,7 @@ def run(args: argparse.Namespace) -> int:
             force=args.force,
             progress=progress,
         )
-    decision = gating.budget_decision(trace, args)
-    reporting.show(trace, args, decision)
+    decision = show_report(trace, options)
     failures = [problem for problem in trace.problems if problem.kind == ProblemKind.NOT_RUN]
     for failure in failures:
         say(failure.message)

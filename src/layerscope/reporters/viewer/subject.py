@@ -13,7 +13,7 @@ import polars as pl
 
 from layerscope.analysis.explanation import Explainer
 from layerscope.analysis.lanes import placed_kernels
-from layerscope.analysis.rating import GivenLimits
+from layerscope.analysis.limits import GivenLimits
 from layerscope.analysis.summary import NetworkSummary, Summary, summarise
 from layerscope.reporters.viewer.timeline import Timeline, build_timeline, numbered
 from layerscope.reporters.viewer.usual import NO_GROUP, UsualTimes, usual_times, work_of
