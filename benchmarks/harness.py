@@ -133,3 +133,14 @@ def stretched(scratch: Path, capture: str, megabytes: float) -> Path:
         subprocess.run(tool, check=True, stdout=subprocess.DEVNULL)
         unfinished.rename(path)
     return path
+
+
+def farm(scratch: Path, files: int) -> Path:
+    """Returns a folder of links to the real captures, tagged as if they came from five devices."""
+    captures, top = sorted(CAPTURES.glob("2[03].08-*.pipe")), scratch / f"farm-{files}"
+    for index in range(files):
+        link = top / f"device={index % 5}/{index}.pipe"
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(captures[index % len(captures)])
+    return top

@@ -11,7 +11,7 @@ from pathlib import Path
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import TrackEvent
 from perfetto.trace_builder.proto_builder import StreamingTraceProtoBuilder
 
-from benchmarks.harness import CAPTURES, LAYERSCOPE, Result, command_time, first_call, in_turn, stretched
+from benchmarks.harness import LAYERSCOPE, Result, command_time, farm, first_call, in_turn, stretched
 from layerscope.reporters.export.timeline import INSTANT, NO_INFERENCE, ExportTimeline
 
 LOADED = """
@@ -126,12 +126,7 @@ def _exports(scratch: Path, out: Path, quick: bool) -> Iterator[Result]:
 
 
 def _batch(out: Path, files: int) -> Iterator[Result]:
-    captures = sorted(CAPTURES.glob("2[03].08-*.pipe"))
-    for index in range(files):
-        folder = out / f"farm/device={index % 5}"
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"{index}.pipe").symlink_to(captures[index % len(captures)])
-    command = [LAYERSCOPE, "batch", out / "farm", "-o", out / "summary"]
+    command = [LAYERSCOPE, "batch", farm(out, files), "-o", out / "summary"]
     start = time.perf_counter()
     subprocess.run(command, check=True, capture_output=True)
     first = time.perf_counter() - start
