@@ -29,9 +29,8 @@ def write_chrome(trace: Trace, file: BinaryIO) -> None:
     for frame, pieces in _events(timeline):
         for chunk in frame.iter_slices(CHUNK_ROWS):
             lines = chunk.select(pl.concat_str(pl.lit(",\n{"), *pieces, ignore_nulls=True))
-            file.write(
-                lines.write_csv(include_header=False, quote_style="never", line_terminator="}").encode()
-            )
+            text = lines.write_csv(include_header=False, quote_style="never", line_terminator="}")
+            file.write(text.encode())
     about = {"version": VERSION, "problems": [printable(problem.message) for problem in trace.problems]}
     file.write(_END_OF_EVENTS + b"{" + _members(**about).encode() + b"}}}\n")
 
@@ -68,36 +67,30 @@ def _events(timeline: ExportTimeline) -> Iterator[tuple[pl.DataFrame, list[pl.Ex
     pids = [pid for pid, _ in timeline.processes]
     tracks = zip(_tids(timeline), timeline.tracks, strict=True)
     thread = _by("track", [_members(pid=pids[track.process], tid=tid) for tid, track in tracks])
-    labels = [
-        _members(name=label.name, cat=label.category, args=label.arguments)[:-1] for label in timeline.labels
-    ]
-    separators = ["," if label.arguments else "" for label in timeline.labels]
     start = _microseconds("ts", "start_ns")
-    instant = pl.col("duration_ns") == INSTANT
-    phase = pl.when(instant).then(pl.lit('"ph":"i",')).otherwise(pl.lit('"ph":"X",'))
-    inference = pl.format('{}"inference":{}', _by("label", separators), "inference")
-    yield (
-        timeline.slices,
-        [
-            *(phase, thread, start, pl.when(~instant).then(_microseconds("dur", "duration_ns")), pl.lit(",")),
-            *(
-                _by("label", labels),
-                pl.when(pl.col("inference") != NO_INFERENCE).then(inference),
-                pl.lit("}"),
-            ),
-        ],
-    )
+
+    # `args` stays open, so that the inference can be added to it.
+    labels = [_members(name=name, cat=cat, args=args) for name, cat, args in timeline.labels]
+    label = _by("label", [text.removesuffix("}") for text in labels])
+    comma = _by("label", ["," if each.arguments else "" for each in timeline.labels])
+    has_inference = pl.col("inference") != NO_INFERENCE
+    inference = pl.when(has_inference).then(pl.format('{}"inference":{}', comma, "inference"))
+    is_instant = pl.col("duration_ns") == INSTANT
+    phase = pl.when(is_instant).then(pl.lit('"ph":"i",')).otherwise(pl.lit('"ph":"X",'))
+    duration = pl.when(~is_instant).then(_microseconds("dur", "duration_ns"))
+    yield timeline.slices, [phase, thread, start, duration, pl.lit(","), label, inference, pl.lit("}")]
+
     for side, kind in enumerate(('"ph":"s"', '"ph":"f","bp":"e"')):
         ends = timeline.slices.select("track", "start_ns")[timeline.flows[:, side]].with_row_index("id", 1)
         yield ends, [pl.format(f'{kind},"name":"data","cat":"flow","id":{{}},', "id"), thread, start]
+
+    # Each sample's value takes the place of the 0.
     counters = [
-        _members(ph="C", pid=pids[track.process], name=track.name, args={track.units or "value": 0})[:-2]
-        for track in timeline.counter_tracks
+        _members(ph="C", pid=pids[process], name=name, args={units or "value": 0}).removesuffix("0}")
+        for process, name, units in timeline.counter_tracks
     ]
-    yield (
-        timeline.samples,
-        [_by("track", counters), pl.col("value"), pl.lit("}"), _microseconds("ts", "time_ns")],
-    )
+    time = _microseconds("ts", "time_ns")
+    yield timeline.samples, [_by("track", counters), pl.col("value"), pl.lit("}"), time]
 
 
 def _by(column: str, texts: list[str]) -> pl.Expr:

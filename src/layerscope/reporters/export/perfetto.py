@@ -12,7 +12,6 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
-from layerscope.reporters.export import track_events
 from layerscope.reporters.export.timeline import (
     INSTANT,
     NO_INFERENCE,
@@ -20,37 +19,52 @@ from layerscope.reporters.export.timeline import (
     SliceLabel,
     build_timeline,
 )
-from layerscope.reporters.export.track_events import INFERENCE_KEY, SEQUENCE, write_events
+from layerscope.reporters.export.track_events import FIXED_FIELD, INFERENCE_KEY, SEQUENCE, write_events
 from layerscope.trace.model import Trace
 
 LATEST_NS = 2**62
 
+_PACKET = 1  # the field of Trace
+_SEQUENCE_ID, _INTERNED_DATA, _SEQUENCE_FLAGS, _TRACK_DESCRIPTOR = 10, 12, 13, 60  # of TracePacket
+_CATEGORY, _ANNOTATION, _TYPE, _NAME = 3, 4, 9, 10  # of TrackEvent
+_DOUBLE_COUNTER_VALUE, _FLOW_IDS, _TERMINATING_FLOW_IDS = 44, 47, 48  # of TrackEvent
+_KEY, _INTEGER, _TEXT = 1, 4, 17  # of DebugAnnotation
+_UUID, _TRACK_NAME, _PROCESS, _PARENT, _COUNTER_TRACK, _ORDERING, _RANK = 1, 2, 3, 5, 8, 11, 12  # of a track
+_PID, _PROCESS_NAME, _UNIT_NAME = 1, 6, 6  # of ProcessDescriptor and CounterDescriptor
+
 _SLICE_BEGIN, _INSTANT, _COUNTER = 1, 3, 4  # TrackEvent.Type
 _STATE_CLEARED, _EXPLICIT_ORDER = 1, 3
-_DOUBLE_COUNTER_VALUE, _FLOW_IDS, _TERMINATING_FLOW_IDS = 44, 47, 48
 
 
 def write_perfetto(trace: Trace, file: BinaryIO) -> None:
     timeline = build_timeline(trace, LATEST_NS)
     interned = _Interned()
-    kinds = [_field(9, kind) for kind in (_SLICE_BEGIN, _INSTANT)]
-    templates = [kind + fields for fields in map(interned.event_fields, timeline.labels) for kind in kinds]
+    labels = [interned.event_fields(label) for label in timeline.labels]
     file.write(interned.packets())
-    file.writelines(_packet(_field(60, descriptor)) for descriptor in _track_descriptors(timeline))
+    file.writelines(_packet(_field(_TRACK_DESCRIPTOR, each)) for each in _track_descriptors(timeline))
+    _write_slices(file, timeline, labels)
+    _write_samples(file, timeline)
 
+
+def _write_slices(file: BinaryIO, timeline: ExportTimeline, labels: list[bytes]) -> None:
+    # Each flow adds a field to the slice where it starts, and one to the slice where it ends.
     ends = timeline.flows.ravel()
-    order = np.argsort(ends, kind="stable")
-    flow_fields = np.empty(len(order), track_events.FIXED_FIELD)
-    flow_fields["tag"] = np.where(order & 1, _fixed_tag(_TERMINATING_FLOW_IDS), _fixed_tag(_FLOW_IDS))
-    flow_fields["value"] = (order >> 1) + 1
+    flow, column = np.divmod(np.argsort(ends, kind="stable"), 2)
+    flow_fields = np.empty(len(ends), FIXED_FIELD)
+    flow_fields["tag"] = np.where(column == 0, _fixed_tag(_FLOW_IDS), _fixed_tag(_TERMINATING_FLOW_IDS))
+    flow_fields["value"] = flow + 1
+
+    templates = [_field(_TYPE, kind) + label for kind in (_SLICE_BEGIN, _INSTANT) for label in labels]
     events = timeline.slices.with_columns(
         track=pl.col("track") + 1,
-        template=pl.col("label") * 2 + (pl.col("duration_ns") == INSTANT),
+        template=pl.when(duration_ns=INSTANT).then(pl.col("label") + len(labels)).otherwise("label"),
         fields=np.bincount(ends, minlength=timeline.slices.height),
     )
     write_events(file, events, templates, flow_fields)
 
-    value_fields = np.empty(timeline.samples.height, track_events.FIXED_FIELD)
+
+def _write_samples(file: BinaryIO, timeline: ExportTimeline) -> None:
+    value_fields = np.empty(timeline.samples.height, FIXED_FIELD)
     value_fields["tag"] = _fixed_tag(_DOUBLE_COUNTER_VALUE)
     value_fields["value"] = timeline.samples["value"].to_numpy().view(np.uint64)
     samples = timeline.samples.with_columns(
@@ -62,7 +76,7 @@ def write_perfetto(trace: Trace, file: BinaryIO) -> None:
         template=0,
         fields=1,
     )
-    write_events(file, samples, [_field(9, _COUNTER)], value_fields)
+    write_events(file, samples, [_field(_TYPE, _COUNTER)], value_fields)
 
 
 def is_our_perfetto(content: mmap.mmap) -> bool:
@@ -83,8 +97,8 @@ class _Interned:
 
     def packets(self) -> bytes:
         """The start of the file."""
-        texts = b"".join(_packet(_field(12, entry)) for entry in self.entries)
-        return _packet(_field(13, _STATE_CLEARED)) + texts
+        texts = b"".join(_packet(_field(_INTERNED_DATA, entry)) for entry in self.entries)
+        return _packet(_field(_SEQUENCE_FLAGS, _STATE_CLEARED)) + texts
 
     def number(self, kind: int, text: str) -> int:
         if (kind, text) not in self.numbers:
@@ -93,13 +107,16 @@ class _Interned:
         return self.numbers[kind, text]
 
     def event_fields(self, label: SliceLabel) -> bytes:
-        fields = _field(3, self.number(self.CATEGORIES, label.category))
-        fields += _field(10, self.number(self.NAMES, label.name))
+        fields = _field(_CATEGORY, self.number(self.CATEGORIES, label.category))
+        fields += _field(_NAME, self.number(self.NAMES, label.name))
         return fields + b"".join(starmap(self.annotation, label.arguments.items()))
 
     def _annotation(self, key: str, value: str | int) -> bytes:
-        content = _field(17, self.number(self.VALUES, value)) if isinstance(value, str) else _field(4, value)
-        return _field(4, _field(1, self.number(self.KEYS, key)) + content)
+        if isinstance(value, str):
+            content = _field(_TEXT, self.number(self.VALUES, value))
+        else:
+            content = _field(_INTEGER, value)
+        return _field(_ANNOTATION, _field(_KEY, self.number(self.KEYS, key)) + content)
 
 
 def _track_descriptors(timeline: ExportTimeline) -> Iterator[bytes]:
@@ -107,16 +124,17 @@ def _track_descriptors(timeline: ExportTimeline) -> Iterator[bytes]:
     tracks = timeline.tracks + timeline.counter_tracks
     first_process = len(tracks) + 1
     for uuid, (pid, name) in enumerate(timeline.processes, first_process):
-        yield _field(1, uuid) + _field(3, _field(1, pid) + _field(6, name)) + _field(11, _EXPLICIT_ORDER)
-    for uuid, track in enumerate(tracks, 1):
-        descriptor = _field(1, uuid) + _field(2, track.name) + _field(5, first_process + track.process)
+        process = _field(_PID, pid) + _field(_PROCESS_NAME, name)
+        yield _field(_UUID, uuid) + _field(_PROCESS, process) + _field(_ORDERING, _EXPLICIT_ORDER)
+    for uuid, (owner, name, units) in enumerate(tracks, 1):
+        descriptor = _field(_UUID, uuid) + _field(_TRACK_NAME, name) + _field(_PARENT, first_process + owner)
         if uuid > len(timeline.tracks):
-            descriptor += _field(8, _field(6, track.units) if track.units else b"")
-        yield descriptor + _field(12, uuid)
+            descriptor += _field(_COUNTER_TRACK, _field(_UNIT_NAME, units) if units else b"")
+        yield descriptor + _field(_RANK, uuid)
 
 
 def _packet(fields: bytes) -> bytes:
-    return _field(1, _field(10, SEQUENCE) + fields)
+    return _field(_PACKET, _field(_SEQUENCE_ID, SEQUENCE) + fields)
 
 
 def _field(number: int, value: int | str | bytes) -> bytes:

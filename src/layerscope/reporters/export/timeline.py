@@ -105,8 +105,11 @@ def build_timeline(trace: Trace, latest_ns: int) -> ExportTimeline:
 
 
 def _track(owner: Owner, name: str) -> Track:
-    thread = "thread" if owner.tid is None else f"thread {owner.tid}"
-    return Track(owner.process, name.format(thread="unknown thread" if owner.thread is None else thread))
+    if owner.thread is None:
+        thread = "unknown thread"
+    else:
+        thread = "thread" if owner.tid is None else f"thread {owner.tid}"
+    return Track(owner.process, name.format(thread=thread))
 
 
 def _labels(trace: Trace, kind: str, slices: pl.DataFrame) -> tuple[pl.Expr, list[SliceLabel]]:
@@ -119,7 +122,7 @@ def _labels(trace: Trace, kind: str, slices: pl.DataFrame) -> tuple[pl.Expr, lis
             for state in states
         ]
         state = pl.when("whole").then(0).when("failed").then(2).otherwise(1)
-        return (pl.col("network") * len(states) + state + 1).fill_null(0), [SliceLabel(kind, kind), *labels]
+        return pl.col("network") * len(states) + state, labels
     if kind == SliceKind.LAYER:
         labels = [SliceLabel("unknown layer", kind)]
         for name, *values in trace.layers.select("name", *_LAYER_ARGUMENTS).iter_rows():

@@ -1,5 +1,6 @@
 """The hot loop of the Perfetto export: encodes millions of events without making a message for each."""
 
+from collections.abc import Callable
 from typing import BinaryIO
 
 import numpy as np
@@ -37,23 +38,20 @@ def write_events(
         return
     template_bytes = np.frombuffer(bytearray().join(templates), np.uint8)
     template_at = np.cumsum([0, *map(len, templates)])
+    template_sizes = np.diff(template_at)
     fixed_bytes = fixed.view(np.uint8)
     open_ends = np.empty(events["depth"].to_numpy().max() + 1, np.int64)
-    encode = _encode.sized(events.height * _STEPS_PER_EVENT)
+    encode: Callable[..., int] = _encode.sized(events.height * _STEPS_PER_EVENT)
     for first in range(0, events.height, _CHUNK_EVENTS):
         chunk = events.slice(first, _CHUNK_EVENTS)
-        track, start_ns, duration_ns, depth, inference, template, fields = (
-            chunk[name].to_numpy().astype(np.int64) for name in _COLUMNS
-        )
+        columns = {name: chunk[name].to_numpy().astype(np.int64) for name in _COLUMNS}
+        # The depth of the next event says which slices end before it.
         after = first + chunk.height
-        depth = np.append(depth, events["depth"][after] if after < events.height else 0)
-        used = fields.sum() * _FIXED_BYTES
-        room = (template_at[template + 1] - template_at[template]).sum() + used
+        columns["depth"] = np.append(columns["depth"], events["depth"][after] if after < events.height else 0)
+        used = columns["fields"].sum() * _FIXED_BYTES
+        room = template_sizes[columns["template"]].sum() + used
         out = np.empty(room + (2 * chunk.height + len(open_ends)) * _MOST_FRAMING_BYTES, np.uint8)
-        size = encode(
-            *(track, start_ns, duration_ns, depth, inference, template, fields),
-            *(template_bytes, template_at, fixed_bytes, open_ends, out),
-        )
+        size = encode(*columns.values(), template_bytes, template_at, fixed_bytes, open_ends, out)
         file.write(out[:size].data)
         fixed_bytes = fixed_bytes[used:]
 
