@@ -27,7 +27,9 @@ export function selection(address, model) {
     isWaiting: model.group !== (model.groups[groupIn(state, model)] ?? null), // for another group's model
     address,
     model,
+    colours: model.colours,
     state,
+    search: (state.search ?? "").trim(),
     side,
     run,
     network,

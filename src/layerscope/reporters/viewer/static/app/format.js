@@ -28,21 +28,15 @@ function withUnit(value, units) {
 
 export const duration = (ns) => withUnit(ns, TIME_UNITS);
 export const byteSize = (bytes) => withUnit(bytes, BYTE_UNITS);
-export const quantity = (value, unit = "") =>
-  withUnit(
-    value,
-    PREFIXES.map((prefix) => prefix + unit),
-  );
+export const quantity = (value, unit = "") => withUnit(value, PREFIXES.map((prefix) => prefix + unit));
 
 /** A counter's value, of any size: a small one never reads as 0, and a whole one keeps every digit. */
 export const measured = (value) => (Math.abs(value) < 1e5 ? sixDigits.format(value) : rounded(value, 0));
 
 /** Every digit of a whole number of nanoseconds, in the unit that suits `like`. */
 export function exactDuration(ns, like = ns) {
-  const step = Math.max(
-    TIME_UNITS.findLastIndex((_, index) => Math.abs(Number(like)) >= 1000 ** index),
-    0,
-  );
+  let step = 0;
+  while (step < TIME_UNITS.length - 1 && Math.abs(Number(like)) >= 1000 ** (step + 1)) step++;
   const [magnitude, size] = [BigInt(ns < 0 ? -ns : ns), BigInt(1000 ** step)];
   const fraction = String(magnitude % size)
     .padStart(3 * step, "0")
@@ -84,14 +78,5 @@ export function shortened(text, width) {
 
 export const matches = (name, text) => (name ?? "").toLowerCase().includes(text.trim().toLowerCase());
 
-/** The smallest of 1, 2, 5, 10, 20... that is at least `step`. */
-export function roundStep(step) {
-  const power = 10 ** Math.floor(Math.log10(Math.max(step, 1)));
-  return power * [1, 2, 5, 10].find((factor) => power * factor >= step);
-}
-
-export function ticks(low, high, most) {
-  const step = roundStep((high - low) / most);
-  const first = Math.ceil(low / step);
-  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, index) => (first + index) * step);
-}
+/** Leaves out the parts that are false or empty. */
+export const joined = (separator, parts) => parts.filter(Boolean).join(separator);

@@ -1,5 +1,6 @@
 // A distribution of durations: with an axis, or small enough for a table's cell.
-import { duration, exactDuration, counted, ticks } from "app/format.js";
+import { duration, exactDuration, counted } from "app/format.js";
+import { ticks } from "app/numbers.js";
 import { html, useSize } from "app/ui.js";
 
 function bars({ counts }, width, height) {

@@ -2,13 +2,18 @@
 import { matches } from "app/format.js";
 import { categories } from "app/palette.js";
 
-/** With `knownColours`, operators and backends keep the colours that they have in another model. */
-export function openModel(subject, knownColours = null) {
+/** In the model of a group, operators and backends keep the colours that they have in the `whole` model. */
+export function openModel(subject, whole = null) {
   const runs = subject.runs.map((run) => {
     const layers = new Map();
     for (const network of run.networks) {
       network.hasRun = network.layers.some((layer) => layer.count);
-      for (const layer of network.layers) layers.set(layer.id, Object.assign(layer, { network: network.id }));
+      for (const layer of network.layers) {
+        layer.network = network.id;
+        // Time spent queueing for a GPU, or waiting for it, has no share and must not be ranked.
+        layer.rankedCost = layer.share == null ? null : layer.self_ns;
+        layers.set(layer.id, layer);
+      }
     }
     return { ...run, layers, networkOf: new Map(run.networks.map((network) => [network.id, network])) };
   });
@@ -19,7 +24,7 @@ export function openModel(subject, knownColours = null) {
     change.sides = change.ids.map((id, side) => runs[side].layers.get(id));
     for (const layer of change.sides) if (layer) layer.change = change;
   }
-  const colours = knownColours ?? { operator: categories(layers, "operator"), backend: categories(layers, "backend") };
+  const colours = whole?.colours ?? { operator: categories(layers, "operator"), backend: categories(layers, "backend") };
   return { ...subject, runs, diffs, colours };
 }
 
@@ -37,13 +42,10 @@ export const isConstant = (layer) => layer.role === "constant";
 /** Only the time to hand its work to a GPU was measured. */
 export const isUntimed = (layer) => layer.timing === "queue";
 
-/** Time spent queueing for a GPU, or waiting for it, has no share and must not be ranked. */
-export const rankedCost = (layer) => (layer.share == null ? null : layer.self_ns);
-
 /** The statistics of such a layer include the layers inside it. Its share does not. */
 export const encloses = (layer) => layer.self_ns !== layer.total_ns;
 
-export const byCost = (a, b) => (rankedCost(b) ?? -1) - (rankedCost(a) ?? -1);
+export const byCost = (a, b) => (b.rankedCost ?? -1) - (a.rankedCost ?? -1);
 
 /** As in `report --filter`: `#62` is the layer of that number, and other text may be in any of its names. */
 export function layerMatches(layer, text) {

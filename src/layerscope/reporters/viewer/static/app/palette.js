@@ -24,16 +24,17 @@ export const VERDICTS = {
 /** Colours layers by `field`. The costliest values get a colour each, and the rest share grey. */
 export function categories(layers, field) {
   const totals = new Map();
-  for (const layer of layers)
-    totals.set(layer[field], (totals.get(layer[field]) ?? 0) + (layer.share == null ? 0 : layer.self_ns));
+  for (const layer of layers) totals.set(layer[field], (totals.get(layer[field]) ?? 0) + (layer.rankedCost ?? 0));
   const ranked = [...totals.keys()].filter(Boolean).sort((a, b) => totals.get(b) - totals.get(a));
   const colours = new Map(ranked.slice(0, CATEGORIES.length).map((value, rank) => [value, CATEGORIES[rank]]));
+  const named = (value) => colours.get(value) ?? OTHER;
   return {
-    of: (layer) => colours.get(layer?.[field]) ?? OTHER,
+    named,
+    of: (layer) => named(layer?.[field]),
     legend: (shown) => {
       const present = new Set(shown.map((layer) => layer[field]));
-      const named = [...colours].filter(([value]) => present.has(value));
-      return named.length < present.size ? [...named, ["Other", OTHER]] : named;
+      const entries = [...colours].filter(([value]) => present.has(value));
+      return entries.length < present.size ? [...entries, ["Other", OTHER]] : entries;
     },
   };
 }

@@ -1,13 +1,10 @@
 // A chart of points that can be hovered over and clicked.
 import { useMemo, useState } from "preact-hooks";
-import { ticks } from "app/format.js";
+import { clamp, greatest, least, ticks } from "app/numbers.js";
 import { Tooltip, html, useSize } from "app/ui.js";
 
 const MARGIN = { left: 68, right: 18, top: 16, bottom: 24 };
 const REACH_PX = 24;
-
-export const least = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
-export const greatest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
 
 /** An axis gives the `part` of its length at which a value lies, and at most about `most` ticks. */
 export const linearAxis = (low, high, format) => ({
@@ -44,13 +41,13 @@ const SHAPES = {
  * `chart` has the axes `across` and `up`, the `points`, and optionally `lines(x, y)` to draw under them.
  * A point has `x`, `y` and `colour`, and optionally `shape` and `radius`. One off the scale is a triangle.
  */
-export function Plot({ label, height, chart, describe, isChosen, onChoose }) {
+export function Plot({ label, height, chart, describe, hint, isChosen, onChoose }) {
   const { ref, width } = useSize();
   const [hover, setHover] = useState(null);
   const { across, up, points, lines } = chart;
   const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
   const x = (value) => MARGIN.left + across.part(value) * (right - MARGIN.left);
-  const y = (value) => bottom - Math.min(Math.max(up.part(value), 0), 1) * (bottom - MARGIN.top);
+  const y = (value) => bottom - clamp(up.part(value), 0, 1) * (bottom - MARGIN.top);
   const marks = useMemo(() => {
     const usualRadius = points.length > 600 ? 1.2 : points.length > 120 ? 2.4 : 3.6;
     const paths = new Map();
@@ -91,6 +88,6 @@ export function Plot({ label, height, chart, describe, isChosen, onChoose }) {
           ${ringed.map((point) => html`
             <circle class="ring" cx=${x(point.x)} cy=${y(point.y)} r=${(point.radius ?? 4) + 3.5} />`)}
         </svg>`}
-      ${hover && html`<${Tooltip} x=${hover.x} y=${hover.y} ...${describe(hover.point)} />`}
+      ${hover && html`<${Tooltip} x=${hover.x} y=${hover.y} hint=${hint} ...${describe(hover.point)} />`}
     </div>`;
 }

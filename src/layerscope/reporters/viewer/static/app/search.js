@@ -4,10 +4,11 @@ import { useKeys } from "app/gestures.js";
 import { html } from "app/ui.js";
 
 /**
- * `onFind(backwards)`, if given, goes to the next match and returns whether there was one. The keys then
- * belong to the picture again, where Enter goes on to the next match.
+ * The address holds the text under `name`. `onFind(backwards)`, if given, goes to the next match and returns
+ * whether there was one. The keys then belong to the picture again, where Enter goes on to the next match.
  */
-export function SearchBox({ label, placeholder, text, onChange, onFind }) {
+export function SearchBox({ app, label, name = "search", placeholder = "Search; Enter for the next", onFind }) {
+  const text = app.state[name] ?? "";
   const input = useRef(null);
   const [missed, setMissed] = useState(null);
   async function find(event) {
@@ -32,6 +33,6 @@ export function SearchBox({ label, placeholder, text, onChange, onFind }) {
   }
   return html`
     <input type="search" ref=${input} aria-label=${label} placeholder=${placeholder} value=${text}
-      onInput=${(event) => onChange(event.target.value)} onKeyDown=${onKeyDown} />
+      onInput=${(event) => app.address.set({ [name]: event.target.value })} onKeyDown=${onKeyDown} />
     ${missed === text && html`<span class="muted" role="status">No match</span>`}`;
 }

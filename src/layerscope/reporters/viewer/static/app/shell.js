@@ -9,7 +9,7 @@ import { openModel } from "app/model.js";
 import { Overview } from "app/overview/view.js";
 import { useTheme } from "app/theme.js";
 import { Timeline } from "app/timeline/view.js";
-import { Brief, Choice, html } from "app/ui.js";
+import { Brief, Choice, html, useRequest } from "app/ui.js";
 
 const VIEWS = [
   { name: "overview", title: "Overview", View: Overview },
@@ -18,26 +18,15 @@ const VIEWS = [
   { name: "layers", title: "Layers", View: Layers },
 ];
 
-/** The model of the group of inferences that the address names. Until it arrives, the last one stays. */
-function useModel(source, whole, group, fail) {
-  const [model, setModel] = useState(whole);
-  useLayoutEffect(() => {
-    let wanted = true;
-    if (group == null) setModel(whole);
-    else
-      source.ask("subject", { group }).then((subject) => wanted && setModel(openModel(subject, whole.colours)), fail);
-    return () => {
-      wanted = false;
-    };
-  }, [group]);
-  return model;
-}
-
 export function App({ source, whole, address }) {
   const [, redraw] = useReducer((times) => times + 1, 0);
   const { theme, switchTheme } = useTheme();
   const [failure, fail] = useState(null);
-  const model = useModel(source, whole, groupIn(address.state, whole), fail);
+  // The address may name a group of inferences. Until the model of that group arrives, the last one stays.
+  const group = groupIn(address.state, whole);
+  const [model, setModel] = useState(whole);
+  const modelOfGroup = async () => (group == null ? whole : openModel(await source.ask("subject", { group }), whole));
+  useRequest(modelOfGroup, setModel, fail, [group]);
   const app = { ...selection(address, model), source, theme, fail };
   const { run, side, network } = app;
   const { name, title, View } = VIEWS.find((each) => each.name === app.state.view) ?? VIEWS[0];
@@ -49,7 +38,9 @@ export function App({ source, whole, address }) {
     };
   }, []);
   // Indexing a long run takes a moment, which is better spent while the overview is being read.
-  useEffect(() => void setTimeout(() => source.ask("tracks", { side }).catch(fail), 200), []);
+  useEffect(() => {
+    setTimeout(() => source.ask("tracks", { side }).catch(fail), 200);
+  }, []);
   useKeys(({ key }) => key === "Escape" && app.selectLayer(null));
 
   return html`

@@ -29,7 +29,7 @@ async function tryFetch(request, patienceMs) {
 class Server {
   served = true;
   #answers = new Map();
-  #lost = 0;
+  #repeated = new Set();
 
   /** `onLoss` is told whether any request is being repeated. */
   constructor(onLoss) {
@@ -40,13 +40,15 @@ class Server {
   async fetch(question, details) {
     const request = requestFor(question, details);
     let reply = await tryFetch(request, PATIENCE_MS);
+    const thisCall = Symbol();
     for (let attempt = 0; !reply; attempt++) {
       // One lost request is not worth a message.
-      if (attempt === 1) this.onLoss(++this.#lost > 0);
+      if (attempt === 1) this.#repeated.add(thisCall);
+      this.onLoss(this.#repeated.size > 0);
       await new Promise((resolve) => setTimeout(resolve, Math.min(FIRST_WAIT_MS * 2 ** attempt, LONGEST_WAIT_MS)));
       reply = await tryFetch(request, PATIENCE_MS * (attempt + 2));
-      if (reply && attempt > 0) this.onLoss(--this.#lost > 0);
     }
+    if (this.#repeated.delete(thisCall)) this.onLoss(this.#repeated.size > 0);
     if (!reply.ok) throw new Error(printable(reply.text));
     return cleaned(JSON.parse(reply.text));
   }

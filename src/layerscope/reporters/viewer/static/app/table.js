@@ -1,7 +1,8 @@
 // A table of any width. Names are never cut: they wrap, and the other columns make room for them.
 import { useEffect } from "preact-hooks";
 import { onSecondClick } from "app/gestures.js";
-import { html, useFirst, useSize } from "app/ui.js";
+import { sum } from "app/numbers.js";
+import { Name, html, useFirst, useSize } from "app/ui.js";
 
 const [NAME_PART, NAME_PX, EDGES_PX] = [0.42, 280, 16];
 const alphabet = new Intl.Collator("en", { numeric: true });
@@ -26,25 +27,38 @@ export const numberColumn = (title, value, format, spare = 0, width = 84) => ({
   cell: (row) => format(value(row)),
 });
 
+const capitalised = (word) => (/^p\d/.test(word) ? word : word[0].toUpperCase() + word.slice(1));
+
+/** A column of figures that the terminal prints too. Each row has its text under `key`. */
+export const textColumn = (title, key, spare = 0, width = 84) => ({
+  title: capitalised(title),
+  spare,
+  width,
+  kind: "number",
+  cell: (row) => row[key],
+});
+
+/** Columns for rows that are lists of texts. The one at `nameAt` takes the spare room. */
+export function textColumns(titles, nameAt, spare, widths = {}) {
+  const columns = titles.map((title, at) => textColumn(title, at, spare[title], widths[title]));
+  return columns.with(nameAt, { title: columns[nameAt].title, cell: (row) => html`<${Name} text=${row[nameAt]} />` });
+}
+
 /** `sort` is a column's title, with a minus in front for the largest first. Missing values come last. */
 export function sortedRows(rows, columns, sort) {
   const { value } = columns.find(({ title }) => title === sort.replace(/^-/, "")) ?? {};
   if (!value) return rows;
   const direction = sort.startsWith("-") ? -1 : 1;
-  return rows
-    .map((row) => [value(row), row])
-    .sort(([a], [b]) => {
-      if (a == null || b == null) return Number(a == null) - Number(b == null);
-      return (typeof a === "string" ? alphabet.compare(a, b) : a - b) * direction;
-    })
-    .map(([, row]) => row);
+  const compare = (a, b) => (typeof a === "string" ? alphabet.compare(a, b) : a - b);
+  const known = rows.filter((row) => value(row) != null).sort((a, b) => compare(value(a), value(b)) * direction);
+  return [...known, ...rows.filter((row) => value(row) == null)];
 }
 
 function fitting(columns, width) {
   const kept = new Set(columns);
   const room = width - EDGES_PX - Math.min(width * NAME_PART, NAME_PX);
   for (const column of columns.filter(({ spare }) => spare).sort((a, b) => b.spare - a.spare)) {
-    if ([...kept].reduce((sum, each) => sum + (each.width ?? 0), 0) > room) kept.delete(column);
+    if (sum([...kept].map((each) => each.width)) > room) kept.delete(column);
   }
   return [...kept];
 }

@@ -1,7 +1,7 @@
 // Small parts that every view uses. Preact sets text as text, so no name can become markup.
 import htm from "htm";
 import { h } from "preact";
-import { useEffect, useLayoutEffect, useRef, useState } from "preact-hooks";
+import { useLayoutEffect, useRef, useState } from "preact-hooks";
 import { count } from "app/format.js";
 
 export const html = htm.bind(h);
@@ -65,17 +65,22 @@ export function Tooltip({ x, y, title, rows, hint }) {
     </div>`;
 }
 
+/** Calls `ask` whenever the dependencies change. An answer that arrives after the next change is dropped. */
+export function useRequest(ask, onAnswer, onFailure, dependencies) {
+  useLayoutEffect(() => {
+    let wanted = true;
+    ask().then((answer) => wanted && onAnswer(answer), onFailure);
+    return () => {
+      wanted = false;
+    };
+  }, dependencies);
+}
+
 /** Undefined while it waits, and null if there is no answer. */
 export function useAnswer({ source, side, fail }, question, details) {
   const key = JSON.stringify([side, question, details]);
   const [state, setState] = useState({ key: null, answer: null });
-  useEffect(() => {
-    let wanted = true;
-    source.ask(question, { side, ...details }).then((answer) => wanted && setState({ key, answer }), fail);
-    return () => {
-      wanted = false;
-    };
-  }, [key]);
+  useRequest(() => source.ask(question, { side, ...details }), (answer) => setState({ key, answer }), fail, [key]);
   return state.key === key ? state.answer : undefined;
 }
 

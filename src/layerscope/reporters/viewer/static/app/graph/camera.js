@@ -1,6 +1,7 @@
 // Which part of the graph is on screen.
 import { useLayoutEffect, useState } from "preact-hooks";
 import { NODE } from "app/graph/layout.js";
+import { clamp } from "app/numbers.js";
 
 const MARGIN = 24;
 const [READABLE_SCALE, CLOSE_SCALE, LARGEST_SCALE] = [0.55, 0.85, 2.5];
@@ -8,7 +9,7 @@ const [READABLE_SCALE, CLOSE_SCALE, LARGEST_SCALE] = [0.55, 0.85, 2.5];
 /** Moves the middle of the screen from `at` as far as needed to leave no empty room past the layout's edge. */
 function filling(at, layoutSize, screenSize) {
   const half = Math.min((screenSize / 2 - MARGIN) / CLOSE_SCALE, layoutSize / 2);
-  return Math.min(Math.max(at, half), layoutSize - half);
+  return clamp(at, half, layoutSize - half);
 }
 
 /** The camera is the point of the layout that is in the middle of the screen, and a scale. */
@@ -52,7 +53,7 @@ export function useCamera({ address }, placed, centre, selected, { width, height
     },
     zoom(factor, atX = width / 2, atY = height / 2) {
       const old = recorded() ?? camera;
-      const scale = Math.min(Math.max(old.scale / factor, Math.min(whole.scale, 0.3)), LARGEST_SCALE);
+      const scale = clamp(old.scale / factor, Math.min(whole.scale, 0.3), LARGEST_SCALE);
       const shift = 1 / old.scale - 1 / scale;
       move({ x: old.x + (atX - width / 2) * shift, y: old.y + (atY - height / 2) * shift, scale });
     },

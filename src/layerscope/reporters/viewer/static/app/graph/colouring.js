@@ -1,9 +1,9 @@
 // What a node's colour means: its time, its backend, or its change between two files.
 import { byCost } from "app/model.js";
+import { greatest } from "app/numbers.js";
 import { VERDICTS, tint } from "app/palette.js";
 
 const MARKED = ["slower", "faster", "added", "removed"];
-const largest = (values) => values.reduce((most, value) => Math.max(most, value ?? 0), 1);
 const sizeOf = (change) => Math.abs(change?.change_ns ?? 0);
 
 /** A block shows the largest change among its layers. */
@@ -21,21 +21,16 @@ export function colouring(by, nodes, { colours }) {
   }
   if (by === "change") {
     const changes = new Map(nodes.map((node) => [node, changeOf(node)]));
-    const most = largest([...changes.values()].map(sizeOf));
+    const most = greatest([...changes.values()].map(sizeOf)) || 1;
+    const shade = (verdict, part) => tint(VERDICTS[verdict].colour, 0.25 + 0.55 * Math.sqrt(part));
     const fill = (node) => {
       const change = changes.get(node);
-      return change
-        ? tint(VERDICTS[change.verdict].colour, 0.25 + 0.55 * Math.sqrt(sizeOf(change) / most))
-        : "var(--surface)";
+      return change ? shade(change.verdict, sizeOf(change) / most) : "var(--surface)";
     };
     const present = MARKED.filter((verdict) => [...changes.values()].some((change) => change?.verdict === verdict));
-    const legend = present.map((verdict) => [
-      `${VERDICTS[verdict].mark} ${verdict}`,
-      tint(VERDICTS[verdict].colour, 0.8),
-    ]);
-    return { fill, legend };
+    return { fill, legend: present.map((verdict) => [`${VERDICTS[verdict].mark} ${verdict}`, shade(verdict, 1)]) };
   }
-  const most = largest(nodes.map(({ cost }) => cost));
+  const most = greatest(nodes.map(({ cost }) => cost)) || 1;
   const heat = (part) => tint("var(--heat)", part ** 0.7);
   return {
     fill: ({ cost }) => heat(cost / most),

@@ -1,11 +1,10 @@
 // What the graph draws: a node for each layer, or for each block of layers that is folded.
-import { isConstant, rankedCost } from "app/model.js";
+import { isConstant } from "app/model.js";
+import { sum } from "app/numbers.js";
 
 // Past this many layers, a graph that fits the screen cannot be read.
 const MOST_UNFOLDED = 150;
 const [MOST_INPUTS, MOST_OUTPUTS, MOST_THINNED] = [2, 4, 2000];
-
-const sum = (layers, value) => layers.reduce((total, layer) => total + (value(layer) ?? 0), 0);
 
 /** Whether folding by block is possible, and whether the graph should start so. */
 export function blockChoice({ layers }) {
@@ -25,8 +24,8 @@ function nodeOf(id, layers, hasRun) {
     constants: 0,
     label: isBlock ? first.block : first.label,
     short: isBlock ? first.short_block : first.short,
-    cost: sum(layers, hasRun ? rankedCost : ({ macs }) => macs),
-    share: sum(layers, ({ share }) => share),
+    cost: sum(layers.map((layer) => (hasRun ? layer.rankedCost : layer.macs))),
+    share: sum(layers.map(({ share }) => share)),
   };
 }
 
@@ -62,19 +61,14 @@ function withoutShortcuts(nodes, edges) {
 function nestingEdges(nodes, edges, nodeOfLayer) {
   const connected = new Set(edges.flatMap(({ from, to }) => [from, to]));
   const parentOf = (node) => nodeOfLayer.get(node.layers[0].parent);
-  const firstChild = new Map(
-    nodes
-      .toReversed()
-      .filter((node) => parentOf(node) !== node)
-      .map((node) => [parentOf(node), node]),
-  );
+  const firstChild = new Map();
+  for (const node of nodes.toReversed()) if (parentOf(node) !== node) firstChild.set(parentOf(node), node);
+  const tie = (node) => (firstChild.has(node) ? [node, firstChild.get(node)] : [parentOf(node), node]);
   return nodes
     .filter((node) => !connected.has(node))
-    .map((node) =>
-      firstChild.has(node) ? { from: node, to: firstChild.get(node) } : { from: parentOf(node), to: node },
-    )
-    .filter(({ from, to }) => from && from !== to)
-    .map((edge) => ({ ...edge, kind: "order" }));
+    .map(tie)
+    .filter(([from, to]) => from && from !== to)
+    .map(([from, to]) => ({ from, to, kind: "order" }));
 }
 
 /** `isFolded(block)` says whether a block is one node. An edge is a pair of nodes. */
@@ -99,16 +93,10 @@ export function graphOf({ layers, connections, critical, hasRun }, withConstants
     if (isCritical || !edges.has(key)) edges.set(key, { from, to, kind: isCritical ? "critical" : "" });
   }
   const links = withoutShortcuts(nodes, [...edges.values()]);
-  const shortcuts = edges.size - links.length;
   const inOrder = nodes.slice(1).map((to, index) => ({ from: nodes[index], to, kind: "order" }));
+  const drawn = connections.length ? [...links, ...nestingEdges(nodes, links, nodeOfLayer)] : inOrder;
   const onPath = new Set(critical.map((id) => nodeOfLayer.get(id)));
-  return {
-    nodes,
-    edges: connections.length ? [...links, ...nestingEdges(nodes, links, nodeOfLayer)] : inOrder,
-    nodeOfLayer,
-    onPath,
-    shortcuts,
-  };
+  return { nodes, edges: drawn, nodeOfLayer, onPath, shortcuts: edges.size - links.length };
 }
 
 /** The `most` nodes nearest to `centre` along connections. If those run out, the costliest other node is next. */

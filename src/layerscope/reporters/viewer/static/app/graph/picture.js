@@ -1,5 +1,5 @@
 // The nodes and edges of a graph that is laid out.
-import { counted, duration, percent, quantity, shortened } from "app/format.js";
+import { counted, duration, joined, percent, quantity, shortened } from "app/format.js";
 import { changeOf } from "app/graph/colouring.js";
 import { NODE } from "app/graph/layout.js";
 import { isUntimed, layerMatches } from "app/model.js";
@@ -38,7 +38,7 @@ function caption(node, colourBy) {
     const { verdict } = changeOf(node) ?? {};
     const changed = verdict && `${node.layers.filter((each) => each.change?.verdict === verdict).length} ${verdict}`;
     const detail = colourBy === "change" ? changed : node.share > 0 && percent(node.share);
-    return [counted(node.layers.length, "layer"), detail].filter(Boolean).join(" · ");
+    return joined(" · ", [counted(node.layers.length, "layer"), detail]);
   }
   if (colourBy === "change" && change) {
     const moved = ["slower", "faster"].includes(change.verdict);
@@ -52,15 +52,8 @@ function caption(node, colourBy) {
 }
 
 export function Picture({ placed, graph, selected, search, colourBy, fill, onChoose }) {
-  const classes = (node) =>
-    [
-      "node",
-      node.isBlock && "block",
-      graph.onPath.has(node) && "critical",
-      search && !node.layers.some((layer) => layerMatches(layer, search)) && "dimmed",
-    ]
-      .filter(Boolean)
-      .join(" ");
+  const isDimmed = (node) => search && !node.layers.some((layer) => layerMatches(layer, search));
+  const classes = (node) => joined(" ", ["node", graph.onPath.has(node) && "critical", isDimmed(node) && "dimmed"]);
   return html`
     ${placed.edges.map(({ kind, path }) => html`<path class="edge ${kind}" d=${path} marker-end="url(#arrow)" />`)}
     ${placed.nodes.map(({ node, x, y, height, lines }) => html`

@@ -19,7 +19,7 @@ export function Graph({ app }) {
 }
 
 function Network({ app }) {
-  const { network, state, address } = app;
+  const { network, state, address, search } = app;
   const layer = app.layer?.network === network.id ? app.layer : null;
   const blocks = useMemo(() => blockChoice(network), [network]);
   const folded = blocks.possible && (state.blocks ? state.blocks === "folded" : blocks.advised);
@@ -41,8 +41,7 @@ function Network({ app }) {
     ["backend", "Backend"],
   ];
   const [colourBy] = options.find(([name]) => name === state.tint) ?? options[0];
-  const colours = colouring(colourBy, graph.nodes, app.model);
-  const search = (state.search ?? "").trim();
+  const colours = colouring(colourBy, graph.nodes, app);
   function findNext(backwards) {
     const hits = network.layers.filter((each) => layerMatches(each, search)).sort((a, b) => a.id - b.id);
     if (backwards) hits.reverse();
@@ -63,8 +62,7 @@ function Network({ app }) {
   ].filter(Boolean);
   return html`
     <div class="toolbar">
-      <${SearchBox} label="Search the graph" placeholder="Search; Enter for the next" text=${state.search ?? ""}
-        onChange=${(text) => address.set({ search: text })} onFind=${findNext} />
+      <${SearchBox} app=${app} label="Search the graph" onFind=${findNext} />
       <${Choice} label="Colour by" options=${options} value=${colourBy} onChange=${(tint) => address.set({ tint })} />
       ${network.layers.some(isConstant) && html`
         <${Checkbox} checked=${!withConstants} onChange=${(fold) => rearrange({ constants: fold ? null : "shown" })}>
@@ -83,7 +81,7 @@ function Network({ app }) {
     </div>
     ${notes.length > 0 && html`<p class="banner">${notes.join(" ")}</p>`}
     ${graph.nodes.length > 0 && html`
-      <${Drawing} ...${{ app, graph, search, colourBy }} fill=${colours.fill} onChoose=${choose} />`}`;
+      <${Drawing} ...${{ app, graph, colourBy }} fill=${colours.fill} onChoose=${choose} />`}`;
 }
 
 /** Lays out the graph, or the part of a large one around the layer that the address names. */
@@ -101,7 +99,8 @@ function usePlaced({ address }, graph, selected) {
   return { placed, centre: selected ?? around() };
 }
 
-function Drawing({ app, graph, search, colourBy, fill, onChoose }) {
+function Drawing({ app, graph, colourBy, fill, onChoose }) {
+  const { search } = app;
   const { ref, width, height } = useSize();
   const selected = graph.nodeOfLayer.get(app.layer?.id);
   const { placed, centre } = usePlaced(app, graph, selected);

@@ -1,28 +1,20 @@
 // The columns that tables of layers are made of. Each row has a `layer`, and in a diff a `change`.
-import { byteSize, count, duration, percent, quantity, shapesText, signed } from "app/format.js";
+import { byteSize, count, duration, joined, percent, quantity, shapesText, signed } from "app/format.js";
 import { Sparkline } from "app/histogram.js";
-import { encloses, isUntimed, rankedCost } from "app/model.js";
+import { encloses, isUntimed } from "app/model.js";
+import { greatest } from "app/numbers.js";
 import { VERDICTS } from "app/palette.js";
 import { numberColumn } from "app/table.js";
 import { Bar, Brief, Name, Swatch, html } from "app/ui.js";
 
-const timed =
-  (field) =>
-  ({ layer }) =>
-    isUntimed(layer) || !layer.count ? null : layer[field];
+const field = (name) => (row) => row.layer[name];
+const timed = (name) => (row) => (isUntimed(row.layer) || !row.layer.count ? null : row.layer[name]);
 
-const NUMBER = {
-  title: "#",
-  kind: "order",
-  width: 56,
-  spare: 3,
-  value: ({ layer }) => layer.id,
-  cell: ({ layer }) => layer.id,
-};
+const NUMBER = { title: "#", kind: "order", width: 56, spare: 3, value: field("id"), cell: field("id") };
 
 export const NAME = {
   title: "Layer",
-  value: ({ layer }) => layer.label,
+  value: field("label"),
   cell: ({ layer, change }) =>
     html`<${Name} text=${layer.label} />${change?.note && html`<small>${change.note}</small>`}`,
 };
@@ -31,7 +23,7 @@ const operator = ({ colours }) => ({
   title: "Operator",
   width: 200,
   spare: 6,
-  value: ({ layer }) => layer.operator,
+  value: field("operator"),
   cell: ({ layer }) => html`
     <span class="pair">
       <${Swatch} colour=${colours.operator.of(layer)} /><${Name} text=${layer.operator ?? "–"} />
@@ -55,18 +47,12 @@ const distribution = (histograms) => ({
 });
 
 /** The share of the time, in the report's words, and as a bar. */
-export function shareColumns({ model, network }, barWidth) {
-  const most = network.layers.reduce((share, layer) => Math.max(share, layer.share ?? 0), 0);
+export function shareColumns({ colours, network }, barWidth) {
+  const most = greatest(network.layers.map(({ share }) => share ?? 0));
   const bar = ({ layer }) =>
-    layer.share != null && html`<${Bar} share=${layer.share / most} colour=${model.colours.operator.of(layer)} />`;
+    layer.share != null && html`<${Bar} share=${layer.share / most} colour=${colours.operator.of(layer)} />`;
   return [
-    {
-      title: "Share",
-      kind: "number",
-      width: 76,
-      value: ({ layer }) => rankedCost(layer),
-      cell: ({ layer }) => layer.share_text,
-    },
+    { title: "Share", kind: "number", width: 76, value: field("rankedCost"), cell: field("share_text") },
     { title: "", width: barWidth, spare: 3, cell: bar },
   ];
 }
@@ -86,20 +72,13 @@ export function timeColumns({ layers }) {
 const withValues = (columns, layers) =>
   columns.filter(({ value }) => !value || layers.some((layer) => value({ layer }) != null));
 
-export function sizeColumns({ layers }) {
-  const size =
-    (field) =>
-    ({ layer }) =>
-      layer[field];
-  return withValues(
-    [
-      numberColumn("MACs", size("macs"), quantity),
-      numberColumn("Weights", size("weight_bytes"), byteSize, 1),
-      numberColumn("Activations", size("activation_bytes"), byteSize, 2, 100),
-    ],
-    layers,
-  );
-}
+const SIZES = [
+  numberColumn("MACs", field("macs"), quantity),
+  numberColumn("Weights", field("weight_bytes"), byteSize, 1),
+  numberColumn("Activations", field("activation_bytes"), byteSize, 2, 100),
+];
+
+export const sizeColumns = ({ layers }) => withValues(SIZES, layers);
 
 /** A mark for each reason why a layer is faster than its limit. */
 export function reasonMarks(layers) {
@@ -108,24 +87,24 @@ export function reasonMarks(layers) {
 }
 
 export function costColumns(app, histograms) {
-  const { model, network } = app;
+  const { network } = app;
   const marks = reasonMarks(network.layers);
   const bound = ({ layer }) => (marks.get(layer.rating?.reason) ?? "") + layer.bound_text;
   if (!network.hasRun) {
     const outputs = text("Outputs", ({ layer }) => layer.output_shapes && shapesText(layer.output_shapes), 5, 170);
-    const described = withValues([outputs, text("Type", ({ layer }) => layer.data_type, 7, 96)], network.layers);
-    return { usualSort: "#", columns: [NUMBER, NAME, operator(model), ...described, ...sizeColumns(network)] };
+    const described = withValues([outputs, text("Type", field("data_type"), 7, 96)], network.layers);
+    return { usualSort: "#", columns: [NUMBER, NAME, operator(app), ...described, ...sizeColumns(network)] };
   }
   const columns = [
     NUMBER,
     NAME,
-    operator(model),
-    text("Backend", ({ layer }) => layer.short_backend, 2, 96),
+    operator(app),
+    text("Backend", field("short_backend"), 2, 96),
     ...shareColumns(app, 110),
     ...timeColumns(network),
     numberColumn("p90", timed("p90_ns"), duration, 5),
     numberColumn("Total", timed("total_ns"), duration, 8),
-    numberColumn("Runs", ({ layer }) => layer.count, count, 9, 72),
+    numberColumn("Runs", field("count"), count, 9, 72),
     numberColumn("MAC/s", timed("macs_per_second"), quantity, 5),
     { ...numberColumn("Of its limit", ({ layer }) => layer.rating?.share_of_bound, percent, 5, 128), cell: bound },
     numberColumn("Could win", ({ layer }) => layer.rating?.gain_ns, duration, 6, 96),
@@ -138,18 +117,18 @@ export const Verdict = ({ verdict }) =>
   html`<span class="verdict ${verdict}">${VERDICTS[verdict]?.mark} ${verdict}</span>`;
 
 const backendChange = ({ sides: [before, after] }) =>
-  [...new Set([before?.short_backend, after?.short_backend].filter(Boolean))].join(" → ") || null;
+  joined(" → ", [...new Set([before?.short_backend, after?.short_backend])]) || null;
 
 export const interval = ({ low_ns: low, high_ns: high }) =>
   low == null || high == null ? null : `${signed(duration, low)} to ${signed(duration, high)}`;
 
 /** Until the user sorts, the largest change in either direction comes first. */
-export function changeColumns({ model }, histograms) {
-  const change = (field) => (row) => row.change[field];
+export function changeColumns(app, histograms) {
+  const change = (name) => (row) => row.change[name];
   const columns = [
     NUMBER,
     NAME,
-    operator(model),
+    operator(app),
     text("Backend", (row) => backendChange(row.change), 5, 140),
     {
       title: "Verdict",

@@ -40,8 +40,7 @@ function LayerTable({ app }) {
 
   return html`
     <div class="toolbar">
-      <${SearchBox} label="Filter layers" placeholder="Filter by name, operator or backend" text=${state.filter ?? ""}
-        onChange=${(text) => address.set({ filter: text })} />
+      <${SearchBox} app=${app} label="Filter layers" name="filter" placeholder="Filter by name, operator or backend" />
       ${constants > 0 && html`
         <${Checkbox} checked=${folded} onChange=${(fold) => address.set({ constants: fold ? null : "shown" })}>
           Fold ${counted(constants, "constant")}

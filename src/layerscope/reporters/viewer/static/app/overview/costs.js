@@ -2,7 +2,7 @@
 import { percent } from "app/format.js";
 import { blockChoice } from "app/graph/nodes.js";
 import { NAME, shareColumns, sizeColumns, timeColumns } from "app/layers/columns.js";
-import { byCost, isConstant, rankedCost } from "app/model.js";
+import { byCost, isConstant } from "app/model.js";
 import { Table } from "app/table.js";
 import { Bar, Card, Link, Name, html } from "app/ui.js";
 
@@ -11,8 +11,8 @@ const LISTED = 8;
 /** Layers with no share are listed too. Without them, a few cheap layers would pass for the whole cost. */
 function listed(layers) {
   const working = layers.filter((layer) => layer.count && !isConstant(layer));
-  const unranked = working.filter((layer) => rankedCost(layer) == null).sort((a, b) => b.self_ns - a.self_ns);
-  const ranked = working.filter(rankedCost).sort(byCost);
+  const unranked = working.filter((layer) => layer.rankedCost == null).sort((a, b) => b.self_ns - a.self_ns);
+  const ranked = working.filter((layer) => layer.rankedCost > 0).sort(byCost);
   return [...ranked.slice(0, LISTED - Math.min(unranked.length, LISTED / 2)), ...unranked].slice(0, LISTED);
 }
 
@@ -26,30 +26,23 @@ function LayerList({ app, title, columns, layers, children }) {
     <//>`;
 }
 
-function Totals({ title, totals }) {
+function Totals({ title, totals, colourOf }) {
   if (!totals.some(({ name }) => name)) return null;
   return html`
     <h2>${title}</h2>
-    ${totals.map(({ name, share, colour }) => html`
+    ${totals.map(({ name, share }) => html`
       <div class="cost">
-        <${Name} text=${name ?? "Unknown"} /><${Bar} share=${share} colour=${colour ?? "var(--faint)"} />
+        <${Name} text=${name ?? "Unknown"} /><${Bar} share=${share} colour=${colourOf(name)} />
         <span class="number">${percent(share)}</span>
       </div>`)}`;
 }
 
 export function Costs({ app }) {
-  const {
-    network,
-    model: { colours },
-  } = app;
+  const { network, colours } = app;
+  const { operators, blocks, backends } = network;
   const layers = listed(network.layers);
   const columns = [NAME, ...timeColumns(network), ...shareColumns(app, 90)];
-  const backends = network.backends.map((total) => ({ ...total, colour: colours.backend.of({ backend: total.name }) }));
-  const operators = network.operators.map((total) => ({
-    ...total,
-    colour: colours.operator.of({ operator: total.name }),
-  }));
-  const hasBlocks = blockChoice(network).possible && network.blocks.length > 1;
+  const hasBlocks = blockChoice(network).possible && blocks.length > 1;
   return html`
     <div class="split">
       <${LayerList} app=${app} title="Costliest layers" columns=${columns} layers=${layers}>
@@ -58,9 +51,10 @@ export function Costs({ app }) {
       <//>
       ${[...operators, ...backends].some(({ name }) => name) && html`
         <section class="card totals">
-          <${Totals} title="By operator" totals=${operators.slice(0, 5)} />
-          ${hasBlocks && html`<${Totals} title="By block" totals=${network.blocks.slice(0, 4)} />`}
-          <${Totals} title="By backend" totals=${backends.slice(0, 3)} />
+          <${Totals} title="By operator" totals=${operators.slice(0, 5)} colourOf=${colours.operator.named} />
+          ${hasBlocks && html`
+            <${Totals} title="By block" totals=${blocks.slice(0, 4)} colourOf=${() => "var(--faint)"} />`}
+          <${Totals} title="By backend" totals=${backends.slice(0, 3)} colourOf=${colours.backend.named} />
         </section>`}
     </div>`;
 }

@@ -1,22 +1,14 @@
 // What `diff` says: how each network changed, and which layers explain it.
 import { Verdict } from "app/layers/columns.js";
-import { Table } from "app/table.js";
+import { Table, textColumn } from "app/table.js";
 import { Card, Link, Name, html, useFirst } from "app/ui.js";
-
-const figure = (title, spare, width = 84) => ({
-  title,
-  spare,
-  width,
-  kind: "number",
-  cell: (row) => row[title.toLowerCase()],
-});
 
 const COLUMNS = [
   { title: "Layer", cell: ({ layer, note }) => html`<${Name} text=${layer} /><small>${note}</small>` },
-  figure("Before", 2),
-  figure("After", 2),
-  figure("Change", 0, 120),
-  figure("Explains", 3),
+  textColumn("Before", "before", 2),
+  textColumn("After", "after", 2),
+  textColumn("Change", "change", 0, 120),
+  textColumn("Explains", "explains", 3),
   { title: "Verdict", width: 104, spare: 1, cell: ({ verdict }) => verdict && html`<${Verdict} verdict=${verdict} />` },
 ];
 

@@ -3,12 +3,17 @@ import { useMemo } from "preact-hooks";
 import { count, counted, duration, exactDuration, percent, signed } from "app/format.js";
 import { Histogram } from "app/histogram.js";
 import { Landmarks } from "app/landmarks.js";
+import { greatest, least } from "app/numbers.js";
 import { STATES, groupColour } from "app/palette.js";
-import { Plot, greatest, least, linearAxis } from "app/plot.js";
+import { Plot, linearAxis } from "app/plot.js";
 import { Card, Legend, html } from "app/ui.js";
 
 const HEIGHT = 220;
 const SIZE_NAMES = { prefill: "Tokens in the prompt", decode: "Tokens so far" };
+
+const InferencePlot = ({ app, label, chart, describe }) => html`
+  <${Plot} ...${{ label, chart, describe }} height=${HEIGHT} hint="Click to open it"
+    isChosen=${({ id }) => id === app.inference} onChoose=${({ id }) => app.openInference(id)} />`;
 
 function timeAxis(shortest, longest) {
   const padding = Math.max((longest - shortest) * 0.08, longest * 0.005, 1);
@@ -31,15 +36,8 @@ function runChart({ latency, groups }, median) {
   const points = latency.id.map((id, index) => {
     const [state, group] = [latency.state[index], latency.group[index]];
     const colour = state === "steady" && groups.length > 1 ? groupColour(group) : STATES[state].colour;
-    return {
-      id,
-      state,
-      group,
-      colour,
-      shape: STATES[state].shape,
-      x: latency.number[index],
-      y: latency.duration_ns[index],
-    };
+    const { shape } = STATES[state];
+    return { id, state, group, colour, shape, x: latency.number[index], y: latency.duration_ns[index] };
   });
   const steady = points.filter(({ state }) => state === "steady");
   const times = (steady.length ? steady : points).map(({ y }) => y);
@@ -66,7 +64,6 @@ export function Latency({ app }) {
   const legend = [...new Map(chart.points.map((point) => [nameOf(point), point.colour]))].slice(0, 10);
   const describe = (point) => ({
     title: `Inference ${count(point.x)}`,
-    hint: "Click to open it",
     rows: [
       ["Latency", duration(point.y)],
       ["Against the median", median ? signed(percent, point.y / median - 1) : null],
@@ -78,8 +75,7 @@ export function Latency({ app }) {
     <div class="split">
       <${Card} title="Latency over the run" kind="latency"
         aside=${html`<${Legend} entries=${legend} /><${Landmarks} app=${app} />`}>
-        <${Plot} label="Latency of each inference" height=${HEIGHT} chart=${chart} describe=${describe}
-          isChosen=${({ id }) => id === app.inference} onChoose=${({ id }) => app.openInference(id)} />
+        <${InferencePlot} label="Latency of each inference" ...${{ app, chart, describe }} />
         ${latency.stretch > 1 && html`
           <small>Each line runs from the fastest to the slowest of ${counted(latency.stretch, "inference")}</small>`}
       <//>
@@ -87,36 +83,21 @@ export function Latency({ app }) {
     </div>`;
 }
 
+function sizeChart({ id: ids, size: sizes, duration_ns: times }) {
+  const points = ids.map((id, index) => ({ id, x: sizes[index], y: times[index], colour: "var(--accent)" }));
+  const [smallest, largest] = [least(sizes), greatest(sizes)];
+  const margin = Math.max((largest - smallest) * 0.03, 0.5);
+  return { points, across: linearAxis(smallest - margin, largest + margin, count), up: timeAxis(0, greatest(times)) };
+}
+
 export function TimeAgainstSize({ app, sizes }) {
   const sizeName = SIZE_NAMES[sizes.kind] ?? "Size of the input";
-  const chart = useMemo(() => {
-    const points = sizes.id.map((id, at) => ({
-      id,
-      x: sizes.size[at],
-      y: sizes.duration_ns[at],
-      colour: "var(--accent)",
-    }));
-    const [smallest, largest] = [least(sizes.size), greatest(sizes.size)];
-    const margin = Math.max((largest - smallest) * 0.03, 0.5);
-    return {
-      points,
-      across: linearAxis(smallest - margin, largest + margin, count),
-      up: timeAxis(0, greatest(sizes.duration_ns)),
-    };
-  }, [sizes]);
-  const describe = ({ x, y }) => ({
-    title: sizes.name,
-    rows: [
-      [sizeName, count(x)],
-      ["Latency", duration(y)],
-    ],
-    hint: "Click to open it",
-  });
+  const chart = useMemo(() => sizeChart(sizes), [sizes]);
+  const describe = ({ x, y }) => ({ title: sizes.name, rows: [[sizeName, count(x)], ["Latency", duration(y)]] });
   if (chart.points.length < 2) return null;
   return html`
     <${Card} title="Time against size: ${sizes.name}">
-      <${Plot} label="Time against size" height=${HEIGHT} chart=${chart} describe=${describe}
-        isChosen=${({ id }) => id === app.inference} onChoose=${({ id }) => app.openInference(id)} />
+      <${InferencePlot} label="Time against size" ...${{ app, chart, describe }} />
       <small class="caption">${sizeName}</small>
       ${sizes.medians.length > 0 && html`<p class="muted">Medians by size: ${sizes.medians.join(", ")}</p>`}
     <//>`;

@@ -2,16 +2,18 @@
 import { useMemo } from "preact-hooks";
 import { duration, measured, quantity, significant } from "app/format.js";
 import { reasonMarks } from "app/layers/columns.js";
-import { Plot, greatest, logAxis } from "app/plot.js";
+import { greatest } from "app/numbers.js";
+import { Plot, logAxis } from "app/plot.js";
 import { Card, Legend, html } from "app/ui.js";
 
 /** The roof of one kind of arithmetic rises with the bandwidth of memory, until it meets the peak rate. */
 function Roof({ peak, bandwidth, across, x, y }) {
   const ridge = bandwidth ? Math.max(peak.per_second / bandwidth, across.low) : across.low;
   const rise = bandwidth ? `M${x(across.low)} ${y(Math.min(bandwidth * across.low, peak.per_second))}L` : "M";
+  const title = `${peak.kind} ${quantity(peak.per_second, "MAC/s")}`;
   return html`
     <path class="roof" d="${rise}${x(ridge)} ${y(peak.per_second)}H${x(across.high)}" />
-    <text x=${x(across.high)} y=${y(peak.per_second) - 5} text-anchor="end">${peak.title}</text>`;
+    <text x=${x(across.high)} y=${y(peak.per_second) - 5} text-anchor="end">${title}</text>`;
 }
 
 function roofline(layers, limits, colours) {
@@ -26,9 +28,7 @@ function roofline(layers, limits, colours) {
   const bandwidth = limits.find(({ kind }) => kind === "memory")?.per_second;
   const rates = limits.filter(({ kind }) => kind !== "memory");
   const isOneRate = new Set(rates.map((rate) => rate.per_second)).size === 1;
-  const peaks = rates
-    .slice(0, isOneRate ? 1 : undefined)
-    .map((rate) => ({ ...rate, title: `${isOneRate ? "Peak" : rate.kind} ${quantity(rate.per_second, "MAC/s")}` }));
+  const peaks = isOneRate ? [{ ...rates[0], kind: "Peak" }] : rates;
   const ridges = bandwidth ? peaks.map((peak) => peak.per_second / bandwidth) : [];
   const across = logAxis([...points.map(({ x }) => x), ...ridges], measured);
   const corner = bandwidth && peaks.length ? [bandwidth * across.low] : [];
@@ -39,7 +39,6 @@ function roofline(layers, limits, colours) {
 
 const describe = ({ layer, x, y }) => ({
   title: layer.label,
-  hint: "Click to see why",
   rows: [
     ["Time", duration(layer.typical_ns)],
     ["Speed", quantity(y, "MAC/s")],
@@ -50,21 +49,15 @@ const describe = ({ layer, x, y }) => ({
 });
 
 export function Roofline({ app }) {
-  const {
-    network,
-    model: { colours },
-  } = app;
-  const layers = useMemo(
-    () => network.layers.filter((layer) => layer.macs_per_second && layer.bytes_per_second),
-    [network],
-  );
+  const { network, colours } = app;
+  const layers = network.layers.filter((layer) => layer.macs_per_second && layer.bytes_per_second);
   // The report names the limits only if they hold for this network's backend.
   const limits = (network.words.limits.length && app.run.processes[network.process]?.limits) || [];
-  const chart = useMemo(() => layers.length > 0 && roofline(layers, limits, colours), [layers]);
+  const chart = useMemo(() => layers.length > 0 && roofline(layers, limits, colours), [network]);
   if (!chart) return null;
   return html`
     <${Card} title="Roofline" aside=${html`<${Legend} entries=${colours.operator.legend(layers)} />`}>
-      <${Plot} label="Roofline" height=${280} chart=${chart} describe=${describe}
+      <${Plot} label="Roofline" height=${280} chart=${chart} describe=${describe} hint="Click to see why"
         isChosen=${({ layer }) => layer.id === app.layer?.id} onChoose=${({ layer }) => app.selectLayer(layer)} />
       <small class="caption">MACs a second (up) against MACs for each byte moved. A larger point took more time.</small>
       <p class="muted">

@@ -1,7 +1,7 @@
 // The headline figures of a network, and the table of its groups of inferences.
-import { count, duration, significant } from "app/format.js";
-import { Table } from "app/table.js";
-import { Card, Name, html } from "app/ui.js";
+import { count, duration, joined, significant } from "app/format.js";
+import { Table, textColumns } from "app/table.js";
+import { Card, html } from "app/ui.js";
 
 const known = (word, ns) => (ns == null ? "" : `${word} ${duration(ns)}`);
 
@@ -16,7 +16,7 @@ function timeTiles({ inferences, unprofiled, generation }) {
   }
   const stats = unprofiled ?? inferences;
   if (stats.median_ns == null) {
-    const range = [known("fastest", stats.min_ns), known("slowest", stats.max_ns)].filter(Boolean).join(", ");
+    const range = joined(", ", [known("fastest", stats.min_ns), known("slowest", stats.max_ns)]);
     return [[inferences.is_sum_of_layers ? "Sum of the layers" : "Mean", duration(stats.mean_ns), range]];
   }
   const speed = unprofiled ? 1e9 / unprofiled.mean_ns : inferences.per_second;
@@ -53,22 +53,6 @@ export function Statistics({ app: { network, model } }) {
         <div class="card"><dt>${label}</dt><dd aria-label=${label}>${value}</dd><small>${note}</small></div>`)}
     </dl>`;
 }
-
-const capitalised = (word) => (/^p\d/.test(word) ? word : word[0].toUpperCase() + word.slice(1));
-
-/** Columns for rows of text that the terminal prints too. The one at `nameAt` takes the spare room. */
-export const textColumns = (titles, nameAt, spare, widths = {}) =>
-  titles.map((title, at) =>
-    at === nameAt
-      ? { title: capitalised(title), cell: (row) => html`<${Name} text=${row[at]} />` }
-      : {
-          title: capitalised(title),
-          kind: "number",
-          width: widths[title] ?? 84,
-          spare: spare[title],
-          cell: (row) => row[at],
-        },
-  );
 
 export function Groups({ app }) {
   const [titles, ...rows] = app.network.words.groups;

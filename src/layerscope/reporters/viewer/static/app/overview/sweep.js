@@ -1,6 +1,5 @@
 // The runs of a sweep, ranked by their latency.
-import { textColumns } from "app/overview/statistics.js";
-import { Table } from "app/table.js";
+import { Table, textColumns } from "app/table.js";
 import { Card, Link, Name, html } from "app/ui.js";
 
 const SPARE = { ratio: 1, interval: 2, memory: 3, load: 4 };

@@ -10,10 +10,10 @@ import { Empty, Link, html, useAnswer } from "app/ui.js";
 // A layer is marked if it ran this much over its median, and by this much of the inference.
 const [OVER_ITSELF, OVER_INFERENCE] = [0.1, 0.01];
 
-export function Breakdown({ app, colourBy, search }) {
+export function Breakdown({ app, colourBy }) {
   const inference = useAnswer(app, "inference", { id: shownInference(app) });
   if (inference === undefined) return null;
-  if (inference) return html`<${Spans} ...${{ app, inference, colourBy, search }} />`;
+  if (inference) return html`<${Spans} ...${{ app, inference, colourBy }} />`;
   return html`
     <${Empty} title="This file does not hold the layers of that inference">
       It has the first, a typical and the slowest ones. To see every one, run layerscope view on the capture.
@@ -36,7 +36,7 @@ function worstOf(spans, hasKernels) {
   return suspects.sort((a, b) => b.excess - a.excess)[0];
 }
 
-function Spans({ app, inference, colourBy, search }) {
+function Spans({ app, inference, colourBy }) {
   const spans = compared(app.run, inference);
   const median = inference.median_ns;
   const isOver = (span) => span.excess > Math.max(OVER_ITSELF * span.median_ns, OVER_INFERENCE * inference.length);
@@ -48,13 +48,13 @@ function Spans({ app, inference, colourBy, search }) {
   const outside = inference.outside_ns - inference.median_outside_ns;
   const isSelected = ({ layer }) => layer.id === app.layer?.id;
   const rows = spans.filter(
-    (span) => isSelected(span) || (search ? layerMatches(span.layer, search) : !isConstant(span.layer)),
+    (span) => isSelected(span) || (app.search ? layerMatches(span.layer, app.search) : !isConstant(span.layer)),
   );
 
   const part = (ns) => `${(100 * ns) / (inference.length || 1)}%`;
   const when = ({ layer, start, length }) => html`
     <span class="bar when">
-      <i style=${{ marginLeft: part(start), width: part(length), background: app.model.colours[colourBy].of(layer) }} />
+      <i style=${{ marginLeft: part(start), width: part(length), background: app.colours[colourBy].of(layer) }} />
     </span>`;
   const difference = (span) =>
     span === worst || isOver(span)

@@ -15,11 +15,7 @@ function useMatching(text) {
   return useMemo(() => {
     const known = new WeakMap();
     return (tile) => {
-      if (text && !known.has(tile))
-        known.set(
-          tile,
-          tile.names.map((name) => matches(name, text)),
-        );
+      if (text && !known.has(tile)) known.set(tile, tile.names.map((name) => matches(name, text)));
       return known.get(tile);
     };
   }, [text]);
@@ -48,14 +44,14 @@ function select(app, entry) {
 }
 
 /** `reveal` is a new object whenever the view was moved from outside, with a `track` or a `scroll` to go to. */
-export function TimelineCanvas({ app, layout, view, reveal, search, colourBy }) {
+export function TimelineCanvas({ app, layout, view, reveal, colourBy }) {
   const { ref: scroller, width, height } = useSize();
   const gutter = gutterOf(width);
   const canvas = useRef(null);
   const [hover, setHover] = useState(null);
   const stack = useMemo(() => stackRows(layout.tracks, app.run), [layout]);
   const colours = useMemo(themeColours, [app.theme]);
-  const matching = useMatching(search);
+  const matching = useMatching(app.search);
   const repaint = useFrame(draw);
   const cache = useMemo(() => new TileCache(app, repaint), []);
 
@@ -71,7 +67,7 @@ export function TimelineCanvas({ app, layout, view, reveal, search, colourBy }) 
       scroll,
       tiles: cache.tiles,
       rows: stack.rows.filter((row) => row.top + row.height > scroll && row.top < scroll + height),
-      colourOfLayer: (id) => app.model.colours[colourBy].of(app.run.layers.get(id)),
+      colourOfLayer: (id) => app.colours[colourBy].of(app.run.layers.get(id)),
       isSelected: (kind, entries, index) =>
         kind === "inference"
           ? entries.inference[index] === shownInference(app)
@@ -92,18 +88,16 @@ export function TimelineCanvas({ app, layout, view, reveal, search, colourBy }) 
     element.ariaBusy = !sharp || !reveal;
     Object.assign(element.dataset, { start: view.origin, span: view.span });
   }
-  const remember = () => reveal && app.address.note({ time: `${view}_${Math.round(scroller.current.scrollTop)}` });
-  function moved() {
+  function changed() {
     setHover(null);
     canvas.current.ariaBusy = true;
-    remember();
     repaint();
   }
-  useLayoutEffect(() => {
-    setHover(null);
-    canvas.current.ariaBusy = true;
-    repaint();
-  }, [width, height, colours, matching, colourBy, app.layer, shownInference(app)]);
+  function moved() {
+    if (reveal) app.address.note({ time: `${view}_${Math.round(scroller.current.scrollTop)}` });
+    changed();
+  }
+  useLayoutEffect(changed, [width, height, colours, matching, colourBy, app.layer, shownInference(app)]);
   useLayoutEffect(() => {
     const row = stack.rows.find(({ track, number }) => track && number === reveal?.track);
     const { scrollTop, clientHeight } = scroller.current;

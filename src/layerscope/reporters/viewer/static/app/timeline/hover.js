@@ -21,19 +21,14 @@ export function entryAt(scene, x, y) {
   const [near] = [next, next - 1].filter((at) => distance(at) <= REACH_PX).sort((a, b) => distance(a) - distance(b));
   // Between two samples, a change is drawn from the later one and a level from the earlier one.
   const isBetweenSamples = row.track.kind === "counter" && next > 0 && next < entries.start.length;
-  const index = isBetweenSamples ? next - Number(!row.track.delta) : near;
+  const sample = row.track.delta ? next : next - 1;
+  const index = isBetweenSamples ? sample : near;
   if (index === undefined) return null;
   const values = Object.fromEntries(Object.entries(entries).map(([column, each]) => [column, each[index]]));
   const title = row.track.name ?? sliceTitle(row.track.kind, placed.tile, entries, index);
   const since = index > 0 && values.count === 1 ? values.start - entries.start[index - 1] : null;
-  return {
-    ...values,
-    since,
-    duration: values.duration ?? 0,
-    title,
-    track: row.track,
-    start: placed.tile.origin + BigInt(values.start),
-  };
+  const start = placed.tile.origin + BigInt(values.start);
+  return { duration: 0, ...values, start, since, title, track: row.track };
 }
 
 export function describe(entry, { run, source }, origins) {

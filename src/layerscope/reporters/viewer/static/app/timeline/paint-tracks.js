@@ -1,5 +1,6 @@
 // Paints the entries of one track in one tile.
 import { count, duration, counted, shortened } from "app/format.js";
+import { clamp } from "app/numbers.js";
 import { OTHER } from "app/palette.js";
 import { bisect } from "app/timeline/tiles.js";
 
@@ -95,7 +96,7 @@ export function fitted(context, name, room) {
 
 export function paintCounter(context, { colours }, placed, { track, height }, entries, top) {
   const { start, low, high } = entries;
-  const x = (index) => Math.min(Math.max(placed.x(start[index]), placed.left - 2), placed.right + 2);
+  const x = (index) => clamp(placed.x(start[index]), placed.left - 2, placed.right + 2);
   const y = (value) => top + height - 4 - ((value - track.low) / (track.high - track.low || 1)) * (height - 9);
   const first = Math.max(firstEndingAfter(entries, placed, placed.left) - 1, 0);
   if (first >= start.length) return;

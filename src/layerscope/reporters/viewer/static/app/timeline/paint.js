@@ -1,5 +1,6 @@
 // Paints one frame of the timeline. Its cost follows the pixels on screen, not the length of the run.
-import { exactDuration, roundStep, shortened } from "app/format.js";
+import { exactDuration, shortened } from "app/format.js";
+import { clamp, roundStep } from "app/numbers.js";
 import { counterRange } from "app/timeline/counters.js";
 import { fitted, paintCounter, paintSlices } from "app/timeline/paint-tracks.js";
 import { trackOf } from "app/timeline/tiles.js";
@@ -13,7 +14,7 @@ export const gutterOf = (width) => (width < 560 ? 104 : 176);
 function placeTile({ view, width, gutter }, tile) {
   const [shift, scale] = [view.to(tile.origin), (width - gutter) / view.span];
   const x = (ns) => gutter + (ns + shift) * scale;
-  return { tile, x, scale, left: Math.max(x(0), gutter), right: Math.min(x(tile.length), width) };
+  return { tile, x, left: Math.max(x(0), gutter), right: Math.min(x(tile.length), width) };
 }
 
 /** The tiles that can be seen, the finest last. */
@@ -95,7 +96,7 @@ function paintRuler(context, { view, width, gutter, colours }, { base, ticks }) 
 
   // The window's place in the whole run.
   const across = width - gutter;
-  const at = (ns) => Math.min(Math.max((ns - view.to(0n)) / view.length, 0), 1) * (across - 4);
+  const at = (ns) => clamp((ns - view.to(0n)) / view.length, 0, 1) * (across - 4);
   context.fillRect(gutter, 4, across, 3);
   context.fillStyle = colours.accent;
   context.fillRect(gutter + at(0), 4, at(view.span) - at(0) + 4, 3);

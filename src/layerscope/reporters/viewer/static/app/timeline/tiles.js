@@ -40,17 +40,15 @@ export function findInTiles(tiles, text, after, backwards) {
 export class TileCache {
   #busy = false;
 
-  constructor({ source, side, fail }, onArrival) {
-    this.source = source;
-    this.side = side;
-    this.fail = fail;
+  constructor(app, onArrival) {
+    this.app = app;
     this.onArrival = onArrival;
-    this.tiles = source.tiles(side);
+    this.tiles = app.source.tiles(app.side);
   }
 
   /** Returns whether the tiles at hand already show the window at its resolution. */
   prepare(view, width, [firstTrack, stopTrack]) {
-    if (!this.source.served) return true;
+    if (!this.app.source.served) return true;
     const tile = this.tiles.at(-1);
     const start = tile && view.to(tile.origin);
     const suits =
@@ -69,13 +67,13 @@ export class TileCache {
     const margin = BigInt(Math.ceil(view.span / 2) + 1);
     const window = { start: view.origin - margin, end: view.origin + 3n * margin, columns: 2 * Math.ceil(width) };
     try {
-      const tile = openTile(await this.source.fetch("window", { side: this.side, ...window, first, stop }));
+      const tile = openTile(await this.app.source.fetch("window", { side: this.app.side, ...window, first, stop }));
       tile.exact = tile.tracks.every((entries) => entries.count.every((count) => count === 1));
       // The widest tile so far stays underneath, to fill the screen until the next one arrives.
       this.tiles = this.tiles[0]?.length > tile.length ? [this.tiles[0], tile] : [tile];
       this.onArrival();
     } catch (error) {
-      this.fail(error);
+      this.app.fail(error);
     } finally {
       this.#busy = false;
     }

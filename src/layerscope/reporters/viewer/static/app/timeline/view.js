@@ -1,11 +1,11 @@
 // The timeline, with its tools and the layers of the selected inference.
-import { useLayoutEffect, useMemo, useRef, useState } from "preact-hooks";
+import { useMemo, useRef, useState } from "preact-hooks";
 import { Landmarks, shownInference } from "app/landmarks.js";
 import { SearchBox } from "app/search.js";
 import { Breakdown } from "app/timeline/breakdown.js";
 import { TimelineCanvas } from "app/timeline/canvas.js";
 import { Viewport } from "app/timeline/viewport.js";
-import { Choice, Empty, Legend, html, useAnswer } from "app/ui.js";
+import { Choice, Empty, Legend, html, useAnswer, useRequest } from "app/ui.js";
 
 // The whole run is a poor place to start if an inference is a smaller part of it than this.
 const READABLE_PART = 1 / 100;
@@ -47,28 +47,25 @@ async function findPlace(app, view) {
 }
 
 function Tracks({ app, layout }) {
-  const { state, address } = app;
+  const { state, address, search } = app;
   const view = useMemo(() => new Viewport(BigInt(layout.length)), []);
   const layers = useMemo(() => [...app.run.layers.values()], []);
   const colourBy = state.colour === "backend" || !layers.some(({ operator }) => operator) ? "backend" : "operator";
-  const search = (state.search ?? "").trim();
   const [reveal, setReveal] = useState(null);
   const found = useRef(null);
 
-  useLayoutEffect(() => {
+  async function ask() {
+    setReveal(null);
     // A late answer must not move the view away from a newer place, so it goes to a copy first.
     const copy = new Viewport(view.length);
-    let wanted = !app.isWaiting;
-    setReveal(null);
-    findPlace(app, copy).then((scrolling) => {
-      if (!wanted) return;
-      Object.assign(view, copy);
-      setReveal(scrolling);
-    }, app.fail);
-    return () => {
-      wanted = false;
-    };
-  }, [address.visit]);
+    return { copy, scrolling: await findPlace(app, copy) };
+  }
+  function arrive({ copy, scrolling }) {
+    if (app.isWaiting) return;
+    Object.assign(view, copy);
+    setReveal(scrolling);
+  }
+  useRequest(ask, arrive, app.fail, [address.visit]);
 
   async function findNext(backwards) {
     const last = found.current;
@@ -93,8 +90,7 @@ function Tracks({ app, layout }) {
 
   return html`
     <div class="toolbar">
-      <${SearchBox} label="Search the timeline" placeholder="Search; Enter for the next" text=${state.search ?? ""}
-        onChange=${(text) => address.set({ search: text })} onFind=${findNext} />
+      <${SearchBox} app=${app} label="Search the timeline" onFind=${findNext} />
       <${Landmarks} app=${app} />
       <div class="choice">
         <button aria-label="Zoom out" onClick=${move(() => view.zoom(2))}>−</button>
@@ -107,11 +103,11 @@ function Tracks({ app, layout }) {
           onChange=${(colour) => address.set({ colour })} />
       </span>
     </div>
-    <${TimelineCanvas} ...${{ app, layout, view, reveal, search, colourBy }} />
+    <${TimelineCanvas} ...${{ app, layout, view, reveal, colourBy }} />
     <div class="toolbar thin wide-only">
-      <${Legend} entries=${app.model.colours[colourBy].legend(layers)} />
+      <${Legend} entries=${app.colours[colourBy].legend(layers)} />
       <span class="spring" />
       <small><kbd>W</kbd><kbd>S</kbd> or wheel to zoom, <kbd>A</kbd><kbd>D</kbd> or drag to pan</small>
     </div>
-    ${shownInference(app) != null && html`<${Breakdown} app=${app} colourBy=${colourBy} search=${search} />`}`;
+    ${shownInference(app) != null && html`<${Breakdown} app=${app} colourBy=${colourBy} />`}`;
 }

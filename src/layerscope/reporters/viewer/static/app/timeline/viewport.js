@@ -1,5 +1,7 @@
 // The stretch of time on screen. A double holds whole nanoseconds only for 104 days, so the left edge
 // is a BigInt (`origin`) plus a fraction of a nanosecond (`offset`), and all else counts from there.
+import { clamp } from "app/numbers.js";
+
 const SHORTEST_NS = 8;
 
 export class Viewport {
@@ -53,7 +55,7 @@ export class Viewport {
 
   #move(ns) {
     const [earliest, latest] = [this.to(0n) - this.span * 0.9, this.to(0n) + this.length - this.span * 0.1];
-    const moved = this.offset + Math.min(Math.max(ns, earliest), latest);
+    const moved = this.offset + clamp(ns, earliest, latest);
     this.origin += BigInt(Math.floor(moved));
     this.offset = moved - Math.floor(moved);
   }
