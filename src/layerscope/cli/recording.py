@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import re
 import shlex
-import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +13,6 @@ from layerscope.cli.messages import say
 from layerscope.errors import InputError
 
 if TYPE_CHECKING:
-    from layerscope.host.collector import Collector
-    from layerscope.host.outcome import Recording
     from layerscope.host.plan import Plan
     from layerscope.host.remote import Remote
 
@@ -65,29 +62,10 @@ def add_ssh_arguments(parser: argparse.ArgumentParser) -> None:
     add("--remote-python", metavar="COMMAND", help="the board's Python (default: python3)")
 
 
-def check_system() -> None:
-    if not hasattr(signal, "SIGHUP"):
-        raise InputError("recording needs Linux. On Windows, use WSL")
-
-
-def collector_for(args: argparse.Namespace, **options: Any) -> Collector:
-    """Returns a collector that is not started yet. `options` go to `Collector`."""
-    check_system()
-    from layerscope.run.recording import make_collector
-
-    if str(args.output) == "-":
-        raise InputError("-o needs a file: standard output is for the command and the report")
-    options.setdefault("notify", say)
-    return make_collector(args.output, _plan(args), overwrite=args.force, remote=remote_from(args), **options)
-
-
-def conclude(recording: Recording, overwrite: bool) -> int:
-    """Says what was recorded and what went wrong, and returns the exit status."""
-    from layerscope.run.recording import complete_captures
-
-    for message in complete_captures(recording, overwrite):
-        say(message)
-    return recording.exit_status
+def collector_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Returns the options as keywords for `make_collector`."""
+    plan, remote = _plan(args), remote_from(args)
+    return {"output": args.output, "plan": plan, "overwrite": args.force, "remote": remote, "notify": say}
 
 
 def _plan(args: argparse.Namespace) -> Plan:

@@ -3,12 +3,11 @@
 import argparse
 import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from layerscope.cli import recording
-from layerscope.errors import InputError
+from layerscope.host.signals import on_stop_signals
 from layerscope.text import printable
 
 
@@ -19,19 +18,10 @@ def add_device_arguments(parser: argparse.ArgumentParser) -> None:
     recording.add_ssh_arguments(parser)
 
 
-def check_system() -> None:
-    if not hasattr(signal, "SIGHUP"):
-        raise InputError("running a model needs Linux or macOS. On Windows, use WSL")
-
-
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, float], object]]:
     """Draws on a terminal only. While it lasts, a signal to end acts as Ctrl-C does, so that we clean up."""
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGHUP):
-                if signal.getsignal(number) == signal.SIG_DFL:
-                    stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+    with on_stop_signals(lambda number: signal.default_int_handler(number, None)):
         if not sys.stderr.isatty():
             yield lambda what, done: None
             return
@@ -42,11 +32,13 @@ def progress_bar() -> Iterator[Callable[[str, float], object]]:
         columns = BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
         bar = Progress(*columns, console=console(stderr=True), transient=True, refresh_per_second=4)
         task = bar.add_task("", total=1)
-        stack.callback(bar.stop)
 
         def show(what: str, done: float) -> None:
             bar.update(task, description=printable(what), completed=done)
             # Only now, since ssh may ask for a password first.
             bar.start()
 
-        yield show
+        try:
+            yield show
+        finally:
+            bar.stop()

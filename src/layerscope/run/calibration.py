@@ -1,7 +1,6 @@
 """Measures the arithmetic rate and the memory bandwidth that a device reaches."""
 
 import gzip
-import math
 import pkgutil
 import tempfile
 from collections.abc import Callable
@@ -9,36 +8,47 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from layerscope.analysis.limits import BUSY, FLOAT32, INT8, MEMORY, DeviceLimits, Rate
+from layerscope.analysis.limits import (
+    BUSY,
+    FLOAT32,
+    INT8,
+    MEMORY,
+    DeviceLimits,
+    Rate,
+    store_limits,
+    stored_limits,
+)
 from layerscope.analysis.system import DISTURBED_SHARE
+from layerscope.errors import InputError
 from layerscope.host.remote import Remote
 from layerscope.run.board_link import BoardLink, open_device
 from layerscope.run.device.supervisor import Supervisor
 from layerscope.run.device.task import MissingRuntimeError, PassOutcome, PassResult, RunError, Task
 from layerscope.run.system_state import share_lost_to_others
-from layerscope.text import byte_size
+from layerscope.text import byte_size, counted
 
 # The matrices of every arithmetic kernel are ROWS x DEPTH and DEPTH x COLUMNS.
 ROWS, DEPTH, COLUMNS = 512, 1024, 512
 _SECONDS_FOR_A_KERNEL = 0.1
+_WHAT_TO_INSTALL = "Install ai-edge-litert or onnxruntime there, or name a Python that has one with --python."
 
 
 class LimitKernel(NamedTuple):
     kind: str
     driver: str
-    title: str  # with a place for the library's version
+    title: str  # the library's version follows it
     model: str = ""
     backend: str | None = None
 
 
 KERNELS = (
-    LimitKernel(MEMORY, "memory", "memchr of {}", backend="read"),
-    LimitKernel(MEMORY, "memory", "memmove of {}", backend="copy"),
-    LimitKernel(FLOAT32, "litert", "XNNPACK in LiteRT {}", "dense-float32.tflite"),
-    LimitKernel(INT8, "litert", "XNNPACK in LiteRT {}", "dense-int8.tflite"),
-    LimitKernel(FLOAT32, "onnxruntime", "MatMul in ONNX Runtime {}", "dense-float32.onnx"),
-    LimitKernel(INT8, "onnxruntime", "MatMulInteger in ONNX Runtime {}", "dense-int8.onnx"),
-    LimitKernel(FLOAT32, "blas", "matmul in NumPy {}"),
+    LimitKernel(MEMORY, "memory", "memchr of", backend="read"),
+    LimitKernel(MEMORY, "memory", "memmove of", backend="copy"),
+    LimitKernel(FLOAT32, "litert", "XNNPACK in LiteRT", "dense-float32.tflite"),
+    LimitKernel(INT8, "litert", "XNNPACK in LiteRT", "dense-int8.tflite"),
+    LimitKernel(FLOAT32, "onnxruntime", "MatMul in ONNX Runtime", "dense-float32.onnx"),
+    LimitKernel(INT8, "onnxruntime", "MatMulInteger in ONNX Runtime", "dense-int8.onnx"),
+    LimitKernel(FLOAT32, "blas", "matmul in NumPy"),
 )
 
 
@@ -51,7 +61,7 @@ def calibrate(
 ) -> DeviceLimits:
     """Times each kernel that the device has, on one thread and on all. The fastest of a kind is its limit.
 
-    `notify` gets a message if a kernel failed or the machine was busy. The result is not stored.
+    `notify` gets a message for a failed or missing kernel, and for a busy machine. Nothing is stored.
     """
     best: dict[tuple[str, int], Rate] = {}
     missing: set[str] = set()
@@ -78,12 +88,33 @@ def calibrate(
                 if str(error):
                     notify(str(error))
             except RunError as error:
-                notify(f"{kernel.title.replace(' {}', '')} was left out: {error}")
+                notify(f"A kernel for {kernel.kind} was left out ({kernel.driver}): {error}")
     rates = [best[key] for key in sorted(best)]
     if (share := share_lost_to_others(passes)) >= DISTURBED_SHARE:
         notify(f"Other programs had the CPUs for {share:.0%} of the time, so these limits may be too low.")
         rates = [rate._replace(method=f"{rate.method}, {BUSY}") for rate in rates]
+    if absent := sorted({FLOAT32, INT8} - {rate.kind for rate in rates}):
+        notify(f"The device has no kernel for {' or '.join(absent)}. {_WHAT_TO_INSTALL}")
     return DeviceLimits(facts.machine, tuple(rates), facts.cache_bytes)
+
+
+def update_stored_limits(limits: DeviceLimits) -> list[str]:
+    """Stores the limits for their machine, and returns what to tell the user.
+
+    A busy moment or a Python without kernels must not spoil what was measured before.
+    """
+    try:
+        earlier = stored_limits(limits.machine)
+    except InputError:  # calibrating again is the cure for a damaged file
+        earlier = None
+    kept = earlier.rates_to_keep(limits) if earlier else []
+    rates = {(rate.kind, rate.threads): rate for rate in (*limits.rates, *kept)}
+    path = store_limits(limits._replace(rates=tuple(sorted(rates.values()))))
+    stored = f"Reports on this machine's runs now use the limits in {path}"
+    if not kept:
+        return [stored]
+    names = ", ".join(f"{rate.kind} on {counted(rate.threads, 'thread')}" for rate in kept)
+    return [f"The earlier limits stay where the new ones are missing or may be too low: {names}.", stored]
 
 
 def _task(kernel: LimitKernel, device: Supervisor | BoardLink, folder: Path) -> Task:
@@ -102,6 +133,6 @@ def _rate(kernel: LimitKernel, threads: int, outcome: PassOutcome) -> Rate:
         work = outcome.bytes_moved
         job = f"{byte_size(work)} {'read' if kernel.backend == 'read' else 'read and written'}"
     else:
-        work, job = math.prod((ROWS, DEPTH, COLUMNS)), f"{ROWS}x{DEPTH} by {DEPTH}x{COLUMNS}"
-    method = f"{kernel.title.format(outcome.version)}, {job}, best of {len(outcome.durations_ns):,}"
+        work, job = ROWS * DEPTH * COLUMNS, f"{ROWS}x{DEPTH} by {DEPTH}x{COLUMNS}"
+    method = f"{kernel.title} {outcome.version}, {job}, best of {len(outcome.durations_ns):,}"
     return Rate(kernel.kind, threads, work * 1e9 / min(outcome.durations_ns), method)

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from layerscope.errors import LayerscopeError
+from layerscope.errors import InputError, LayerscopeError
 from layerscope.host.captures import Capture
 from layerscope.host.collector import Collector
 from layerscope.host.outcome import Recording
@@ -16,6 +16,8 @@ from layerscope.wire.sent_profiles import has_profiles
 
 def make_collector(output: str | os.PathLike[str] | None, plan: Plan, **options: Any) -> Collector:
     """Returns a collector that is not started yet. `options` go to `Collector`."""
+    if str(output) == "-":
+        raise InputError("-o needs a file: standard output is for the command and the report")
     plan = plan._replace(find_models=output is not None)
     if plan.command and plan.preload:
         plan = with_python_archive(plan)

@@ -10,18 +10,11 @@ examples:
 """
 
 import argparse
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from layerscope.cli import inputs, recording, running
 from layerscope.cli.messages import say
-from layerscope.errors import InputError
-from layerscope.text import aligned, counted, printable, quantity
-
-if TYPE_CHECKING:
-    from layerscope.analysis.limits import DeviceLimits
-
-_WHAT_TO_INSTALL = "Install ai-edge-litert or onnxruntime there, or name a Python that has one with --python."
+from layerscope.host.signals import check_system
+from layerscope.text import aligned, printable, quantity
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,12 +25,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    running.check_system()
+    check_system()
     import json
 
-    from layerscope.analysis.limits import FLOAT32, INT8, MEMORY, store_limits
+    from layerscope.analysis.limits import MEMORY, store_limits
     from layerscope.files import protect_new_file
-    from layerscope.run.calibration import calibrate
+    from layerscope.run.calibration import calibrate, update_stored_limits
 
     if args.output:
         protect_new_file(args.output, args.force)
@@ -45,8 +38,6 @@ def run(args: argparse.Namespace) -> int:
     with running.progress_bar() as progress:
         remote = recording.remote_from(args)
         limits = calibrate(ssh=remote, python=args.python, progress=progress, notify=messages.append)
-    if absent := [kind for kind in (FLOAT32, INT8) if not limits.rate(kind)]:
-        messages.append(f"The device has no kernel for {' or '.join(absent)}. {_WHAT_TO_INSTALL}")
 
     if args.json:
         print(json.dumps(limits.to_json()))
@@ -58,23 +49,6 @@ def run(args: argparse.Namespace) -> int:
         print(printable(limits.machine), *aligned(rows, right={1, 2}), sep="\n")
     if args.output:
         store_limits(limits, args.output)
-    for message in (*messages, *_store(limits)):
+    for message in (*messages, *update_stored_limits(limits)):
         say(message)
     return 0
-
-
-def _store(limits: "DeviceLimits") -> Iterator[str]:
-    """A busy moment or a Python without kernels must not spoil what was measured before."""
-    from layerscope.analysis.limits import store_limits, stored_limits
-
-    try:
-        earlier = stored_limits(limits.machine)
-    except InputError:  # calibrating again is the cure for a damaged file
-        earlier = None
-    kept = earlier.rates_to_keep(limits) if earlier else []
-    rates = {(rate.kind, rate.threads): rate for rate in (*limits.rates, *kept)}
-    path = store_limits(limits._replace(rates=tuple(sorted(rates.values()))))
-    if kept:
-        names = ", ".join(f"{rate.kind} on {counted(rate.threads, 'thread')}" for rate in kept)
-        yield f"The earlier limits stay where the new ones are missing or may be too low: {names}."
-    yield f"Reports on this machine's runs now use the limits in {path}"

@@ -20,6 +20,7 @@ from contextlib import contextmanager, nullcontext
 from layerscope.cli import inputs, recording, reporting
 from layerscope.cli.messages import say
 from layerscope.errors import InputError, LayerscopeError
+from layerscope.host.signals import check_system, on_stop_signals
 from layerscope.reporters.report import show_report
 
 
@@ -40,13 +41,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    recording.check_system()
+    check_system()
     from layerscope.cli.packet_printing import CounterLister, echo
-    from layerscope.host.signals import on_stop_signals
+    from layerscope.host.preload import library_path
+    from layerscope.run.recording import complete_captures, make_collector
 
     if args.library_path is not None:
-        from layerscope.host.preload import library_path
-
         print(library_path(args.library_path))
         return 0
     only_lists = args.output is None
@@ -55,7 +55,9 @@ def run(args: argparse.Namespace) -> int:
     args.counters_only = args.counters_only or (only_lists and not args.script)
     lister = CounterLister(wanted=args.list_counters)
     handlers = [lister] if args.list_counters or args.script else []
-    collector = recording.collector_for(args, handlers=handlers, echo=echo if args.echo else None)
+    collector = make_collector(
+        **recording.collector_options(args), handlers=handlers, echo=echo if args.echo else None
+    )
     if only_lists and not collector.plan.command:
         lister.when_listed = collector.stop
     redirection = _output_to_stderr() if args.json else nullcontext()
@@ -65,7 +67,9 @@ def run(args: argparse.Namespace) -> int:
         result = collector.wait()
     if args.list_counters and result.captures and (names := result.captures[0].system.names):
         print("The system's counters:", ", ".join(names))
-    status = recording.conclude(result, args.force)
+    for message in complete_captures(result, args.force):
+        say(message)
+    status = result.exit_status
     captures = [capture for capture in result.captures if capture.is_readable]
     if args.no_report or not captures:
         return status

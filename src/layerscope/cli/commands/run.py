@@ -13,11 +13,13 @@ examples:
 
 import argparse
 import os
+from functools import partial
 
 import layerscope
 from layerscope.cli import gating, inputs, recording, reporting, running
 from layerscope.cli.messages import say
 from layerscope.errors import InputError
+from layerscope.host.signals import check_system
 from layerscope.reporters.report import show_report
 
 EXAMPLE = os.path.join(layerscope.__path__[0], "data", "example.tflite")
@@ -30,64 +32,32 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="FILE", help="also keep the run as a capture")
     inputs.add_force(parser)
 
-    add = parser.add_argument_group("what runs (a list makes a sweep)").add_argument
-    add(
-        "--runtime",
-        type=_names,
-        action="extend",
-        default=[],
-        metavar="NAMES",
-        help="litert, armnn, onnxruntime or executorch",
-    )
+    group = parser.add_argument_group("what runs (a list makes a sweep)")
+    add = partial(group.add_argument, action="extend", default=[])
+    add("--runtime", type=_names, metavar="NAMES", help="litert, armnn, onnxruntime or executorch")
     add(
         "--backend",
         type=_names,
-        action="extend",
-        default=[],
         metavar="NAMES",
         help="such as builtin, CpuAcc or CUDA; GpuAcc+CpuAcc is one choice, with a fallback",
     )
-    add(
-        "--threads",
-        type=_counts,
-        action="extend",
-        default=[],
-        metavar="N",
-        help="(default: the runtime's own choice)",
-    )
+    add("--threads", type=_counts, metavar="N", help="(default: the runtime's own choice)")
 
-    add = parser.add_argument_group("the model's inputs").add_argument
+    group = parser.add_argument_group("the model's inputs")
+    add = partial(group.add_argument, action="append", default=[])
     add(
         "--shape",
         type=inputs.input_shape,
-        action="append",
-        default=[],
         metavar="NAME=1x128",
         help="the shape of an input, or the size of a named dimension",
     )
-    add(
-        "--input",
-        type=_input,
-        action="append",
-        default=[],
-        metavar="[NAME=]FILE.npy",
-        help="real values for an input (default: made-up ones)",
-    )
+    add("--input", type=_input, metavar="[NAME=]FILE.npy", help="an input's values (default: made-up ones)")
 
     add = parser.add_argument_group("how long (default: until the median is steady)").add_argument
     add("--runs", type=inputs.count, metavar="N", help="profile N inferences, warm-up included")
-    add(
-        "--duration",
-        type=recording.seconds,
-        metavar="TIME",
-        help="time for this long, then profile for as long",
-    )
-    add(
-        "--timeout",
-        type=recording.seconds,
-        metavar="TIME",
-        help="stop a runtime that takes longer for one step (default: 2min)",
-    )
+    add = partial(add, type=recording.seconds, metavar="TIME")
+    add("--duration", help="time for this long, then profile for as long")
+    add("--timeout", help="stop a runtime that takes longer for one step (default: 2min)")
     running.add_device_arguments(parser)
     reporting.add_arguments(parser)
     gating.add_arguments(parser)
@@ -98,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
     if not models:
         raise InputError("name a model, as in: layerscope run model.tflite. Or try: layerscope run --example")
     options = reporting.report_options(args)
-    running.check_system()
+    check_system()
     from layerscope.run.device.task import DEFAULT_TIMEOUT
     from layerscope.run.runner import run_model
     from layerscope.trace.model import ProblemKind

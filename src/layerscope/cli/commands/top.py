@@ -17,7 +17,9 @@ from functools import partial
 from importlib.util import find_spec
 
 from layerscope.cli import recording
+from layerscope.cli.messages import say
 from layerscope.errors import InputError, MissingExtraError
+from layerscope.host.signals import check_system
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -47,12 +49,14 @@ def run(args: argparse.Namespace) -> int:
         else:
             watching.print_file(path)
         return 0
-    make_collector = partial(recording.collector_for, args)
-    if has_screen:
-        result = watching.watch_recording(make_collector, args.interval)
-    else:
-        result = watching.print_recording(make_collector)
-    return recording.conclude(result, args.force)
+    check_system()
+    from layerscope.run.recording import complete_captures, make_collector
+
+    make = partial(make_collector, **recording.collector_options(args))
+    result = watching.watch_recording(make, args.interval) if has_screen else watching.print_recording(make)
+    for message in complete_captures(result, args.force):
+        say(message)
+    return result.exit_status
 
 
 def _followed_file(args: argparse.Namespace) -> str | None:
