@@ -38,6 +38,7 @@ def test_the_command_runs_as_it_would_alone(tmp_path):
     assert result.stdout.startswith("[--][-o][a b][]typed")
     assert "SCHED_OTHER\n" in result.stdout
     assert not int(result.stdout.split()[-1], 16) & 1 << signal.SIGPIPE - 1
+    assert "the command failed with exit status 3" in result.stderr
     assert "m_EnableProfiling" in result.stderr
     assert not list(tmp_path.iterdir())
 

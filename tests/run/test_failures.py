@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from layerscope.run.device.inputs import InputSpec, make_inputs
+from layerscope.run.device.task import RunError, Task
 from tests.support import CAPTURES, LAYERSCOPE, ROOT, is_running, wait_for
 
 PTE = ROOT / "tests/data/profiles/executorch-a.pte"
@@ -40,6 +42,8 @@ def stand_in(tmp_path, monkeypatch):
             "__version__ = '2.1.5'",
             "LiteRT 2.1.5 is not supported. Install it with pip install 'ai-edge-litert>=2.1.6",
         ),
+        ("import a_library", "is installed, but cannot be imported (No module named 'a_library')"),
+        ("from . import a_part", "is installed, but cannot be imported (cannot import name 'a_part'"),
         ("__version__ = '2.6.0.dev1'", "LiteRT 2.6.0.dev1 is not supported"),
     ],
 )
@@ -148,3 +152,16 @@ def test_an_npz_file_without_names_goes_in_order_and_an_empty_one_is_refused(com
     assert "input input takes float32" in command("run", small_tflite, "--input", "doubles.npz", status=2)
     np.savez("empty.npz")
     assert "holds no arrays" in command("run", small_tflite, "--input", "empty.npz", status=2)
+
+
+def test_a_file_in_the_users_folder_does_not_hide_the_standard_library(command):
+    venv.create("empty", symlinks=True)
+    Path("types.py").write_text("raise SystemExit(7)")
+    assert "is not installed" in command("run", "--example", "--python", "empty/bin/python", status=2)
+
+
+def test_a_wrong_shape_names_the_models_dimensions():
+    spec = InputSpec("ids", "int64", [1, 1], {0: "batch", 1: "length"})
+    for shapes in ({"lenght": [8]}, {"batch": [2, 8]}):
+        with pytest.raises(RunError, match=r"inputs are: ids\. .* one number for each of: batch, length"):
+            make_inputs([spec], Task("", shapes=shapes))

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from layerscope import load, run_model, summarise
+from layerscope.run import runner
 from layerscope.run.device.drivers import litert
 from layerscope.run.device.supervisor import Supervisor
 from layerscope.run.device.task import Task
@@ -242,6 +243,37 @@ def test_ssh_sends_the_model_and_its_weights_and_leaves_nothing(network, ssh, to
     report = run_inside(network, tokens_onnx, "--input", "ids.npy", *QUICK, *ssh)
     assert macs(report["networks"][0]) == 8 * 64 * 32
     assert not list(network.board.iterdir())
+
+
+def one_node_model(path, node, inputs=(), constants=()):
+    from onnx import TensorProto, helper, save
+
+    inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [name + "_size"]) for name in inputs]
+    output = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
+    graph = helper.make_graph([node], "one", inputs, [output], constants)
+    save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
+    return path
+
+
+def test_an_empty_input_reaches_the_board(network, ssh):
+    needs("onnxruntime")
+    from onnx.helper import make_node
+
+    model = one_node_model("cache.onnx", make_node("Concat", ["x", "past"], ["y"], axis=0), ["x", "past"])
+    np.save("past.npy", np.zeros(0, np.float32))
+    report = run_inside(network, model, "--input", "past=past.npy", *QUICK, *ssh)
+    assert report["networks"][0]["layers"][0]["input_shapes"] == [[1], [0]]
+
+
+def test_a_profile_that_cannot_be_used_does_not_stop_a_sweep(tokens_onnx, monkeypatch):
+    from onnx import helper, numpy_helper
+
+    monkeypatch.setattr(runner, "_ROUNDS", 1)
+    constant = numpy_helper.from_array(np.ones(4, np.float32), "w")
+    folded = one_node_model("folded.onnx", helper.make_node("Identity", ["w"], ["y"]), constants=[constant])
+    trace = run_model(folded, tokens_onnx, duration=0.001)
+    assert trace.networks["name"].to_list() == [Path(tokens_onnx).name]
+    assert "folded.onnx on ONNX Runtime: the model ran, but" in trace.problems[-1].message
 
 
 def test_a_run_that_is_killed_leaves_nothing_on_the_board(network, ssh, small_tflite):

@@ -47,6 +47,8 @@ class Recording(NamedTuple):
         status = self.status or 0
         if status < 0:
             yield f"the command was ended by signal {-status} ({signal.strsignal(-status)})"
+        elif status and not self.captures:
+            yield f"the command failed with exit status {status}"
         yield from filter(None, (self.error, explain_death(status, self.captures)))
         if not self.captures:
             yield "nothing was recorded"

@@ -16,7 +16,7 @@ STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGT
 def check_system() -> None:
     """Call this before importing the code that starts other programs, which Windows cannot import."""
     if not hasattr(signal, "SIGHUP"):
-        raise InputError("layerscope cannot record a program or run a model on Windows. Use WSL")
+        raise InputError("recording needs Linux, and running a model Linux or macOS. On Windows, use WSL")
 
 
 @contextmanager

@@ -24,7 +24,10 @@ _CLOCK_RESOLUTION_NS = {"litert": 1000, "onnxruntime": 1000, "executorch": 1000}
 def assemble(variant: Variant, rounds: Sequence[PassResult], profiled: PassResult) -> Trace:
     """`rounds` are the passes without the profiler."""
     outcome, title = profiled.outcome, DRIVERS[variant.runtime].title
-    trace = read(open_bytes(profiled.profile, f"the profile from {title}"))
+    try:
+        trace = read(open_bytes(profiled.profile, "its profile"))
+    except InputError as error:
+        raise RunError(f"the model ran, but layerscope cannot use {error}") from None
     if trace.inferences.is_empty():
         raise RunError(
             " ".join(["the runtime's profile has no inferences.", *(p.message for p in trace.problems)])

@@ -1,5 +1,6 @@
 """Runs passes on a board, through ssh. All files go into one temporary folder, removed at the end."""
 
+import os
 import subprocess
 from contextlib import suppress
 from typing import Any
@@ -51,8 +52,9 @@ class BoardLink:
 
     def add_file(self, path: str, name: str) -> str:
         with open(path, "rb") as file:
-            while block := file.read(_BLOCK):
-                self._send({"file": f"files/{name}"}, block)
+            # An empty file needs one message too.
+            for _ in range(os.path.getsize(path) // _BLOCK + 1):
+                self._send({"file": f"files/{name}"}, file.read(_BLOCK))
                 self._receive()
         return f"{self._folder}/files/{name}"
 

@@ -48,12 +48,15 @@ def make_inputs(specs: Sequence[InputSpec], task: Task) -> tuple[list[InputTenso
     names = [spec.name for spec in specs]
     dimensions = {name for spec in specs for name in spec.open_axes.values() if name} - set(names)
     sizes = {name: shape[0] for name, shape in task.shapes.items() if name in dimensions and len(shape) == 1}
-    shapes = {_known(name, names): shape for name, shape in task.shapes.items() if name not in sizes}
+    shapes = {name: shape for name, shape in task.shapes.items() if name not in sizes}
+    for name in (*shapes, *(name for name, *_ in task.inputs if name)):
+        if name not in names:
+            raise RunError(_no_such_input(name, names, dimensions))
 
     files = {}
     unnamed = (name for name in names if name not in {each[0] for each in task.inputs})
     for name, data_type, shape, path in task.inputs:
-        name = _known(name, names) if name else next(unnamed, "")
+        name = name or next(unnamed, "")
         if name not in names:
             raise RunError(f"there are more input files than inputs. The inputs are: {', '.join(names)}")
         if list(shapes.setdefault(name, shape)) != list(shape):
@@ -87,10 +90,11 @@ def note_on_guessed_shapes(shapes: Sequence[tuple[str, Sequence[int]]]) -> str:
     return f"The model leaves sizes open, so it ran with {listed}{more}. Set the real sizes with --shape."
 
 
-def _known(name: str, names: Sequence[str]) -> str:
-    if name not in names:
-        raise RunError(f"the model has no input named {name}. The inputs are: {', '.join(names)}")
-    return name
+def _no_such_input(name: str, names: Sequence[str], dimensions: set[str]) -> str:
+    text = f"the model has no input named {name}. The inputs are: {', '.join(names)}"
+    if dimensions:
+        text += f". --shape also takes one number for each of: {', '.join(sorted(dimensions))}"
+    return text
 
 
 def _check_shape(spec: InputSpec, shape: Sequence[int]) -> None:

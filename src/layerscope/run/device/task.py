@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Mapping, NamedTuple, Sequence
+from importlib import import_module
+from typing import Any, Mapping, NamedTuple, Sequence
 
 from layerscope.errors import LayerscopeError
 
@@ -15,7 +16,17 @@ class RunError(LayerscopeError):
 
 
 class MissingRuntimeError(RunError):
-    """The runtime is not installed on the device, or not in a version that layerscope can drive."""
+    """The device has no runtime that layerscope can drive. There is no message if it is not installed."""
+
+
+def import_runtime(module: str) -> Any:
+    package = module.partition(".")[0]
+    try:
+        return import_module(module)
+    except ImportError as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == package:
+            raise MissingRuntimeError from None
+        raise MissingRuntimeError(f"{package} is installed, but cannot be imported ({error})") from None
 
 
 class Task(NamedTuple):

@@ -20,8 +20,10 @@ TASK_FILE = "task"
 _SECONDS_TO_WAIT = 5
 
 # Makes layerscope importable in any Python, and nothing else that is installed beside it.
-_START = """import sys, types
+# The empty entry of the path is the user's folder, whose files must not hide the standard library.
+_START = """import sys
 sys.path[:] = filter(None, sys.path)
+import types
 sys.modules["layerscope"] = package = types.ModuleType("layerscope")
 package.__path__ = [sys.argv[1]]
 from layerscope.run.device.worker import main

@@ -8,7 +8,7 @@ from typing import Callable, Sequence
 
 from layerscope.run.device.inputs import InputSpec, InputTensor
 from layerscope.run.device.status import StatusFile
-from layerscope.run.device.task import MissingRuntimeError, PassOutcome, Task
+from layerscope.run.device.task import MissingRuntimeError, PassOutcome, Task, import_runtime
 from layerscope.run.device.timing import ModelSession, time_session
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
@@ -23,10 +23,7 @@ def run(task: Task, status: StatusFile) -> PassOutcome:
 class BlasSession(ModelSession):
     def __init__(self, task: Task) -> None:
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(task.threads)))
-        try:
-            import numpy
-        except ImportError:
-            raise MissingRuntimeError("") from None
+        numpy = import_runtime("numpy")
         if not _has_tuned_library():
             raise MissingRuntimeError(
                 "NumPy was left out, because it has no tuned BLAS library such as OpenBLAS"

@@ -8,7 +8,7 @@ from typing import Callable, Sequence
 
 from layerscope.run.device.inputs import InputSpec, InputTensor
 from layerscope.run.device.status import StatusFile
-from layerscope.run.device.task import MissingRuntimeError, PassOutcome, RunError, Task
+from layerscope.run.device.task import MissingRuntimeError, PassOutcome, RunError, Task, import_runtime
 from layerscope.run.device.timing import ModelSession, time_session
 
 # Older wheels were built without the profiler.
@@ -27,21 +27,16 @@ def run(task: Task, status: StatusFile) -> PassOutcome:
 
 class ExecuTorchSession(ModelSession):
     def __init__(self, task: Task) -> None:
-        try:
-            from executorch import version
-            from executorch.extension.pybindings import portable_lib
-            from executorch.runtime import Runtime
-        except ImportError as error:
-            is_absent = error.name == "executorch"
-            raise MissingRuntimeError("" if is_absent else f"ExecuTorch does not start ({error})") from None
-        self.version = version.__version__
+        self.version = import_runtime("executorch.version").__version__
         if tuple(map(int, re.findall("[0-9]+", self.version)[:2])) < OLDEST:
             raise MissingRuntimeError(f"ExecuTorch {self.version} has no profiler")
+        portable_lib = import_runtime("executorch.extension.pybindings.portable_lib")
         # ExecuTorch has no public function for the number of threads.
         if task.threads:
             portable_lib._unsafe_reset_threadpool(task.threads)
         self.threads = portable_lib._threadpool_get_thread_count()
-        self._open = partial(Runtime.get().load_program, task.model, enable_etdump=task.profile)
+        runtime = import_runtime("executorch.runtime").Runtime.get()
+        self._open = partial(runtime.load_program, task.model, enable_etdump=task.profile)
 
     def load(self) -> list[InputSpec]:
         self._program = self._open()

@@ -13,7 +13,7 @@ from typing import Any, Callable, Sequence
 
 from layerscope.run.device.inputs import InputSpec, InputTensor, shape_text
 from layerscope.run.device.status import StatusFile
-from layerscope.run.device.task import MissingRuntimeError, PassOutcome, RunError, Task
+from layerscope.run.device.task import MissingRuntimeError, PassOutcome, RunError, Task, import_runtime
 from layerscope.run.device.timing import ModelSession, time_session
 
 # The C interface changes between versions, and a call with the wrong arguments would crash or mislead.
@@ -63,10 +63,7 @@ def run(task: Task, status: StatusFile) -> PassOutcome:
 
 class LiteRtSession(ModelSession):
     def __init__(self, task: Task) -> None:
-        try:
-            import ai_edge_litert
-        except ImportError:
-            raise MissingRuntimeError("") from None
+        ai_edge_litert = import_runtime("ai_edge_litert")
         self.version = getattr(ai_edge_litert, "__version__", "of an unknown version")
         if not OLDEST <= tuple(map(int, re.findall("[0-9]+", self.version)[:3])) < FIRST_UNKNOWN:
             raise MissingRuntimeError(f"LiteRT {self.version} is not supported")

@@ -8,7 +8,7 @@ from typing import Any, Callable, Sequence
 
 from layerscope.run.device.inputs import InputSpec, InputTensor
 from layerscope.run.device.status import StatusFile
-from layerscope.run.device.task import MissingRuntimeError, PassOutcome, RunError, Task
+from layerscope.run.device.task import PassOutcome, RunError, Task, import_runtime
 from layerscope.run.device.timing import ModelSession, time_session
 
 _DATA_TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
@@ -23,10 +23,7 @@ class OnnxSession(ModelSession):
     def __init__(self, task: Task, status: StatusFile) -> None:
         # Its telemetry would leave files in the home folder, and report our runs to its makers.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        try:
-            import onnxruntime
-        except ImportError:
-            raise MissingRuntimeError("") from None
+        onnxruntime = import_runtime("onnxruntime")
         self.version, self.threads = onnxruntime.__version__, task.threads
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = task.threads or 0

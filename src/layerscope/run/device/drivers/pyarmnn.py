@@ -8,7 +8,7 @@ from typing import Callable, Sequence
 from layerscope.run.device.drivers.armnn import DATA_TYPES, REFERENCE, backends_of
 from layerscope.run.device.inputs import InputSpec, InputTensor
 from layerscope.run.device.status import StatusFile
-from layerscope.run.device.task import MissingRuntimeError, PassOutcome, RunError, Task
+from layerscope.run.device.task import PassOutcome, RunError, Task, import_runtime
 from layerscope.run.device.timing import ModelSession, time_session
 
 
@@ -21,10 +21,7 @@ def run(task: Task, status: StatusFile) -> PassOutcome:
 
 class PyArmnnSession(ModelSession):
     def __init__(self, task: Task) -> None:
-        try:
-            import pyarmnn
-        except ImportError:
-            raise MissingRuntimeError("") from None
+        pyarmnn = import_runtime("pyarmnn")
         self._armnn, self._model = pyarmnn, task.model
         self.version = pyarmnn.GetVersion()
         self._logs_events = task.profile and not task.through_pipe
