@@ -96,7 +96,7 @@ class _NetworkExplainer:
 
     def explain(self, layer: LayerSummary) -> Explanation:
         before, after = self._neighbours.get(layer.layer, ([], []))
-        titles = ("fed by", "feeds") if self._connections else ("runs after", "runs before")
+        titles = ("fed by", "feeds") if self.network.connections else ("runs after", "runs before")
         facts = [
             *_identity(layer, self.network.has_varying_work),
             *_times(layer),
@@ -127,8 +127,7 @@ class _NetworkExplainer:
 
     @cached_property
     def _ranks(self) -> dict[int, int]:
-        ranked = [layer for layer in self.network.layers if layer.share is not None and layer.stats.count]
-        ranked.sort(key=lambda layer: -layer.self_ns)
+        ranked = sorted(self.network.ranked, key=lambda layer: -layer.self_ns)
         return {layer.layer: rank for rank, layer in enumerate(ranked, 1)}
 
     @cached_property
@@ -139,14 +138,9 @@ class _NetworkExplainer:
         return children
 
     @cached_property
-    def _connections(self) -> list[tuple[int, int]]:
-        connections = self.summary.trace.connections.filter(pl.col("network") == self.network.network)
-        return connections.select("producer", "consumer").rows()
-
-    @cached_property
     def _neighbours(self) -> dict[int, tuple[list[int], list[int]]]:
         neighbours: dict[int, tuple[list[int], list[int]]] = {row: ([], []) for row in self._layers}
-        for first, second in dict.fromkeys(self._connections or self._successions()):
+        for first, second in dict.fromkeys(self.network.connections or self._successions()):
             if first in neighbours and second in neighbours and self._layers[first].role != Role.CONSTANT:
                 neighbours[second][0].append(first)
                 neighbours[first][1].append(second)
@@ -167,9 +161,8 @@ class _NetworkExplainer:
                 previous[level] = row
 
     def _listed(self, title: str, rows: list[int]) -> Fact:
-        layers = sorted(
-            (self._layers[row] for row in rows if row in self._layers), key=lambda each: -each.self_ns
-        )
+        layers = [self._layers[row] for row in rows if row in self._layers]
+        layers.sort(key=lambda layer: -layer.self_ns)
         parts = []
         for layer in layers[:_MOST_LISTED]:
             time = "" if layer.typical_ns is None else f" ({duration(layer.typical_ns)})"
@@ -242,8 +235,7 @@ def _times(layer: LayerSummary) -> Iterator[Fact]:
     elif stats.p90_ns is None:
         figures = duration(layer.typical_ns)
     else:
-        named = {"median": stats.median_ns, "p90": stats.p90_ns, "p99": stats.p99_ns or 0}
-        figures = ", ".join(f"{name} {duration(ns)}" for name, ns in named.items())
+        figures = ", ".join(f"{name} {duration(ns or 0)}" for name, ns in stats.percentiles.items())
     yield Fact("time", f"{figures} ({counted(stats.count, 'execution')})")
 
 

@@ -73,7 +73,7 @@ class _Series(NamedTuple):
     def shapes(self) -> list[Shapes]:
         return [each.shapes or () for each in self.inputs]
 
-    def spread(self, values: Sequence[int]) -> Ints:
+    def of_each_inference(self, values: Sequence[int]) -> Ints:
         """Turns a value for each of `inputs` into a value for each inference."""
         return np.array(values, np.int64)[self.input_of]
 
@@ -84,7 +84,7 @@ class _Series(NamedTuple):
     def group(self, name: str, kind: GroupKind, sizes: Ints | None = None) -> InferenceGroup:
         shapes, types = (set(values) for values in zip(*self.inputs, strict=True))
         if sizes is None and len(shapes) > 1:
-            sizes = self.spread(_sizes(self.shapes))
+            sizes = self.of_each_inference(_sizes(self.shapes))
         if self.label is not None and self.label != name:
             name = f"{self.label} {name}".rstrip()
         only_shapes = shapes.pop() if len(shapes) == 1 else None
@@ -92,17 +92,18 @@ class _Series(NamedTuple):
         return InferenceGroup(name or "all", kind, self.label, only_shapes, only_types, self.rows, sizes)
 
 
-def group_inferences(trace: Trace) -> dict[int, list[InferenceGroup]]:
-    """Returns the groups of each network that has whole inferences, in order of their first inference."""
-    groups: dict[int, list[InferenceGroup]] = {}
+def group_inferences(trace: Trace) -> list[list[InferenceGroup]]:
+    """Returns the groups of each network's whole inferences, in order of their first inference."""
+    groups: list[list[InferenceGroup]] = [[] for _ in range(trace.networks.height)]
     for network, series in _series(trace):
-        groups.setdefault(network, []).extend(_groups(series))
-    for found in groups.values():
-        found.sort(key=lambda group: group.inferences[0])
-        # A label can be the same as the name that another group gets from its shapes.
-        names = layer_labels({index: group.name for index, group in enumerate(found)})
-        found[:] = [group._replace(name=name) for group, name in zip(found, names.values(), strict=True)]
-    return groups
+        groups[network] += _groups(series)
+    return [_named_apart(sorted(found, key=lambda group: group.inferences[0])) for found in groups]
+
+
+def _named_apart(groups: list[InferenceGroup]) -> list[InferenceGroup]:
+    """A label can be the same as the name that another group gets from its shapes."""
+    names = layer_labels({index: group.name for index, group in enumerate(groups)})
+    return [group._replace(name=name) for group, name in zip(groups, names.values(), strict=True)]
 
 
 def whole_inferences(trace: Trace) -> list[Ints]:
@@ -120,40 +121,32 @@ def rows_of_each_network(networks: NDArray[Any], count: int) -> list[Ints]:
 
 
 def _series(trace: Trace) -> Iterator[tuple[int, _Series]]:
-    found: dict[tuple[int, str | None], list[tuple[_Inputs, Ints]]] = defaultdict(list)
-    for key, rows in _alike(trace):
-        shapes, types = key.get("input_shapes"), key.get("input_types")
-        inputs = _Inputs(
-            None if shapes is None else tuple(map(_dimensions, shapes)),
-            None if types is None else tuple(types),
-        )
-        found[key["network"], key.get("label") or None].append((inputs, rows))
-    for (network, label), parts in found.items():
-        index_of: dict[_Inputs, int] = {}
-        indexes = [index_of.setdefault(inputs, len(index_of)) for inputs, _ in parts]
-        input_of = np.repeat(indexes, [len(rows) for _, rows in parts])
-        all_rows = np.concatenate([rows for _, rows in parts], dtype=np.int64)
-        order = np.argsort(all_rows, kind="stable")
-        yield network, _Series(label, all_rows[order], list(index_of), input_of[order])
-
-
-def _alike(trace: Trace) -> Iterator[tuple[dict[str, Any], Ints]]:
-    """Yields each different network, label and inputs, with the rows of the whole inferences that have it."""
     inferences = trace.inferences
     known = [name for name in _KEYS if inferences[name].null_count() < inferences.height]
     if not known:
         # Most profiles have no labels and no shapes, and Polars would take far longer to group them.
         for network, rows in enumerate(whole_inferences(trace)):
             if len(rows):
-                yield {"network": network}, rows
+                yield network, _Series(None, rows, [_Inputs(None, None)], np.zeros_like(rows))
         return
     whole = inferences.select("inference", "network", *known).filter(inferences["whole"])
     if "label" in known:
         has_few_labels = pl.col("label").n_unique().over("network") <= MOST_LABELS
         whole = whole.with_columns(label=pl.when(has_few_labels).then("label"))
     alike = whole.group_by("network", *known, maintain_order=True).agg("inference")
+    found: dict[tuple[int, str | None], dict[_Inputs, list[Ints]]] = defaultdict(lambda: defaultdict(list))
     for key, ids in zip(alike.drop("inference").to_dicts(), alike["inference"], strict=True):
-        yield key, ids.to_numpy()
+        shapes, types = key.get("input_shapes"), key.get("input_types")
+        inputs = _Inputs(
+            None if shapes is None else tuple(map(_dimensions, shapes)),
+            None if types is None else tuple(types),
+        )
+        found[key["network"], key.get("label") or None][inputs].append(ids.to_numpy())
+    for (network, label), rows_of in found.items():
+        parts = [np.concatenate(each, dtype=np.int64) for each in rows_of.values()]
+        rows, input_of = np.concatenate(parts), np.repeat(range(len(parts)), list(map(len, parts)))
+        order = np.argsort(rows, kind="stable")
+        yield network, _Series(label, rows[order], list(rows_of), input_of[order])
 
 
 def _dimensions(shape: list[int | None] | None) -> tuple[int, ...]:
@@ -181,23 +174,22 @@ def _names(inputs: list[_Inputs]) -> list[str]:
     """Returns the shortest kind of description that tells all the inputs apart."""
     first_shapes = [shapes_text((each.shapes or ())[:1]) or "unknown shape" for each in inputs]
     all_shapes = [shapes_text(each.shapes or ()) or "unknown shape" for each in inputs]
-    types = [" ".join(map(str, each.types or ())) for each in inputs]
-    with_types = [f"{shapes} {kinds}".rstrip() for shapes, kinds in zip(all_shapes, types, strict=True)]
     for names in (first_shapes, all_shapes):
         if len(set(names)) == len(names):
             return names
-    return with_types
+    types = [" ".join(map(str, each.types or ())) for each in inputs]
+    return [f"{shapes} {kinds}".rstrip() for shapes, kinds in zip(all_shapes, types, strict=True)]
 
 
 def _generation(series: _Series) -> list[InferenceGroup] | None:
     """Finds prompts of several tokens that are each followed by steps of one token."""
     shapes = series.shapes
-    has_empty_cache = series.spread([each.has_empty_cache for each in series.inputs]).astype(bool)
+    has_empty_cache = series.of_each_inference([each.has_empty_cache for each in series.inputs]).astype(bool)
     for tensor in range(min(map(len, shapes))):
         # Tokens come as [batch, tokens] or as [batch, tokens, features].
         if any(len(each[tensor]) not in (2, 3) for each in shapes):
             continue
-        tokens = series.spread([each[tensor][1] for each in shapes])
+        tokens = series.of_each_inference([each[tensor][1] for each in shapes])
         is_step = (tokens == 1) & ~has_empty_cache
         prompts = np.flatnonzero(~is_step)
         answered = np.count_nonzero(~is_step[:-1] & is_step[1:])
@@ -221,7 +213,7 @@ def _is_decoding(series: _Series) -> bool:
     takes_one_token = any(
         set(each) == {each[0]} and each[0][1:2] == (1,) for each in zip(*shapes, strict=False)
     )
-    growth = np.diff(series.spread(_sizes(shapes)))
+    growth = np.diff(series.of_each_inference(_sizes(shapes)))
     return takes_one_token and int(np.count_nonzero(growth == 1)) >= _GROWING_STEPS * len(growth)
 
 

@@ -34,16 +34,15 @@ def describe_bound(summary: Summary, network: NetworkSummary, layer: LayerSummar
     if rating.best_layer == layer.layer:
         return "It is the best layer of its kind in this run. The device's limits are not known for it."
     unit = "B/s" if rating.bound is Bound.MEMORY or not layer.macs else "MAC/s"
-    reached = (
-        f"{rating.share_of_bound:.0%}" if rating.share_of_bound >= 0.01 else percent(rating.share_of_bound)
-    )
+    share = rating.share_of_bound
+    reached = f"{share:.0%}" if share >= 0.01 else percent(share)
     limit = f"{quantity(rating.limit_per_second, unit)}, {rating.source}"
     if rating.bound is Bound.BEST_LAYER:
         return f"{reached} of the {limit}. The device's limits are not known for it."
     text = f"{reached} of the {rating.bound} limit ({limit})."
     if rating.reason:
         return f"{text} That is over 100%: {rating.reason}."
-    if rating.share_of_bound < _FAR_BELOW:
+    if share < _FAR_BELOW:
         return f"Far from {'both limits' if layer.macs and layer.bytes_moved else 'its limit'}: {text}"
     if rating.bound is Bound.MEMORY and summary.limits[network.process].fits_in_cache(layer):
         return f"{text} Its data fits in the cache, which can be faster still."
@@ -93,7 +92,7 @@ def suggestions(
     if is_on_reference:
         # Until it leaves that backend, nothing else about it matters.
         if not any(each.kind == "fallback" for each in findings):
-            is_only_backend = all(each.backend in (None, layer.backend) for each in facts.working)
+            is_only_backend = facts.backends.keys() <= {layer.backend}
             topic = Topic.ALL_ON_REFERENCE if is_only_backend else Topic.FALLBACK_WITHOUT_REASON
             evidence = f"It runs on {layer.backend}, the unoptimised reference backend."
             found.append(Suggestion(evidence, facts.advice(topic)))
@@ -106,15 +105,10 @@ def suggestions(
 def _from_rating(
     facts: NetworkFacts, limits: RunLimits, layer: LayerSummary, best: LayerSummary | None
 ) -> Iterator[Suggestion]:
-    rating = layer.rating
-    if rating and rating.bound is not Bound.BEST_LAYER and rating.share_of_bound >= _FAR_BELOW:
-        if BUSY in rating.source:
-            evidence = f"Its limit was measured {BUSY}, and may be too low."
-            yield Suggestion(evidence, "Stop other work, and run layerscope calibrate again.")
-        else:
+    if rating := layer.device_rating:
+        if rating.share_of_bound >= _FAR_BELOW:
             yield from _move_the_bound(limits, layer, rating)
-        return
-    if rating and rating.bound is not Bound.BEST_LAYER:
+            return
         evidence = _gain(rating)
         if not layer.macs:
             evidence += " That counts its bytes, and not its arithmetic."
@@ -127,13 +121,13 @@ def _from_rating(
         )
         yield Suggestion(evidence, f"Compare their shapes and kernels: explain '#{best.layer}'.")
     if (layer.macs or layer.bytes_moved) and not limits.rates:
-        action = (
-            "Run layerscope calibrate on it and give --limits, or give --peak-gmacs and --peak-bandwidth."
-        )
-        if facts.process.machine:
-            action = "Run layerscope calibrate on it, or give --peak-gmacs and --peak-bandwidth."
+        peaks = "--peak-gmacs and --peak-bandwidth"
         if backend_named(layer.backend).kind is BackendKind.ACCELERATOR:
-            action = "Give them with --peak-gmacs and --peak-bandwidth."
+            action = f"Give them with {peaks}."
+        elif facts.process.machine:
+            action = f"Run layerscope calibrate on it, or give {peaks}."
+        else:
+            action = f"Run layerscope calibrate on it and give --limits, or give {peaks}."
         yield Suggestion("The device's limits are not known.", action)
 
 
@@ -145,6 +139,10 @@ def _gain(rating: Rating) -> str:
 
 
 def _move_the_bound(limits: RunLimits, layer: LayerSummary, rating: Rating) -> Iterator[Suggestion]:
+    if BUSY in rating.source:
+        evidence = f"Its limit was measured {BUSY}, and may be too low."
+        yield Suggestion(evidence, "Stop other work, and run layerscope calibrate again.")
+        return
     evidence = _gain(rating)
     if rating.bound is Bound.MEMORY:
         weights, moved = layer.weight_bytes or 0, layer.bytes_moved or 0
@@ -161,6 +159,5 @@ def _move_the_bound(limits: RunLimits, layer: LayerSummary, rating: Rating) -> I
     if wide and narrow and layer.data_type and not computes_in_8_bits(layer):
         times = narrow.per_second / wide.per_second
         if times >= _CLEARLY_FASTER and not rating.reason:
-            yield Suggestion(
-                f"This device does int8 {times:.1f} times as fast as float32.", "Try quantising it."
-            )
+            evidence = f"This device does int8 {times:.1f} times as fast as float32."
+            yield Suggestion(evidence, "Try quantising it.")

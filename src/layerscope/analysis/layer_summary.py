@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from layerscope.analysis.blocks import UNKNOWN_OPERATOR, layer_key
-from layerscope.analysis.samples import NetworkSamples
+from layerscope.analysis.samples import NetworkSamples, layers_with
 from layerscope.analysis.statistics import Stats, stats_by_layer, stats_of_rows, stats_of_total
 from layerscope.text import layer_labels
 from layerscope.trace.model import ProblemKind, Process, Role, Timing, Trace
@@ -110,6 +110,11 @@ class LayerSummary(NamedTuple):
         return self.macs_per_second or self.bytes_per_second or 0
 
     @property
+    def device_rating(self) -> Rating | None:
+        """Its rating, if that is against a limit of the device and not against another layer."""
+        return self.rating if self.rating and self.rating.bound is not Bound.BEST_LAYER else None
+
+    @property
     def most_gain_ns(self) -> int:
         """What an inference could win in this layer. Without a rating, that may be all of its time."""
         if self.rating:
@@ -197,21 +202,21 @@ def summarise_layers(
     names = [name or "" for name in layers["name"].to_list()]
     columns = [names if column == "name" else layers[column].to_list() for column in _TRACE_COLUMNS]
     described: list[tuple[Any, ...]] = list(zip(*columns, strict=True))
-    queued = set(layers["layer"].filter(layers["timing"] == Timing.QUEUE.value))
-    unranked = queued.union(layers["layer"].filter(layers["role"] == Role.WAIT.value))
+    is_queued = layers_with(trace, "timing", Timing.QUEUE)
+    is_ranked = (~is_queued & ~layers_with(trace, "role", Role.WAIT)).tolist()
 
     found: dict[int | None, list[LayerSummary]] = defaultdict(list)
     for network, rows in rows_of.items():
-        time_ns = network_ns.get(network) or sum(own[row].total_ns for row in rows if row not in unranked)
+        time_ns = network_ns.get(network) or sum(own[row].total_ns for row in rows if is_ranked[row])
         shortest_ns = 0
         if network is not None:
             shortest_ns = shortest_exact_ns(trace.processes[trace.networks["process"][network]])
         for layer, label in layer_labels({row: names[row] for row in rows}).items():
             cost = own[layer]
             stats = with_nested.get(layer, cost)
-            typical_ns = None if layer in queued else cost.typical_ns
+            typical_ns = None if is_queued[layer] else cost.typical_ns
             is_too_short = (cost.typical_ns or 0) < shortest_ns
-            share = cost.total_ns / time_ns if time_ns and layer not in unranked else None
+            share = cost.total_ns / time_ns if time_ns and is_ranked[layer] else None
             figures = label, stats, cost.total_ns, typical_ns, is_too_short, share, kernels.get(layer, ())
             found[network].append(LayerSummary(*described[layer] + figures))
     return found

@@ -75,7 +75,7 @@ def rated(layers: Sequence[LayerSummary], limits: RunLimits) -> list[LayerSummar
 
 def have_limits(layers: Sequence[LayerSummary]) -> bool:
     """Whether any of the layers is rated against a limit of the device."""
-    return any(layer.rating and layer.rating.bound is not Bound.BEST_LAYER for layer in layers)
+    return any(layer.device_rating for layer in layers)
 
 
 def is_too_short_to_rate(layer: LayerSummary) -> bool:

@@ -1,5 +1,6 @@
 """What each layer cost in each whole inference: the arrays that every statistic starts from."""
 
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from layerscope.analysis.groups import (
 from layerscope.analysis.statistics import Ints
 from layerscope.errors import InputError
 from layerscope.trace.jit import kernel
-from layerscope.trace.model import LONGEST_NS, Trace
+from layerscope.trace.model import LONGEST_NS, ProblemKind, Role, Timing, Trace
 
 _ABSENT = -1
 _NULL_ID = (1 << 32) - 1
@@ -32,9 +33,10 @@ class NetworkSamples(NamedTuple):
     inferences: Ints
     start_ns: Ints
     duration_ns: Ints
-    covered_ns: Ints  # inside any span
+    outside_ns: Ints  # that no layer accounts for
     unattributed_ns: Ints  # inside spans whose layer is not known
     layers: Ints  # all of the network's, unless most of them hardly ever run
+    is_counted: NDArray[np.bool_]  # of each layer. A wait for kernels that were timed is their time again
     cost_ns: Ints  # [layer, inference], 0 where the layer did not run
     executions: Ints  # of each layer, after the warm-up
     presence: Ints  # the inferences after the warm-up in which each layer ran
@@ -58,7 +60,7 @@ class NetworkSamples(NamedTuple):
             inferences=group.inferences,
             start_ns=self.start_ns[columns],
             duration_ns=self.duration_ns[columns],
-            covered_ns=self.covered_ns[columns],
+            outside_ns=self.outside_ns[columns],
             unattributed_ns=self.unattributed_ns[columns],
             cost_ns=self.cost_ns[:, columns],
             executions=steady_calls.sum(axis=1, dtype=np.int64),
@@ -92,21 +94,22 @@ def _spread(
         column, is_steady = of_run[inference, _COLUMN], of_run[inference, _IS_STEADY]
         if column == _ABSENT:
             continue
-        of_run[inference, _COVERED] += durations[span] * of_layer[layer, _IS_OUTERMOST]
+        if of_layer[layer, _IS_OUTERMOST]:
+            of_run[inference, _COVERED] += durations[span]
         if layer == no_layer:
             of_run[inference, _UNATTRIBUTED] += durations[span]
-        if (
-            of_layer[layer, _FIRST_CELL] == _ABSENT
-            or of_layer[layer, _NETWORK] != of_run[inference, _NETWORK]
-        ):
+        first_cell = of_layer[layer, _FIRST_CELL]
+        if first_cell == _ABSENT or of_layer[layer, _NETWORK] != of_run[inference, _NETWORK]:
             continue
-        cell = of_layer[layer, _FIRST_CELL] + column
-        of_layer[layer, _EXECUTIONS] += is_steady
+        cell = first_cell + column
+        if is_steady:
+            of_layer[layer, _EXECUTIONS] += 1
         if counts_calls:
             calls[cell] += 1
         if cells[cell] == _ABSENT:
             cells[cell] = costs[span]
-            of_layer[layer, _PRESENCE] += is_steady
+            if is_steady:
+                of_layer[layer, _PRESENCE] += 1
         else:
             cells[cell] += costs[span]
 
@@ -133,7 +136,7 @@ def network_samples(trace: Trace, warmup: int | None = None) -> list[NetworkSamp
     of_layer[:, _IS_OUTERMOST] = [*(parent is None for parent in trace.layers["parent"].to_list()), True]
     first_cells, warmups = [0], []
     for network, (runs, layers) in enumerate(members):
-        warmups.append(_default_warmup(groups.get(network)) if warmup is None else min(warmup, len(runs)))
+        warmups.append(_default_warmup(groups[network]) if warmup is None else min(warmup, len(runs)))
         of_run[runs, _NETWORK] = network
         of_run[runs, _COLUMN] = np.arange(len(runs))
         of_run[runs[warmups[-1] :], _IS_STEADY] = 1
@@ -141,7 +144,7 @@ def network_samples(trace: Trace, warmup: int | None = None) -> list[NetworkSamp
         first_cells.append(first_cells[-1] + len(runs) * len(layers))
 
     cells = np.full(first_cells[-1], _ABSENT, np.int64)
-    counts_calls = any(len(each) > 1 for each in groups.values())
+    counts_calls = any(len(each) > 1 for each in groups)
     calls = np.zeros(len(cells) if counts_calls else 0, np.int32)
     spread = _spread.sized(trace.spans.height)
     for part in trace.spans.iter_slices(1 << 20):
@@ -150,26 +153,52 @@ def network_samples(trace: Trace, warmup: int | None = None) -> list[NetworkSamp
         spread(inference, layer, duration, cost, of_run, of_layer, cells, calls)
     np.maximum(cells, 0, out=cells)
 
+    has_kernels = layers_with(trace, "timing", Timing.KERNELS)
+    is_wait = layers_with(trace, "role", Role.WAIT)
     found = []
     for network, (runs, layers) in enumerate(members):
         own_cells, shape = slice(first_cells[network], first_cells[network + 1]), (len(layers), len(runs))
+        cost_ns, is_counted = cells[own_cells].reshape(shape), np.ones(len(layers), np.bool_)
+        inside_ns, unattributed_ns = of_run[runs, _COVERED], of_run[runs, _UNATTRIBUTED]
+        if has_kernels[layers].any():
+            # The spans of such layers only hand the work to a device. What counts is their kernels' time.
+            is_counted = ~is_wait[layers]
+            inside_ns = cost_ns[is_counted].sum(axis=0) + unattributed_ns
         samples = NetworkSamples(
             network=network,
             warmup=warmups[network],
             inferences=runs,
             start_ns=starts[runs],
             duration_ns=durations[runs],
-            covered_ns=of_run[runs, _COVERED],
-            unattributed_ns=of_run[runs, _UNATTRIBUTED],
+            outside_ns=np.maximum(durations[runs] - inside_ns, 0),
+            unattributed_ns=unattributed_ns,
             layers=layers,
-            cost_ns=cells[own_cells].reshape(shape),
+            is_counted=is_counted,
+            cost_ns=cost_ns,
             executions=of_layer[layers, _EXECUTIONS],
             presence=of_layer[layers, _PRESENCE],
-            groups=groups.get(network, []),
+            groups=groups[network],
             calls=calls[own_cells].reshape(shape) if counts_calls else None,
         )
         found.append(samples)
     return found
+
+
+def layers_with(trace: Trace, column: str, value: StrEnum) -> NDArray[np.bool_]:
+    """Returns, for each row of `Trace.layers`, whether it has that value."""
+    return (trace.layers[column] == value.value).to_numpy().astype(np.bool_)
+
+
+def has_all_layers(trace: Trace, network: int) -> bool:
+    """A description of a network that is cut short can leave whole inferences that lack layers."""
+    process = trace.networks["process"][network]
+    for problem in trace.problems:
+        if problem.network == network and problem.kind == ProblemKind.TRUNCATED:
+            return False
+        is_about_it = problem.process == process and problem.network in (None, network)
+        if is_about_it and problem.kind == ProblemKind.INCOMPLETE_STRUCTURE:
+            return False
+    return True
 
 
 def inference_counts(trace: Trace) -> tuple[list[int], list[int]]:
@@ -188,7 +217,7 @@ def unprofiled_latencies(trace: Trace) -> dict[int, Ints]:
     return {network: rows["duration_ns"].to_numpy() for (network,), rows in by_network.items()}
 
 
-def _default_warmup(groups: list[InferenceGroup] | None) -> int:
+def _default_warmup(groups: list[InferenceGroup]) -> int:
     return 1 if groups and len(groups[0].like_the_first()) else 0
 
 

@@ -35,6 +35,10 @@ class Stats(NamedTuple):
         return self.mean_ns if self.median_ns is None else self.median_ns
 
     @property
+    def percentiles(self) -> dict[str, int | None]:
+        return {"median": self.median_ns, "p90": self.p90_ns, "p99": self.p99_ns}
+
+    @property
     def per_second(self) -> float | None:
         return self.count * 1e9 / self.total_ns if self.total_ns else None
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 
-import numpy as np
 import polars as pl
 
 from layerscope.analysis.counters import CounterSummary, summarise_counters
@@ -29,12 +28,12 @@ from layerscope.analysis.samples import (
     network_samples,
     unprofiled_latencies,
 )
-from layerscope.analysis.statistics import Ints, Stats, stats_of, stats_of_total
+from layerscope.analysis.statistics import Stats, stats_of, stats_of_total
 from layerscope.display import ShownInNotebooks
 from layerscope.errors import InputError
 from layerscope.text import shortened
 from layerscope.trace.load import load
-from layerscope.trace.model import Role, Timing, Trace
+from layerscope.trace.model import Timing, Trace
 from layerscope.trace.source import PathLike
 
 # Inferences ran at once if their times add up to this many times the length of the run.
@@ -92,6 +91,11 @@ class NetworkSummary:
         if self.unprofiled.median_ns is None or self.stats.median_ns is None or self.is_cold:
             return None
         return self.stats.median_ns - self.unprofiled.median_ns
+
+    @property
+    def is_profiler_outside(self) -> bool:
+        """Whether what the profiler adds can explain most of the time outside layers."""
+        return 2 * (self.profiler_added_ns or 0) > (self.outside.mean_ns or 0)
 
     @property
     def per_second(self) -> float | None:
@@ -243,7 +247,7 @@ def _networks(
         durations, groups = samples.steady_ns, [summarise_group(samples, group) for group in samples.groups]
         stats = groups[0].stats if len(groups) == 1 else stats_of(durations)
         stdev_ns = round(durations.std(ddof=1)) if len(durations) > 1 else None
-        outside = stats_of(_outside_ns(samples, layers)) if basis is Basis.INFERENCES else Stats()
+        outside = stats_of(samples.outside_ns[samples.warmup :]) if basis is Basis.INFERENCES else Stats()
         if row := averages.get(network):
             stats, stdev_ns = stats_of_total(row["total_ns"], row["inferences"]), row["stdev_ns"]
             stats = stats._replace(min_ns=row["min_ns"], max_ns=row["max_ns"])
@@ -272,15 +276,3 @@ def _networks(
         )
         networks.append(summary)
     return networks
-
-
-def _outside_ns(samples: NetworkSamples, layers: list[LayerSummary]) -> Ints:
-    steady = slice(samples.warmup, None)
-    inside = samples.covered_ns[steady]
-    if Timing.KERNELS in {layer.timing for layer in layers}:
-        # The spans of such layers only hand the work to a device. What counts is the time of their kernels.
-        ranked = [layer.layer for layer in layers if layer.role != Role.WAIT]
-        costs = samples.cost_ns[np.isin(samples.layers, ranked), steady]
-        inside = costs.sum(axis=0) + samples.unattributed_ns[steady]
-    outside: Ints = samples.duration_ns[steady] - inside
-    return outside.clip(0)

@@ -5,11 +5,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from layerscope.analysis.samples import NetworkSamples
+from layerscope.analysis.statistics import Floats, Ints
 from layerscope.system_counters import CPU_TIME, CPU_WAIT_FOR_OTHERS, PREFIXES
-from layerscope.trace.model import Trace
+from layerscope.trace.model import Process, Trace
 
 # A run is disturbed if other programs kept it from a CPU for this share of its inferences' time.
 DISTURBED_SHARE = 0.1
@@ -21,50 +21,49 @@ _SHORTEST_WAIT_NS = 200_000
 
 class CounterSeries(NamedTuple):
     name: str
-    time_ns: NDArray[np.int64]
-    values: NDArray[np.float64]
+    time_ns: Ints
+    values: Floats
 
-    def at(self, time_ns: NDArray[np.int64]) -> NDArray[np.float64]:
+    def at(self, time_ns: Ints) -> Floats:
         """Returns the latest sample at each time."""
         return np.take(self.values, (np.searchsorted(self.time_ns, time_ns, "right") - 1).clip(0))
 
 
+Program = tuple[str, int | None]
+_CountersByName = dict[str, CounterSeries]
 # A trace can have thousands of networks, and each asks for its program's counters.
-_series_of: WeakKeyDictionary[Trace, dict[tuple[str, int | None], dict[str, CounterSeries]]] = (
-    WeakKeyDictionary()
-)
+_series_of: WeakKeyDictionary[Trace, dict[Program, _CountersByName]] = WeakKeyDictionary()
+
+
+def program_of(process: Process) -> Program:
+    """The runtimes of one program share its CPUs, its memory and its counters."""
+    return process.source, process.pid
 
 
 def system_series(trace: Trace, process: int, prefix: str) -> list[CounterSeries]:
-    """Returns the counters whose names begin so. The runtimes of one program share their counters."""
+    """Returns the counters whose names begin with `prefix`."""
     if trace not in _series_of:
         _series_of[trace] = _by_program(trace)
-    own = trace.processes[process]
-    return [
-        each
-        for name, each in _series_of[trace].get((own.source, own.pid), {}).items()
-        if name.startswith(prefix)
-    ]
+    known = _series_of[trace].get(program_of(trace.processes[process]), {})
+    return [series for name, series in known.items() if name.startswith(prefix)]
 
 
-def _by_program(trace: Trace) -> dict[tuple[str, int | None], dict[str, CounterSeries]]:
+def _by_program(trace: Trace) -> dict[Program, _CountersByName]:
     """Each runtime of a program has a track of each name. They are put end to end."""
     rows = trace.counter_tracks["track", "process", "name"].rows()
     tracks = {track: (process, name) for track, process, name in rows if name.startswith(PREFIXES)}
-    programs: dict[tuple[str, int | None], dict[str, CounterSeries]] = {}
     if not tracks:
-        return programs
-    samples = trace.counters.select("track", "time_ns", "value").filter(pl.col("track").is_in(list(tracks)))
+        return {}
+    programs: dict[Program, _CountersByName] = {}
+    samples = trace.counters["track", "time_ns", "value"].filter(pl.col("track").is_in(list(tracks)))
     for (track,), own in samples.sort("time_ns").group_by("track", maintain_order=True):
         process, name = tracks[track]
-        known = programs.setdefault((trace.processes[process].source, trace.processes[process].pid), {})
+        known = programs.setdefault(program_of(trace.processes[process]), {})
         times, values = own["time_ns"].to_numpy(), own["value"].to_numpy()
         if earlier := known.get(name):
             is_later = times > earlier.time_ns[-1]
-            times, values = (
-                np.append(earlier.time_ns, times[is_later]),
-                np.append(earlier.values, values[is_later]),
-            )
+            times = np.append(earlier.time_ns, times[is_later])
+            values = np.append(earlier.values, values[is_later])
         known[name] = CounterSeries(name, times, values)
     return programs
 
@@ -91,14 +90,10 @@ def waiting_share(trace: Trace, samples: NetworkSamples) -> float | None:
 
 
 def _waiting_share(
-    waits: CounterSeries,
-    cpu: CounterSeries,
-    starts: NDArray[np.int64],
-    durations: NDArray[np.int64],
-    latencies: NDArray[np.int64],
+    waits: CounterSeries, cpu: CounterSeries, starts: Ints, durations: Ints, latencies: Ints
 ) -> float | None:
     """`starts` and `durations` are the times in which inferences ran."""
-    if not latencies.sum():
+    if not latencies.any():
         return None
     times = waits.time_ns
     inferring_ns = np.diff(_busy_until(times, starts, durations))
@@ -118,9 +113,7 @@ def _waiting_share(
     return float(min(share, 1))
 
 
-def _busy_until(
-    times: NDArray[np.int64], starts: NDArray[np.int64], durations: NDArray[np.int64]
-) -> NDArray[np.int64]:
+def _busy_until(times: Ints, starts: Ints, durations: Ints) -> Ints:
     """Returns, for each time, how long some inference had been running by then."""
     ends = np.maximum.accumulate(starts + durations)
     begins = np.maximum(starts, np.concatenate([starts[:1], ends[:-1]]))

@@ -113,10 +113,7 @@ class _Report:
         yield Text()
         facts = ", ".join(wording.network_facts(network))
         yield from wrapped(f"{self._title(network)}: ", facts, "bold", self._width)
-        # One median over a prompt and its tokens would describe neither.
-        if not (network.generation and len(network.groups) > 1) and (
-            figures := wording.latency_figures(network)
-        ):
+        if figures := wording.latency_figures(network):
             yield Text.assemble("  ", (figures[0], "bold"), "".join(f"   {each}" for each in figures[1:]))
         for note in wording.notes(network, self._trace.processes[network.process]):
             yield from wrapped("  ", note, "", self._width)

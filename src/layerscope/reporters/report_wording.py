@@ -8,7 +8,6 @@ from layerscope.analysis.groups import GroupKind
 from layerscope.analysis.layer_summary import Basis, Bound, LayerSummary, Total, known_sum
 from layerscope.analysis.limits import BUSY, MEMORY
 from layerscope.analysis.rating import STATED, RunLimits, describe_source, have_limits
-from layerscope.analysis.statistics import Stats
 from layerscope.analysis.summary import NetworkSummary, Summary
 from layerscope.system_counters import PEAK_MEMORY, RESIDENT_MEMORY
 from layerscope.text import (
@@ -80,19 +79,22 @@ def sizes(network: NetworkSummary) -> list[str]:
 
 
 def latency_figures(network: NetworkSummary) -> list[str]:
-    """The first is the headline."""
+    """The first is the headline. One median over a prompt and its tokens would describe neither."""
+    if network.generation and len(network.groups) > 1:
+        return []
     stats, stdev_ns = network.stats, network.stdev_ns
     if network.unprofiled.count:
         stats, stdev_ns = network.unprofiled, None
     if stats.count == 1 and stats.mean_ns is not None:
         return [f"took {duration(stats.mean_ns)}"]
-    named = {"median": stats.median_ns, "p90": stats.p90_ns, "p99": stats.p99_ns, "mean": stats.mean_ns}
-    figures = [f"{name} {duration(ns)}" for name, ns in named.items() if ns is not None]
-    if figures and stdev_ns is not None:
-        figures[-1] += f" ± {duration(stdev_ns)}"
+    named = stats.percentiles | {"mean": stats.mean_ns}
     if network.basis is Basis.AVERAGES:
-        ends = {"min": stats.min_ns, "max": stats.max_ns}
-        figures += [f"{name} {duration(ns)}" for name, ns in ends.items() if ns is not None]
+        named |= {"min": stats.min_ns, "max": stats.max_ns}
+    figures = []
+    for name, ns in named.items():
+        if ns is not None:
+            spread = f" ± {duration(stdev_ns)}" if name == "mean" and stdev_ns is not None else ""
+            figures.append(f"{name} {duration(ns)}{spread}")
     if network.unprofiled.count:
         figures.append("(profiler off)")
     return figures
@@ -119,7 +121,7 @@ def notes(network: NetworkSummary, process: Process) -> list[str]:
         found.append(f"The profiler {added}. The layers' times are parts of {profiled}.")
     if resolution_ns := process.clock_resolution_ns:
         times = [layer.typical_ns for layer in network.layers if layer.role == Role.COMPUTE]
-        if count := sum(ns is not None and ns < resolution_ns for ns in times):
+        if count := len([ns for ns in times if ns is not None and ns < resolution_ns]):
             are = "is" if count == 1 else "are"
             found.append(
                 f"{counted(count, 'layer')} {are} below the clock's resolution of {duration(resolution_ns)}."
@@ -147,19 +149,9 @@ def group_rows(groups: Sequence[GroupSummary], total_ns: int) -> list[list[str]]
     for each in groups:
         share = percent(each.stats.total_ns / total_ns) if total_ns else "-"
         name, shape = each.group.name, shapes_text((each.group.input_shapes or ())[:1])
-        rows.append(
-            [
-                name if shape in name else f"{name} {shape}",
-                f"{each.stats.count:,}",
-                *_percentiles(each.stats),
-                share,
-            ]
-        )
+        times = ["-" if ns is None else duration(ns) for ns in each.stats.percentiles.values()]
+        rows.append([name if shape in name else f"{name} {shape}", f"{each.stats.count:,}", *times, share])
     return rows
-
-
-def _percentiles(stats: Stats) -> list[str]:
-    return ["-" if ns is None else duration(ns) for ns in (stats.median_ns, stats.p90_ns, stats.p99_ns)]
 
 
 def time_against_size(group: GroupSummary) -> tuple[str, list[str]]:
@@ -203,8 +195,7 @@ def other_time(network: NetworkSummary) -> list[str]:
         return f"{duration(total_ns / stats.count)} ({percent(total_ns / stats.total_ns)})"
 
     if stats.total_ns and network.outside.count:
-        is_profilers = 2 * (network.profiler_added_ns or 0) > (network.outside.mean_ns or 0)
-        place = "in the profiler or outside any layer" if is_profilers else "outside any layer"
+        place = "in the profiler or outside any layer" if network.is_profiler_outside else "outside any layer"
         parts.append(f"{cost(network.outside.total_ns)} {place}")
     if stats.total_ns and network.unattributed_ns:
         parts.append(f"{cost(network.unattributed_ns)} unattributed")

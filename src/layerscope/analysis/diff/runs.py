@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from layerscope.analysis.coverage import has_all_layers
 from layerscope.analysis.data_types import data_types
 from layerscope.analysis.diff.alignment import Outline
 from layerscope.analysis.diff.profiler_cost import NO_COST, ProfilerCost, profiler_costs
@@ -25,6 +24,7 @@ from layerscope.analysis.diff.statistics import (
 from layerscope.analysis.groups import GroupKind, InferenceGroup
 from layerscope.analysis.samples import (
     NetworkSamples,
+    has_all_layers,
     inference_counts,
     network_samples,
     unprofiled_latencies,

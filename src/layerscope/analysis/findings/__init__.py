@@ -32,7 +32,7 @@ def find(trace: Trace, networks: Sequence["NetworkSummary"]) -> list[Finding]:
         *backends.all_on_reference(facts),
         *backends.unplaced_fallbacks(trace.fallbacks, facts),
         *start.slow_loads(trace, facts),
-        *system.of_each_program(trace, facts),
+        *system.of_each_program(facts),
         *(finding for network in facts for rule in _RULES for finding in rule(network)),
     ]
     # Without GPU times, or on a busy machine, nothing else in the report means what it seems to.

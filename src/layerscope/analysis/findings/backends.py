@@ -25,9 +25,8 @@ def _refusal(fallback: Fallback) -> str:
 
 def _reference_backend(network: NetworkFacts) -> str | None:
     """Returns the backend if it runs every layer and is a reference backend."""
-    backends = {layer.backend for layer in network.working if layer.backend}
-    only = backends.pop() if len(backends) == 1 else None
-    return only if backend_named(only).kind is BackendKind.REFERENCE else None
+    references = network.backends_of_kind(BackendKind.REFERENCE)
+    return references.pop() if references and len(network.backends) == 1 else None
 
 
 def all_on_reference(networks: Sequence[NetworkFacts]) -> list[Finding]:
@@ -58,16 +57,15 @@ def _all_on(backend: str, networks: list[NetworkFacts]) -> Finding:
 
 
 def fallen_layers(network: NetworkFacts) -> list[LayerSummary]:
-    backends = {layer.backend for layer in network.working if layer.backend}
-    if len(backends) < 2:
+    if len(network.backends) < 2:
         return []
     refused_by_accelerator = {
         operator_family(each.operator)
         for each in network.fallbacks
         if backend_named(each.backend).kind is BackendKind.ACCELERATOR
     }
-    last_resorts = {name for name in backends if backend_named(name).is_last_resort}
-    on_cpu = {name for name in backends if backend_named(name).kind is BackendKind.CPU}
+    last_resorts = {name for name, backend in network.backends.items() if backend.is_last_resort}
+    on_cpu = network.backends_of_kind(BackendKind.CPU)
     return [
         layer
         for layer in network.working
@@ -107,10 +105,9 @@ def fallbacks(network: NetworkFacts) -> Iterator[Finding]:
 def _accelerator_parts(network: NetworkFacts, fallen: list[LayerSummary]) -> int:
     """Counts the stretches of layers on an accelerator that have fallen layers between them."""
     has_fallen = {layer.layer for layer in fallen}
-    backends = {layer.backend for layer in network.working}
-    accelerators = {name for name in backends if backend_named(name).kind is BackendKind.ACCELERATOR}
+    accelerators = network.backends_of_kind(BackendKind.ACCELERATOR)
     layers = [each for each in network.working if each.layer in has_fallen or each.backend in accelerators]
-    return sum(is_on_it for is_on_it, _ in groupby(layer.backend in accelerators for layer in layers))
+    return sum(1 for is_on_it, _ in groupby(layer.backend in accelerators for layer in layers) if is_on_it)
 
 
 def _fallback(network: NetworkFacts, layers: list[LayerSummary], is_only_one: bool) -> Finding:

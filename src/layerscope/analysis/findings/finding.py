@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from layerscope.analysis.coverage import has_all_layers
 from layerscope.analysis.layer_summary import Basis, LayerSummary
+from layerscope.analysis.samples import has_all_layers
 from layerscope.text import duration, layer_labels, percent, shortened
-from layerscope.trace.load import runtime_of
+from layerscope.trace.load import backend_named, runtime_of
 from layerscope.trace.model import Fallback, Process, Role, Timing, Trace
-from layerscope.trace.runtime import Topic
+from layerscope.trace.runtime import Backend, BackendKind, Topic
 
 if TYPE_CHECKING:
     from layerscope.analysis.summary import NetworkSummary
@@ -44,6 +44,11 @@ class NetworkFacts:
     def working(self) -> list[LayerSummary]:
         return self.with_role(Role.COMPUTE)
 
+    @cached_property
+    def backends(self) -> dict[str, Backend]:
+        """Those that the working layers run on, by name."""
+        return {name: backend_named(name) for name in {layer.backend for layer in self.working} if name}
+
     @property
     def is_queued(self) -> bool:
         return Timing.QUEUE in self.summary.timings
@@ -66,8 +71,11 @@ class NetworkFacts:
     def total_ns(self) -> int:
         """The time that shares are shares of."""
         if self.summary.basis is Basis.EXECUTIONS:
-            return total_ns(layer for layer in self.summary.layers if layer.share is not None)
+            return total_ns(self.summary.ranked)
         return self.summary.stats.total_ns
+
+    def backends_of_kind(self, kind: BackendKind) -> set[str]:
+        return {name for name, backend in self.backends.items() if backend.kind is kind}
 
     def with_role(self, *roles: Role) -> list[LayerSummary]:
         return [layer for layer in self.summary.layers if layer.role in roles]

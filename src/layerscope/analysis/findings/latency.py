@@ -3,10 +3,7 @@
 Times alone do not show a cause, so none of these states one.
 """
 
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -16,9 +13,8 @@ from layerscope.analysis.findings.finding import Finding, NetworkFacts
 from layerscope.analysis.group_summary import GroupSummary
 from layerscope.analysis.groups import GroupKind
 from layerscope.analysis.layer_summary import Basis
-from layerscope.analysis.statistics import Ints, median
+from layerscope.analysis.statistics import Floats, median
 from layerscope.text import counted, duration, shortened
-from layerscope.trace.model import Role, Timing
 
 Positions = NDArray[np.intp]  # of inferences within their group
 
@@ -33,42 +29,31 @@ _NEIGHBOURS = 7
 _SAMPLE = 200
 
 
-@dataclass(frozen=True)
 class _GroupTimes:
-    network: NetworkFacts
-    summary: GroupSummary
-
-    @property
-    def durations(self) -> Ints:
-        return self.summary.samples.duration_ns
-
-    @cached_property
-    def ignored_rows(self) -> NDArray[np.bool_]:
-        """Waiting for a GPU is an effect of its kernels' times, where those are known."""
-        is_timed = Timing.KERNELS in self.network.summary.timings
-        waits = [layer.layer for layer in self.network.with_role(Role.WAIT) if is_timed]
-        return np.isin(self.summary.samples.layers, waits)
+    def __init__(self, network: NetworkFacts, summary: GroupSummary) -> None:
+        self.network, self.group, self.samples = network, summary.group, summary.samples
+        self.durations = summary.samples.duration_ns
 
     def usual_ns(self, inferences: Positions) -> int:
         return round(float(median(self.durations[inferences])))
 
-    def costs(self, inferences: Positions) -> NDArray[np.float64]:
+    def costs(self, inferences: Positions) -> Floats:
         """Returns each layer's median cost in these inferences."""
         some = inferences[:: max(len(inferences) // _SAMPLE, 1)]
-        return np.where(self.ignored_rows, 0, median(self.summary.samples.cost_ns[:, some]))
+        return np.where(self.samples.is_counted, median(self.samples.cost_ns[:, some]), 0)
 
-    def layer_with(self, extra_costs: NDArray[np.float64], extra_ns: float) -> int | None:
+    def layer_with(self, extra_costs: Floats, extra_ns: float) -> int | None:
         """Returns the layer that holds most of the extra time, if one does."""
         if not len(extra_costs) or extra_costs.max() < extra_ns / 2:
             return None
-        return int(self.summary.samples.layers[extra_costs.argmax()])
+        return int(self.samples.layers[extra_costs.argmax()])
 
     def finding(
         self, kind: str, message: str, time_ns: int, layer: int | None, position: int | None = None
     ) -> Finding:
         if len(self.network.summary.groups) > 1:
-            message = f"{shortened(self.summary.group.name)}: {message}"
-        inference = None if position is None else int(self.summary.samples.inferences[position])
+            message = f"{shortened(self.group.name)}: {message}"
+        inference = None if position is None else int(self.samples.inferences[position])
         return self.network.one_off(kind, message, time_ns, layer, inference)
 
 
@@ -76,12 +61,11 @@ def slow_first_run(network: NetworkFacts) -> Iterator[Finding]:
     if not network.summary.groups:
         return
     times = _GroupTimes(network, network.summary.groups[0])
-    group, sizes = times.summary.group, times.summary.group.sizes
-    later = group.like_the_first()
+    sizes, later = times.group.sizes, times.group.like_the_first()
     if sizes is not None and not len(later):
         larger = np.flatnonzero(sizes > sizes[0])
         later = larger[np.argsort(sizes[larger])[:_NEIGHBOURS]]
-    steady = later[later >= times.summary.samples.warmup]
+    steady = later[later >= times.samples.warmup]
     later = steady if len(steady) else later[-1:]
     if not len(later):
         return
@@ -107,16 +91,16 @@ def drift_and_outliers(network: NetworkFacts) -> Iterator[Finding]:
         steady = np.arange(max(summary.samples.warmup, 1), len(times.durations))
         if len(steady) < _FEWEST_FOR_OUTLIERS:
             continue
-        if sizes is None and summary.group.kind is GroupKind.DECODE:
-            continue  # The cache grows, and nothing tells by how much.
         if sizes is not None:
-            yield from _outliers_by_size(times, steady[np.argsort(sizes[steady], kind="stable")])
-            continue
-        parts = np.array_split(steady, _PARTS)
-        drift = _drift(times, parts) if len(steady) >= _FEWEST_FOR_DRIFT else None
-        if drift:
-            yield drift
-        yield from _outliers_of_one_size(times, steady, max(parts, key=times.usual_ns) if drift else steady)
+            # An inference is slow if it took longer than larger ones. The largest have none to compare with.
+            by_size = steady[np.argsort(sizes[steady], kind="stable")]
+            yield from _outliers(times, by_size[:-_NEIGHBOURS], sliding_window_view(by_size[1:], _NEIGHBOURS))
+        elif summary.group.kind is not GroupKind.DECODE:  # The cache grows, and nothing tells by how much.
+            parts, usual = np.array_split(steady, _PARTS), steady
+            if len(steady) >= _FEWEST_FOR_DRIFT and (drift := _drift(times, parts)):
+                yield drift
+                usual = max(parts, key=times.usual_ns)
+            yield from _outliers(times, steady, usual)
 
 
 def _drift(times: _GroupTimes, parts: list[Positions]) -> Finding | None:
@@ -144,64 +128,40 @@ def _drift(times: _GroupTimes, parts: list[Positions]) -> Finding | None:
     return times.finding("drift", message, lost_ns, layer)
 
 
-def _is_outlier(
-    durations: Ints, usual_ns: NDArray[np.float64], noise: NDArray[np.number]
-) -> NDArray[np.bool_]:
+def _outliers(times: _GroupTimes, judged: Positions, usual: Positions) -> Iterator[Finding]:
+    """`usual` has the inferences to compare with: the same for all of `judged`, or a row for each."""
+    durations, usual_ns = times.durations[judged], median(times.durations[usual])
+    extra_ns = durations - usual_ns
+    is_shared = usual.ndim == 1
+    noise = times.durations[usual] if is_shared else extra_ns
     deviation_ns = float(median(np.abs(noise - median(noise))))
     margin_ns = max(_OUTLIER_DEVIATIONS * deviation_ns, _OUTLIER_NS)
-    return (durations > _OUTLIER * usual_ns) & (durations > usual_ns + margin_ns)
+    slow = np.flatnonzero((durations > _OUTLIER * usual_ns) & (extra_ns > margin_ns))
+    if not len(slow):
+        return
 
-
-def _outliers_of_one_size(times: _GroupTimes, steady: Positions, reference: Positions) -> Iterator[Finding]:
-    usual_ns = median(times.durations[reference])
-    slow = steady[_is_outlier(times.durations[steady], usual_ns, times.durations[reference])]
-    if len(slow):
-        extra_ns = times.durations[slow] - usual_ns
-        worst = np.argsort(-extra_ns)[:_SAMPLE]
-        usual_costs = [times.costs(reference)] * len(worst)
-        yield _outliers(times, slow[worst], extra_ns[worst], usual_costs, len(slow), extra_ns.sum())
-
-
-def _outliers_by_size(times: _GroupTimes, by_size: Positions) -> Iterator[Finding]:
-    """An inference is slow if it took longer than larger ones. The largest have none to compare with."""
-    judged = by_size[:-_NEIGHBOURS]
-    larger = sliding_window_view(by_size[1:], _NEIGHBOURS)
-    usual_ns = median(times.durations[larger])
-    extra_ns = times.durations[judged] - usual_ns
-    slow = np.flatnonzero(_is_outlier(times.durations[judged], usual_ns, extra_ns))
-    if len(slow):
-        worst = slow[np.argsort(-extra_ns[slow])[:_SAMPLE]]
-        usual_costs = [times.costs(larger[index]) for index in worst]
-        yield _outliers(times, judged[worst], extra_ns[worst], usual_costs, len(slow), extra_ns[slow].sum())
-
-
-def _outliers(
-    times: _GroupTimes,
-    worst: Positions,
-    extra_ns: NDArray[np.float64],
-    usual_costs: list[NDArray[np.float64]],
-    count: int,
-    lost_ns: float,
-) -> Finding:
-    """`worst` has the worst of the `count` outliers, in order. The next two have an entry for each."""
-    extra_costs = [times.costs(worst[at : at + 1]) - usual for at, usual in enumerate(usual_costs)]
-    layers = [times.layer_with(*each) for each in zip(extra_costs, extra_ns, strict=True)]
+    worst = slow[np.argsort(-extra_ns[slow])[:_SAMPLE]]
+    shared_costs = times.costs(usual) if is_shared else None
+    extra_costs = [
+        times.costs(judged[[at]]) - (times.costs(usual[at]) if shared_costs is None else shared_costs)
+        for at in worst
+    ]
+    layers = list(map(times.layer_with, extra_costs, extra_ns[worst]))
+    first, layer, lost_ns = worst[0], layers[0], extra_ns[slow].sum()
     if times.network.summary.basis is not Basis.INFERENCES:
         where = ""
-    elif layers[0] is not None:
-        where = f", mostly in {times.network.labels[layers[0]]}"
-    elif extra_costs[0].sum() < extra_ns[0] / 2:
+    elif layer is not None:
+        where = f", mostly in {times.network.labels[layer]}"
+    elif extra_costs[0].sum() < extra_ns[first] / 2:
         where = ", mostly outside layers"
     else:
         where = ", across several layers"
-    is_same_layer = layers[0] is not None and Counter(layers)[layers[0]] > max(0.75 * len(layers), 1)
-    worst_ns = int(times.durations[worst[0]])
-    others = "" if times.summary.group.sizes is None else " for those of at least its size"
+    others = "" if is_shared else " for those of at least its size"
     message = (
-        f"{counted(count, 'outlier')} in {len(times.durations):,} inferences cost {duration(lost_ns)}. "
-        f"{'The worst' if count > 1 else 'It'} took {duration(worst_ns)} against "
-        f"{duration(worst_ns - extra_ns[0])}{others}{where}."
+        f"{counted(len(slow), 'outlier')} in {len(times.durations):,} inferences cost {duration(lost_ns)}. "
+        f"{'The worst' if len(slow) > 1 else 'It'} took {duration(durations[first])} against "
+        f"{duration(durations[first] - extra_ns[first])}{others}{where}."
     )
-    if is_same_layer:
+    if layer is not None and layers.count(layer) > max(0.75 * len(layers), 1):
         message += " It is usually that layer."
-    return times.finding("outliers", message, round(lost_ns), layers[0], position=int(worst[0]))
+    yield times.finding("outliers", message, round(lost_ns), layer, position=int(judged[first]))

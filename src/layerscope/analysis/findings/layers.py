@@ -44,10 +44,8 @@ def dominant(network: NetworkFacts) -> Iterator[Finding]:
         return
     # What a profiler adds inside a loop counts as the loop's own time.
     is_loop = any(layer.parent == first.layer for layer in others)
-    if (
-        is_loop
-        and 2 * (network.summary.profiler_added_ns or 0) * network.summary.stats.count >= first.self_ns
-    ):
+    added_ns = (network.summary.profiler_added_ns or 0) * network.summary.stats.count
+    if is_loop and added_ns >= first.self_ns / 2:
         return
     has_run_once = first.stats.count == 1 and network.summary.inferences <= 1
     if not others or has_run_once or network.is_queued:
@@ -65,8 +63,8 @@ def dominant(network: NetworkFacts) -> Iterator[Finding]:
 
 
 def _what_bounds(layer: LayerSummary) -> str:
-    rating = layer.rating
-    if not rating or rating.bound is Bound.BEST_LAYER or rating.reason:
+    rating = layer.device_rating
+    if not rating or rating.reason:
         return "Start there: layerscope explain shows what is known about it."
     return f"It reaches {rating.share_of_bound:.0%} of the {rating.bound} limit: see layerscope explain."
 
@@ -113,8 +111,7 @@ def outside_layers(network: NetworkFacts) -> Iterator[Finding]:
     share = network.share(outside_ns)
     if mean_ns < _OUTSIDE_NS or share < _OUTSIDE_SHARE:
         return
-    is_the_profilers = (summary.profiler_added_ns or 0) >= mean_ns / 2
-    if _is_usual(network, summary.outside.median_ns, share) and not is_the_profilers:
+    if _is_usual(network, summary.outside.median_ns, share) and not summary.is_profiler_outside:
         message = f"{network.cost(outside_ns)} is outside any layer."
         if summary.profiler_added_ns is None:
             message += " Time a run without profiling to see how much of that is the profiler's."

@@ -2,18 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
-from numpy.typing import NDArray
 
 from layerscope import system_counters as names
 from layerscope.analysis.findings.finding import Finding, NetworkFacts
+from layerscope.analysis.groups import GroupKind
 from layerscope.analysis.samples import NetworkSamples
-from layerscope.analysis.statistics import median
-from layerscope.analysis.system import DISTURBED_SHARE, CounterSeries, system_series, waiting_share
+from layerscope.analysis.statistics import Ints, median
+from layerscope.analysis.system import (
+    DISTURBED_SHARE,
+    CounterSeries,
+    Program,
+    program_of,
+    system_series,
+    waiting_share,
+)
 from layerscope.text import byte_size, counted, duration, quantity
 from layerscope.trace.load import runtime_of
-from layerscope.trace.model import Trace
 
 _FEWEST_INFERENCES = 3
 _FREQUENCY_FALL, _SLOWER = 0.05, 0.05
@@ -21,13 +28,12 @@ _PARTS, _FEWEST_MEMORY_SAMPLES = 4, 4
 _GROWTH_BYTES, _GROWTH_SHARE = 10_000_000, 0.05
 
 
-def of_each_program(trace: Trace, networks: Sequence[NetworkFacts]) -> Iterator[Finding]:
+def of_each_program(networks: Sequence[NetworkFacts]) -> Iterator[Finding]:
     """All networks of a program share its CPUs and its memory, so they share these findings."""
-    programs: dict[tuple[str, int | None], list[NetworkFacts]] = {}
+    programs: dict[Program, list[NetworkFacts]] = {}
     for network in networks:
-        process = trace.processes[network.summary.process]
-        if len(network.summary.samples.start_ns):
-            programs.setdefault((process.source, process.pid), []).append(network)
+        if len(network.summary.samples.inferences):
+            programs.setdefault(program_of(network.process), []).append(network)
     for (_, pid), own in programs.items():
         # The runs of a sweep are known by their names.
         name = own[0].summary.name if own[0].summary.unprofiled.count else f"Process {pid}"
@@ -55,35 +61,27 @@ def _disturbed(networks: list[NetworkFacts]) -> Iterator[Finding]:
 
 def throttled(network: NetworkFacts) -> Iterator[Finding]:
     """Compares only inferences of one shape, since a longer input is slower at any frequency."""
-    samples = network.summary.samples
-    if not (samples.groups and (_series(network, names.CPU_FREQUENCY) or _series(network, names.THROTTLING))):
-        return
-    group = max(samples.groups, key=lambda group: len(group.inferences))
-    samples = samples.of_group(group)
-    if group.kind != "fixed" or len(samples.duration_ns) - samples.warmup < _FEWEST_INFERENCES:
-        return
-    for evidence, lost_ns in _throttling(network, samples):
-        yield network.one_off("throttled", f"{evidence} {_temperature(network)}", lost_ns)
-        return
+    group = max(network.summary.groups, key=lambda each: len(each.group.inferences), default=None)
+    if group and group.group.kind is GroupKind.FIXED and group.stats.count >= _FEWEST_INFERENCES:
+        for evidence, lost_ns in islice(_throttling(network, group.samples), 1):
+            yield network.one_off("throttled", f"{evidence} {_temperature(network)}", lost_ns)
 
 
 def _throttling(network: NetworkFacts, samples: NetworkSamples) -> Iterator[tuple[str, int]]:
     """Yields sentences with their time at stake, the most direct evidence first."""
     durations = samples.steady_ns
-    middles = samples.start_ns[samples.warmup :] + durations // 2
+    halfway_ns = samples.start_ns[samples.warmup :] + durations // 2
     for series in _series(network, names.CPU_FREQUENCY):
-        frequencies = series.at(middles)
+        frequencies = series.at(halfway_ns)
         has_fallen = frequencies <= (1 - _FREQUENCY_FALL) * np.maximum.accumulate(frequencies)
         at_the_top = frequencies >= (1 - _FREQUENCY_FALL / 2) * frequencies.max()
         if slowdown := _slowdown(durations[at_the_top], durations[has_fallen]):
-            top, low = (
-                quantity(frequencies.max(), "Hz"),
-                quantity(float(median(frequencies[has_fallen])), "Hz"),
-            )
+            top = quantity(frequencies.max(), "Hz")
+            low = quantity(float(median(frequencies[has_fallen])), "Hz")
             cpus = series.name.removeprefix(names.CPU_FREQUENCY)
             yield f"The frequency of CPU {cpus} fell from {top} to {low}, and {slowdown[0]}.", slowdown[1]
     for series in _series(network, names.THROTTLING):
-        is_on = series.at(middles) > 0
+        is_on = series.at(halfway_ns) > 0
         source = series.name.removeprefix(names.THROTTLING)
         if slowdown := _slowdown(durations[~is_on], durations[is_on]):
             yield f"The CPU was throttled by {source}, and {slowdown[0]}.", slowdown[1]
@@ -91,7 +89,7 @@ def _throttling(network: NetworkFacts, samples: NetworkSamples) -> Iterator[tupl
             yield f"The CPU was throttled by {source} during every inference.", 0
 
 
-def _slowdown(free: NDArray[np.int64], held: NDArray[np.int64]) -> tuple[str, int] | None:
+def _slowdown(free: Ints, held: Ints) -> tuple[str, int] | None:
     if min(len(free), len(held)) < _FEWEST_INFERENCES:
         return None
     free_ns, held_ns = float(median(free)), float(median(held))
@@ -113,12 +111,10 @@ def _series(network: NetworkFacts, prefix: str) -> list[CounterSeries]:
 
 
 def _memory_growth(networks: list[NetworkFacts]) -> Iterator[Finding]:
-    for series in _series(networks[0], names.RESIDENT_MEMORY):
-        yield from _growth(series, networks)
-
-
-def _growth(memory: CounterSeries, networks: list[NetworkFacts]) -> Iterator[Finding]:
     """Looks from when every network has warmed up, since each takes memory until then."""
+    memory = next(iter(_series(networks[0], names.RESIDENT_MEMORY)), None)
+    if memory is None:
+        return
     runs = [network.summary.samples for network in networks]
     begin_ns = max(_end_of_warm_up(samples) for samples in runs)
     end_ns = max(int(samples.start_ns[-1] + samples.duration_ns[-1]) for samples in runs)

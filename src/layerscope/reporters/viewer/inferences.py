@@ -51,7 +51,7 @@ def _outside_ns(side: Side, inference: dict[str, Any]) -> int | None:
         return None
     samples = side.networks[inference["network"]].summary.samples
     column = samples.inferences.searchsorted(inference["inference"])
-    return max(int(samples.duration_ns[column] - samples.covered_ns[column]), 0)
+    return int(samples.outside_ns[column])
 
 
 def breakdowns(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:

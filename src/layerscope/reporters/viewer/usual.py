@@ -46,7 +46,7 @@ def usual_times(network: NetworkSummary, group: int, size: int | None) -> UsualT
         if len(columns) < _FEWEST_OF_A_SIZE:
             return UsualTimes(None, None, {})
     durations = samples.duration_ns[columns]
-    outside = np.maximum(durations - samples.covered_ns[columns], 0)
+    outside = samples.outside_ns[columns]
     # A zero stands for an inference in which the layer did not run, unless the layer ran in all.
     always_ran = samples.presence == len(samples.inferences) - samples.warmup
     layers_ns = {}
