@@ -1,6 +1,7 @@
 """Multiply-accumulates of PyTorch's operators, which both torch.profiler and ExecuTorch name."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from math import prod
 
 from layerscope.trace.macs import Shape, storable
@@ -37,9 +38,10 @@ def aten_macs(operator: str, inputs: Sequence[Shape]) -> int | None:
 
 
 def _product_macs(left: Shape, right: Shape) -> int | None:
-    if not left or not right or left[-1] != right[-2:][0]:
+    """A vector counts as a matrix of one row on the left, and of one column on the right."""
+    if not left or not right:
         return None
-    rows, columns = prod(left[-2:-1]), right[-1] if len(right) > 1 else 1
-    batches = max(len(left), len(right))
-    padded = ([1] * (batches - len(side[:-2])) + list(side[:-2]) for side in (left, right))
-    return prod(map(max, *padded)) * rows * left[-1] * columns
+    *left_batches, rows, depth = left if len(left) > 1 else [1, *left]
+    *right_batches, right_depth, columns = right if len(right) > 1 else [*right, 1]
+    batches = zip_longest(reversed(left_batches), reversed(right_batches), fillvalue=1)
+    return prod(map(max, batches)) * rows * depth * columns if depth == right_depth else None

@@ -12,6 +12,27 @@ _BITS = re.compile(r"(?<!\d)(?:8|16|32|64)(?!\d)")
 _BYTES = {"bool": 1, "boolean": 1, "float": 4, "double": 8}
 
 
+def family_macs(
+    family: str | None, source: Shape, weights: Shape | None, result: Shape, channel_axis: int
+) -> int | None:
+    """Takes an operator's first input, its weights if they are known, and its output."""
+    if family == "FullyConnected":
+        # Each input meets each output unit. The weights are not needed, and runtimes often do not show them.
+        return storable(prod(source) * result[-1]) if source and result else None
+    if family == "BatchMatMul":
+        return _matmul_macs(source, result)
+    if weights and family == "TransposeConv":
+        return convolution_macs(source, weights, channel_axis)
+    if weights and family in ("Conv2D", "Conv3D", "DepthwiseConv2D"):
+        return convolution_macs(result, weights, channel_axis)
+    return None
+
+
+def is_depthwise(source: Shape, weights: Shape, channel_axis: int) -> bool:
+    """ONNX has no operator for a depthwise convolution, but its speed is unlike that of any other."""
+    return len(source) == len(weights) > 2 and weights[1] == 1 and source[channel_axis] > 1
+
+
 def convolution_macs(image: Shape, weights: Shape, channel_axis: int) -> int | None:
     """Each weight is used once at each position of `image`: the output, or a transposed convolution's input.
 
@@ -22,20 +43,13 @@ def convolution_macs(image: Shape, weights: Shape, channel_axis: int) -> int | N
     return storable(prod(image) // image[channel_axis] * prod(weights))
 
 
-def dense_macs(inputs: Shape, output: Shape) -> int | None:
-    """Each input meets each output unit. The weights are not needed, and runtimes often do not show them."""
-    return storable(prod(inputs) * output[-1]) if inputs and output else None
-
-
 def product_macs(output: Shape, factor: Shape) -> int | None:
     """Each output is a sum over the last dimension of `factor`."""
     return storable(prod(output) * factor[-1]) if factor else None
 
 
-def matmul_macs(left: Shape, output: Shape) -> int | None:
+def _matmul_macs(left: Shape, output: Shape) -> int | None:
     """Each output sums over the shared dimension, which is the last of `left` unless that is transposed."""
-    if not left:
-        return None
     # A product with a vector has fewer dimensions than `left`, and no rows to compare.
     transposed = 1 < len(left) <= len(output) and left[-2] != output[-2] and left[-1] == output[-2]
     return product_macs(output, left[:-1] if transposed else left)

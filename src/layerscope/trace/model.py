@@ -166,8 +166,9 @@ def table_of_rows(name: str, rows: Sequence[Mapping[str, Any]], /, **same: Any) 
     """A row need not have every column, and may have others too."""
     if not rows:
         return table(name)
-    columns = [column for column in SCHEMAS[name] if any(row.get(column) is not None for row in rows)]
-    return table(name, {column: [row.get(column) for row in rows] for column in columns}, **same)
+    given = set().union(*rows)
+    schema = {column: kind for column, kind in SCHEMAS[name].items() if column in given}
+    return table(name, pl.DataFrame(rows, schema), **same)
 
 
 class ProblemKind(StrEnum):

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
 from layerscope.trace.aten import plain_name
 from layerscope.trace.model import Role
 
+_ACTIVATIONS = "BoundedReLu Elu Gelu HardSwish LeakyReLu Linear ReLu Sigmoid SoftReLu TanH"
 # Operators that have several names.
 _SPELLING = {
     "Addition": "Add",
@@ -29,21 +31,7 @@ _SPELLING = {
     "Subtraction": "Sub",
     "TransposeConvolution2d": "TransposeConv",
     "UnidirectionalSequenceLstm": "UnidirectionalSequenceLSTM",
-    **dict.fromkeys(
-        (
-            "BoundedReLu",
-            "Elu",
-            "Gelu",
-            "HardSwish",
-            "LeakyReLu",
-            "Linear",
-            "ReLu",
-            "Sigmoid",
-            "SoftReLu",
-            "TanH",
-        ),
-        "Activation",
-    ),
+    **dict.fromkeys(_ACTIVATIONS.split(), "Activation"),
 }
 
 # Sources differ in how much they tell: one's AveragePool2D is another's Pooling2d, and ONNX's AveragePool.
@@ -130,6 +118,9 @@ _ONE_PASS = (
     "Sigmoid SkipLayerNormalization Softmax Sum Tanh Transpose Where"
 )
 _ONE_PASS_FAMILIES = frozenset(_ONE_PASS.casefold().split())
+CONVOLUTIONS = ("Conv2D", "DepthwiseConv2D", "TransposeConv")
+# The families whose work is counted in MACs.
+PRODUCTS = (*CONVOLUTIONS, "BatchMatMul", "FullyConnected")
 # The operator of a layer that stands for many, which were compiled together and cannot be seen.
 WHOLE_SUBGRAPH = "PreCompiled"
 
@@ -151,6 +142,7 @@ def builtin_operator(name: str) -> str:
     return _BUILTIN_SPELLING.get(spelled, spelled)
 
 
+@lru_cache(maxsize=4096)
 def operator_family(operator: str | None) -> str | None:
     """Returns what to compare across sources: the same for `Add`, `QLinearAdd` and `ElementwiseBinary`."""
     if operator is None:

@@ -13,23 +13,28 @@ _BITS_UNDER_A_BYTE = {"int2": 2, "int4": 4, "uint4": 4}
 
 class Tensor(NamedTuple):
     shape: Sequence[int] = UNKNOWN_SHAPE  # -1 stands for a length that is not known
-    data_type: str | None = None  # as NumPy names it
+    data_type: str | None = None  # such as float32
     is_constant: bool = False
 
     @property
     def is_known(self) -> bool:
         return min(self.shape, default=0) >= 0
 
+    @property
+    def size(self) -> int | None:
+        """In bytes, if its shape and type are known."""
+        data_type = self.data_type or ""
+        bits = _BITS_UNDER_A_BYTE.get(data_type) or 8 * (element_bytes(data_type) or 0)
+        return (prod(self.shape) * bits + 7) // 8 if bits and self.is_known else None
+
 
 def total_bytes(tensors: Iterable[Tensor]) -> int | None:
     """Returns None unless every shape and type is known."""
     total = 0
     for tensor in tensors:
-        data_type = tensor.data_type or ""
-        bits = _BITS_UNDER_A_BYTE.get(data_type) or 8 * (element_bytes(data_type) or 0)
-        if not bits or not tensor.is_known:
+        if (size := tensor.size) is None:
             return None
-        total += (prod(tensor.shape) * bits + 7) // 8
+        total += size
     return storable(total)
 
 

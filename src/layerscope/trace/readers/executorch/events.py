@@ -3,27 +3,14 @@
 A dump has millions of small tables, so each field is read for all of them at once.
 """
 
-from typing import NamedTuple
-
 import numpy as np
-from numpy.typing import NDArray
+import polars as pl
 
 from layerscope.errors import DecodeError
+from layerscope.trace.self_time import Ints
 from layerscope.trace.source import Data
 
-Ints = NDArray[np.int64]
 NAME_LIMIT = 1 << 12
-
-
-class DumpEvents(NamedTuple):
-    """In the order in which they ended. A block is one run of a method, or the set-up."""
-
-    block: Ints
-    label: Ints  # a place in `labels`
-    instruction: Ints
-    start: Ints  # in ticks
-    end: Ints
-    labels: list[str]
 
 
 class _Columns:
@@ -70,7 +57,8 @@ class _Columns:
         return self.follow(starts[owner] + 4 * place), owner
 
 
-def read_events(data: Data) -> DumpEvents:
+def read_events(data: Data) -> pl.DataFrame:
+    """Returns them in the order of their end, with times in ticks. A block is one run, or the set-up."""
     columns = _Columns(data)
     has_size = data[8:12] == b"ED00"
     if has_size and (size := 4 + int.from_bytes(data[:4], "little")) > len(data):
@@ -91,11 +79,12 @@ def read_events(data: Data) -> DumpEvents:
         places.setdefault(data[start:end] or number, len(places))
         for start, end, number in zip(starts.tolist(), ends.tolist(), numbers.tolist(), strict=True)
     ]
-    return DumpEvents(
-        block,
-        np.array(label, np.int64),
-        columns.numbers(events, 2, "<i4", -1),
-        columns.numbers(events, 6, "<i8", 0),
-        columns.numbers(events, 7, "<i8", 0),
-        [f"step {key}" if isinstance(key, int) else key.decode(errors="backslashreplace") for key in places],
+    labels = [
+        f"step {key}" if isinstance(key, int) else key.decode(errors="backslashreplace") for key in places
+    ]
+    return pl.DataFrame({"block": block}).with_columns(
+        label=pl.Series(labels, dtype=pl.Categorical).gather(label),
+        instruction=columns.numbers(events, 2, "<i4", -1),
+        start=columns.numbers(events, 6, "<i8", 0),
+        end=columns.numbers(events, 7, "<i8", 0),
     )

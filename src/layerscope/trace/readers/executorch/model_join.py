@@ -5,7 +5,7 @@ from collections import Counter
 from layerscope.errors import ModelMismatchError
 from layerscope.trace.model import Trace
 from layerscope.trace.model_facts import ModelFit, Row, connections_through, facts_of, layers_of
-from layerscope.trace.readers.executorch.reader import KERNEL_BACKEND
+from layerscope.trace.readers.executorch.runtime import KERNEL_BACKEND
 
 
 def place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:

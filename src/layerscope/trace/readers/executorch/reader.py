@@ -1,15 +1,14 @@
 """Makes a Trace of an ETDump. A run of a method is an inference, and its innermost events are layers."""
 
 import re
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+import polars as pl
 
 from layerscope.errors import DecodeError, InputError
 from layerscope.text import counted
 from layerscope.trace.model import (
+    ID,
     LONGEST_NS,
     Problem,
     ProblemKind,
@@ -20,13 +19,15 @@ from layerscope.trace.model import (
     table,
     table_of_rows,
 )
+from layerscope.trace.model_facts import Row
+from layerscope.trace.numbering import numbered
 from layerscope.trace.operators import WHOLE_SUBGRAPH
-from layerscope.trace.readers.executorch.events import DumpEvents, Ints, read_events
+from layerscope.trace.readers.executorch.events import read_events
+from layerscope.trace.readers.executorch.runtime import KERNEL_BACKEND, XNNPACK_BACKEND
 from layerscope.trace.self_time import NO_PARENT, enclosing_spans, self_times
 from layerscope.trace.source import OpenFile
 
 METHOD_LIMIT = 256
-KERNEL_BACKEND = "kernel"
 _RUN, _DELEGATE_CALL, _OPERATOR_CALL = "Method::execute", "DELEGATE_CALL", "OPERATOR_CALL"
 _KERNEL = "native_call_"
 # The instructions of branches and loops, which call no operator.
@@ -35,116 +36,91 @@ _CONTROL_FLOW = (_JUMP, "MOVE_CALL", "FREE_CALL")
 _STEP_NUMBER = re.compile(r" #\d+$")
 # XNNPACK's steps are named like "Add (ND) #1".
 _XNNPACK_STEP = re.compile(r".* \([A-Z][A-Z0-9, ]*\).* #\d+")
+_LABEL = pl.col("label")
+# The event of a whole run, or of loading.
+_IS_OF_METHOD = _LABEL.cat.starts_with("Method::") | _LABEL.cat.starts_with("Program::")
 
 
 def read_etdump(file: OpenFile) -> Trace:
+    tick_ns = 1e9 / (file.options.ticks_per_second or 1e9)
     try:
-        events = read_events(file.data)
+        events = _in_nanoseconds(read_events(file.data), tick_ns)
     except DecodeError as error:
         raise InputError(f"{file.name}: the ETDump is damaged or cut short: {error}") from None
-    rate = file.options.ticks_per_second
-    times, is_valid = _in_nanoseconds(events, rate)
-    is_run = _named(events, [_RUN]) & is_valid
-    is_set_up = _named(events, (each for each in events.labels if each.startswith(("Method::", "Program::"))))
-    is_call = _named(events, [_DELEGATE_CALL, _OPERATOR_CALL])
-    # A call is a layer only if nothing inside it was timed. What is inside comes just before it.
-    has_inner = np.zeros_like(is_call)
-    has_inner[1:] = (
-        (~is_call & ~is_set_up)[:-1] & (np.diff(events.instruction) == 0) & (np.diff(events.block) == 0)
-    )
-    spans = np.flatnonzero(~is_set_up & ~(is_call & has_inner) & is_valid)
-    if not len(spans):
+    spans = _executions(events)
+    if spans.is_empty():
         raise InputError(
             f"{file.name}: the ETDump shows no operator that ran: write it after the method has run, "
             "with a runtime that was built with the event tracer"
         )
-
-    blocks, block_of_span = np.unique(events.block[spans], return_inverse=True)
-    keys = np.stack([events.instruction[spans], events.label[spans]], axis=1)
-    may_skip = np.isin(blocks, events.block[_named(events, [_JUMP]) | ~is_valid])
-    may_skip |= ~np.isin(blocks, events.block[is_run])
-    network_of_block = _methods(keys, block_of_span, may_skip, file.name)
-    inferences = _inferences(events, times, is_run, blocks, network_of_block, ~is_valid)
-    inference_of_block = np.argsort(inferences.pop("block"))
-    layer_of_span, firsts = _numbered(network_of_block[block_of_span], *keys.T)
-    start_ns, duration_ns = times[0][spans], times[1][spans]
-    parents = _parents(block_of_span, start_ns, duration_ns)
-    layers = [
-        _layer(events.labels[keys[first, 1]], int(keys[first, 0]))
-        | {"network": network_of_block[block_of_span[first]]}
-        | {"parent": None if parents[first] == NO_PARENT else layer_of_span[parents[first]]}
-        for first in firsts.tolist()
-    ]
-    for row, layer in enumerate(layers):
-        if layer["parent"] is not None and layer["parent"] <= row:
-            layer["parent"] = None  # an event ends after those inside it, so only damage gives this
+    inferences = _inferences(events, spans, file.name)
+    spans = spans.join(inferences["block", "inference", "network"], on="block", maintain_order="left")
+    spans = _with_parents(spans.with_columns(layer=numbered(spans["network", "instruction", "label"])))
+    layers = _layers(spans)
 
     problems = []
-    if invalid := int((~is_valid).sum()):
-        message = f"{counted(invalid, 'event')} of the ETDump have no valid time, and are left out."
+    if invalid := events.filter(is_valid=False).height:
+        message = f"The statistics leave out {counted(invalid, 'event')} without a valid time."
         problems.append(Problem(ProblemKind.UNREADABLE, message))
-    if unfinished := int((~inferences["whole"]).sum()):
-        message = (
-            f"{unfinished:,} of {len(blocks):,} inferences are incomplete and left out of the statistics."
-        )
+    if unfinished := inferences.filter(whole=False).height:
+        message = f"The statistics leave out {counted(unfinished, 'incomplete inference')}."
         problems.append(Problem(ProblemKind.INCOMPLETE_INFERENCES, message))
-    has_steps = any(layer["backend"] == "XnnpackBackend" for layer in layers)
     process = Process(
         file.name,
         "etdump",
         name="ExecuTorch",
-        software_version=f"ticks of {1e9 / (rate or 1e9):.4g} ns",
+        software_version=f"ticks of {tick_ns:.4g} ns",
         runtime="executorch",
-        clock_resolution_ns=1000 if has_steps else None,
+        clock_resolution_ns=1000 if XNNPACK_BACKEND in layers["backend"] else None,
     )
-    zeros = np.zeros(len(spans), np.uint32)
     return Trace(
         (process,),
-        networks=table("networks", {"process": [0] * (network_of_block.max() + 1)}),
-        layers=table_of_rows("layers", layers),
-        threads=table("threads", {"process": [0], "tid": [0]}),
-        inferences=table("inferences", inferences),
-        spans=table(
-            "spans",
-            {
-                "inference": inference_of_block[block_of_span],
-                "layer": layer_of_span,
-                "thread": zeros,
-                "start_ns": start_ns,
-                "duration_ns": duration_ns,
-                "cost_ns": self_times(start_ns, duration_ns, parents),
-            },
-        ),
-        phases=table("phases", _phases(events, times, np.flatnonzero(is_set_up & ~is_run & is_valid))),
+        networks=table("networks", inferences.select("network").unique(), process=0),
+        layers=layers,
+        threads=table("threads", {"tid": [0]}, process=0),
+        inferences=table("inferences", inferences, thread=0),
+        spans=table("spans", spans, thread=0),
+        phases=_phases(events),
         problems=tuple(problems),
     )
 
 
-def _named(events: DumpEvents, labels: Iterable[str]) -> NDArray[np.bool_]:
-    wanted = set(labels)
-    return np.array([label in wanted for label in events.labels], np.bool_)[events.label]
+def _in_nanoseconds(events: pl.DataFrame, tick_ns: float) -> pl.DataFrame:
+    """Adds `start_ns`, `duration_ns`, and `is_valid`, which says whether those can be true."""
+    start, end = pl.col("start"), pl.col("end")
+    events = events.with_columns(is_valid=(start >= 0) & (end >= start) & (end * tick_ns < 2**62))
+    times = pl.when("is_valid").then(pl.col("start", "end")).otherwise(0)
+    events = events.with_columns(times if tick_ns == 1 else (times * tick_ns).round().cast(pl.Int64))
+    is_valid = pl.col("is_valid") & (end - start <= LONGEST_NS)
+    return events.with_columns(is_valid, start_ns=start, duration_ns=end - start).drop("start", "end")
 
 
-def _in_nanoseconds(events: DumpEvents, rate: float | None) -> tuple[tuple[Ints, Ints], NDArray[np.bool_]]:
-    """Returns each event's start and duration, and whether they can be true."""
-    tick_ns = 1e9 / (rate or 1e9)
-    is_valid = (events.start >= 0) & (events.end >= events.start) & (events.end * tick_ns < 2**62)
-    start, end = np.where(is_valid, events.start, 0), np.where(is_valid, events.end, 0)
-    if rate:
-        start, end = (np.round(ticks * tick_ns).astype(np.int64) for ticks in (start, end))
-    return (start, end - start), is_valid & (end - start <= LONGEST_NS)
+def _executions(events: pl.DataFrame) -> pl.DataFrame:
+    """A call is a layer only if nothing inside it was timed. What is inside comes just before it."""
+    is_call = _LABEL.is_in([_DELEGATE_CALL, _OPERATOR_CALL])
+    is_same_instruction = (pl.col("instruction").diff() == 0) & (pl.col("block").diff() == 0)
+    has_inner = is_call & is_same_instruction & (~is_call & ~_IS_OF_METHOD).shift(fill_value=False)
+    return events.filter("is_valid", ~_IS_OF_METHOD, ~has_inner)
 
 
-def _numbered(*columns: Ints) -> tuple[Ints, Ints]:
-    """Numbers the different rows by their first column, then by their first place, which it also returns."""
-    combined = np.zeros(len(columns[0]), np.int64)
-    for column in columns:
-        values, codes = np.unique(column, return_inverse=True)
-        _, firsts, combined = np.unique(
-            combined * len(values) + codes, return_index=True, return_inverse=True
-        )
-    order = np.lexsort((firsts, columns[0][firsts]))
-    return np.argsort(order)[combined], firsts[order]
+def _inferences(events: pl.DataFrame, spans: pl.DataFrame, source: str) -> pl.DataFrame:
+    """A block without the event of its whole run ended with an error, or was run step by step."""
+    runs = events.filter("is_valid", label=_RUN).unique("block", keep="last")[
+        "block", "start_ns", "duration_ns"
+    ]
+    facts = events.group_by("block").agg(
+        pl.col("is_valid").all(), first_ns=pl.col("start_ns").first(), has_jump=(_LABEL == _JUMP).any()
+    )
+    blocks = spans.group_by("block").agg("instruction", labels=_LABEL.to_physical())
+    blocks = blocks.join(facts, on="block").join(runs, on="block", how="left").sort("block")
+    whole = pl.col("is_valid") & pl.col("duration_ns").is_not_null()
+    blocks = blocks.with_columns(
+        pl.coalesce("start_ns", "first_ns"), whole=whole, may_skip=pl.col("has_jump") | ~whole
+    )
+    content = ["instruction", "labels", "may_skip"]
+    different = blocks.select(content).unique(maintain_order=True)
+    methods = different.with_columns(network=pl.Series(_methods(different, source), dtype=ID))
+    return blocks.join(methods, on=content).sort("network", "start_ns", "block").with_row_index("inference")
 
 
 class _Instructions(NamedTuple):
@@ -158,94 +134,59 @@ class _Instructions(NamedTuple):
         return (self.may_skip or theirs <= ours) and (other.may_skip or ours <= theirs)
 
 
-def _methods(keys: Ints, block_of_span: Ints, may_skip: NDArray[np.bool_], source: str) -> Ints:
+def _methods(blocks: pl.DataFrame, source: str) -> list[int]:
     """Returns the method of each block. The dump does not name it, so the instructions have to tell."""
-    methods: list[_Instructions] = []
-    method_of: dict[tuple[bytes, bool], int] = {}
+    methods: dict[int, _Instructions] = {}
     found = []
-    blocks = np.split(keys, np.flatnonzero(np.diff(block_of_span)) + 1)
-    for block, skips in zip(blocks, may_skip.tolist(), strict=True):
-        if (content := (block.tobytes(), skips)) not in method_of:
-            own = _Instructions({}, skips)
-            for instruction, label in block.tolist():
-                own.labels.setdefault(instruction, set()).add(label)
-            alike = (index for index, known in enumerate(methods) if own.can_be_same_method(known))
-            method_of[content] = method = next(alike, len(methods))
-            if method == METHOD_LIMIT:
-                raise InputError(f"{source}: the ETDump has runs of more than {METHOD_LIMIT} methods")
-            if method == len(methods):
-                methods.append(own)
-            known = methods[method]
-            methods[method] = _Instructions(known.labels | own.labels, known.may_skip and skips)
-        found.append(method_of[content])
-    return np.array(found, np.int64)
+    for instructions, labels, may_skip in blocks.iter_rows():
+        own = _Instructions({}, may_skip)
+        for instruction, label in zip(instructions, labels, strict=True):
+            own.labels.setdefault(instruction, set()).add(label)
+        method = next((each for each in methods if own.can_be_same_method(methods[each])), len(methods))
+        if method == METHOD_LIMIT:
+            raise InputError(f"{source}: the ETDump has runs of more than {METHOD_LIMIT} methods")
+        known = methods.get(method, own)
+        methods[method] = _Instructions(known.labels | own.labels, known.may_skip and may_skip)
+        found.append(method)
+    return found
 
 
-def _inferences(
-    events: DumpEvents,
-    times: tuple[Ints, Ints],
-    is_run: NDArray[np.bool_],
-    blocks: Ints,
-    networks: Ints,
-    is_lost: NDArray[np.bool_],
-) -> dict[str, Any]:
-    """A block without the event of its whole run ended with an error, or was run step by step."""
-    run_of_block = np.full(events.block.max() + 1, -1)
-    run_of_block[events.block[is_run]] = np.flatnonzero(is_run)
-    runs = run_of_block[blocks]
-    start_ns = times[0][np.where(runs >= 0, runs, np.searchsorted(events.block, blocks))]
-    order = np.lexsort((start_ns, networks))
-    runs = runs[order]
-    return {
-        "block": order,
-        "network": networks[order],
-        "thread": np.zeros(len(runs), np.uint32),
-        "start_ns": start_ns[order],
-        "duration_ns": [
-            None if run < 0 else time for run, time in zip(runs, times[1][runs].tolist(), strict=True)
-        ],
-        "whole": (runs >= 0) & ~np.isin(blocks[order], events.block[is_lost]),
-    }
-
-
-def _parents(blocks: Ints, start_ns: Ints, duration_ns: Ints) -> Ints:
-    """Some delegates nest their steps. One of no length only seems to lie in its neighbour."""
+def _with_parents(spans: pl.DataFrame) -> pl.DataFrame:
+    """Some delegates nest their steps. Adds `cost_ns`, and the layer around each span as `parent`."""
     # Of two events with the same times, the outer one is stored later.
-    reverse = enclosing_spans(blocks[::-1].copy(), start_ns[::-1].copy(), duration_ns[::-1].copy())[::-1]
-    return np.where((reverse == NO_PARENT) | (duration_ns == 0), NO_PARENT, len(blocks) - 1 - reverse)
+    spans = spans.reverse()
+    blocks, start_ns, duration_ns = (spans[each].to_numpy() for each in ("block", "start_ns", "duration_ns"))
+    parents = enclosing_spans(blocks, start_ns, duration_ns)
+    parents[duration_ns == 0] = NO_PARENT  # it only seems to lie in its neighbour
+    parent = spans["layer"].gather(pl.Series(parents).replace(NO_PARENT, None))
+    return spans.with_columns(parent=parent, cost_ns=self_times(start_ns, duration_ns, parents)).reverse()
 
 
-def _layer(label: str, instruction: int) -> dict[str, Any]:
-    operator: str | None
-    backend: str | None
+def _layers(spans: pl.DataFrame) -> pl.DataFrame:
+    # An event ends after those inside it, so only damage gives a parent that comes earlier.
+    parent = pl.when(pl.col("parent") > pl.col("layer")).then("parent")
+    firsts = spans.unique("layer", keep="first").sort("layer").with_columns(parent)
+    rows = [first | _described(first["label"], first["instruction"]) for first in firsts.to_dicts()]
+    return table_of_rows("layers", rows, role=Role.COMPUTE, timing=Timing.WALL)
+
+
+def _described(label: str, instruction: int) -> Row:
+    layer: Row = {"name": f"{instruction}: {label}"}
+    if instruction >= 0 and label not in _CONTROL_FLOW:
+        layer["model_index"] = instruction
     if label == _OPERATOR_CALL:
-        operator, backend = None, KERNEL_BACKEND
-    elif label == _DELEGATE_CALL:
-        operator, backend = WHOLE_SUBGRAPH, None
-    elif label.startswith(_KERNEL):
-        operator, backend = label.removeprefix(_KERNEL), KERNEL_BACKEND
-    else:
-        operator = _STEP_NUMBER.sub("", label)
-        backend = "XnnpackBackend" if _XNNPACK_STEP.fullmatch(label) else None
-    return {
-        "name": f"{instruction}: {label}",
-        "operator": operator,
-        "backend": backend,
-        "role": Role.COMPUTE,
-        "timing": Timing.WALL,
-        "model_index": instruction if instruction >= 0 and label not in _CONTROL_FLOW else None,
-    }
+        return layer | {"backend": KERNEL_BACKEND}
+    if label == _DELEGATE_CALL:
+        return layer | {"operator": WHOLE_SUBGRAPH}
+    if label.startswith(_KERNEL):
+        return layer | {"operator": label.removeprefix(_KERNEL), "backend": KERNEL_BACKEND}
+    backend = XNNPACK_BACKEND if _XNNPACK_STEP.fullmatch(label) else None
+    return layer | {"operator": _STEP_NUMBER.sub("", label), "backend": backend}
 
 
-def _phases(events: DumpEvents, times: tuple[Ints, Ints], rows: Ints) -> dict[str, Any]:
-    rows = rows[np.argsort(times[0][rows], kind="stable")]
-    start_ns, duration_ns = times[0][rows], times[1][rows]
-    parents = enclosing_spans(np.zeros_like(rows), start_ns, duration_ns)
-    names = [events.labels[label] for label in events.label[rows]]
-    return {
-        "process": [0] * len(rows),
-        "name": ["load" if name == "Program::load_method" else name for name in names],
-        "depth": (parents != NO_PARENT).astype(np.uint32),
-        "start_ns": start_ns,
-        "duration_ns": duration_ns,
-    }
+def _phases(events: pl.DataFrame) -> pl.DataFrame:
+    phases = events.filter("is_valid", _IS_OF_METHOD, _LABEL != _RUN).sort("start_ns", maintain_order=True)
+    times = phases.with_columns(thread=pl.lit(0, pl.Int64))["thread", "start_ns", "duration_ns"]
+    is_inner = enclosing_spans(*(column.to_numpy() for column in times)) != NO_PARENT
+    name = _LABEL.cast(pl.String).replace("Program::load_method", "load")
+    return table("phases", phases.with_columns(name=name, depth=is_inner), process=0)

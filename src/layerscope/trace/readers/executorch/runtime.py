@@ -2,6 +2,7 @@
 
 from layerscope.trace.runtime import Backend, BackendKind, Reader, Runtime, imported_on_call
 
+KERNEL_BACKEND, XNNPACK_BACKEND = "kernel", "XnnpackBackend"
 _ACCELERATORS = ("CudaBackend", "EthosUBackend", "NeuropilotBackend", "QnnBackend", "VulkanBackend")
 
 _read = imported_on_call("executorch.reader", "read_etdump")
@@ -19,8 +20,8 @@ RUNTIME = Runtime(
     "executorch",
     readers=[Reader("etdump", "an ETDump", lambda data: b"ED00" in (data[4:8], data[8:12]), _read)],
     backends={
-        "kernel": Backend(BackendKind.CPU, is_last_resort=True),
-        "XnnpackBackend": Backend(BackendKind.CPU, short_name="XNNPACK"),
+        KERNEL_BACKEND: Backend(BackendKind.CPU, is_last_resort=True),
+        XNNPACK_BACKEND: Backend(BackendKind.CPU, short_name="XNNPACK"),
         **dict.fromkeys(_ACCELERATORS, Backend(BackendKind.ACCELERATOR)),
     },
     explain_unreadable=_explain_unreadable,

@@ -4,9 +4,9 @@ from itertools import accumulate
 
 from layerscope.errors import DecodeError, InputError
 from layerscope.text import counted
-from layerscope.trace.macs import convolution_macs, dense_macs, product_macs
+from layerscope.trace.macs import family_macs, is_depthwise
 from layerscope.trace.model import Problem, ProblemKind, Trace
-from layerscope.trace.operators import operator_family
+from layerscope.trace.operators import PRODUCTS, operator_family
 from layerscope.trace.readers.models.graph import ModelGraphs
 from layerscope.trace.readers.models.onnx_graph import OnnxGraph, OnnxNode, read_graphs
 from layerscope.trace.readers.models.onnx_shapes import RUNTIME_DOMAIN, STANDARD_FORMS, infer_tensors
@@ -16,7 +16,6 @@ from layerscope.trace.tensors import Tensor, size_columns
 # These may multiply and add, but their shapes do not tell how often.
 _UNCOUNTED = ("Attention", "DeformConv", "DFT", "Einsum", "GRU", "If", "Loop", "LSTM", "RNN", "Scan", "STFT")
 _KEEPING_WEIGHTS = ("Cast", "DequantizeLinear", "Identity")
-_PRODUCTS = ("Conv2D", "TransposeConv", "FullyConnected", "BatchMatMul")
 
 
 def read_onnx(file: OpenFile) -> Trace:
@@ -62,7 +61,8 @@ def _add_graph(model: ModelGraphs, graph: OnnxGraph, tensors: dict[str, Tensor])
                 tensors[name] = stored._replace(is_constant=True)
         if node.operator == "Constant":
             continue
-        unknown += not all(each.is_known for each in outputs)
+        if not all(each.is_known for each in outputs):
+            unknown += 1
         layer = size_columns(inputs, outputs) | {
             "name": node.name or f"{node.operator}_{numbers[index]}",
             "operator": _operator(node, inputs),
@@ -82,11 +82,9 @@ def _weights(node: OnnxNode, inputs: list[Tensor]) -> Tensor:
 
 
 def _operator(node: OnnxNode, inputs: list[Tensor]) -> str:
-    """ONNX has no word for a depthwise convolution, but its speed is unlike that of any other."""
-    if operator_family(node.operator) == "Conv2D" and inputs:
-        image, weights = inputs[0].shape, _weights(node, inputs).shape
-        if len(weights) == len(image) > 2 and weights[1] == 1 and image[1] > 1:
-            return "DepthwiseConv"
+    is_convolution = operator_family(node.operator) == "Conv2D"
+    if is_convolution and inputs and is_depthwise(inputs[0].shape, _weights(node, inputs).shape, 1):
+        return "DepthwiseConv"
     return node.operator
 
 
@@ -97,14 +95,11 @@ def _macs(node: OnnxNode, inputs: list[Tensor], outputs: list[Tensor]) -> int | 
     )
     if not is_known or node.operator in _UNCOUNTED:
         return None
-    if family not in _PRODUCTS:
+    if family not in PRODUCTS:
         return 0
     if not (inputs and outputs and inputs[0].is_known and outputs[0].is_known):
         return None
-    source, weights, result = inputs[0].shape, _weights(node, inputs), outputs[0].shape
-    if family == "FullyConnected":
-        return dense_macs(source, result)
-    if family == "BatchMatMul":
-        return product_macs(result, source)
-    image = result if family == "Conv2D" else source
-    return convolution_macs(image, weights.shape, 1) if weights.is_known else None
+    weights = _weights(node, inputs)
+    return family_macs(
+        family, inputs[0].shape, weights.shape if weights.is_known else None, outputs[0].shape, 1
+    )

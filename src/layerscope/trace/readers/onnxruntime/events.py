@@ -2,21 +2,22 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum, auto
 from typing import Annotated, NamedTuple
 
 import msgspec
-import numpy as np
 import polars as pl
 
 from layerscope.text import counted
+from layerscope.trace.json_values import JSON_ERRORS, TIMES_IN_NANOSECONDS
 from layerscope.trace.model import ID, LONGEST_NS, Problem, ProblemKind
+from layerscope.trace.readers.onnxruntime.tensors import tensors_of
 from layerscope.trace.source import Data, OpenFile
+from layerscope.trace.tensors import Tensor
 from layerscope.trace.text import blocks_of_lines, cleaned, text_of
 
 NODE_SUFFIX = "_kernel_time"
-MEMORY_FIGURES = ("mem_bytes_in_use", "mem_in_use_peak", "mem_arena_held")
 
 _LONGEST_LINE = 1 << 20
 _ARRAY = re.compile(r"\[\s*\{")
@@ -54,7 +55,6 @@ class _JsonEvent(msgspec.Struct, gc=False):
 _Block = tuple[list[_JsonEvent], Sequence[int | None]]  # some events, and the line of each
 _ALL = msgspec.json.Decoder(list[_JsonEvent], strict=False)
 _ONE = msgspec.json.Decoder(_JsonEvent, strict=False)
-_UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
 # Stands for the bracket that opens a profile, since files can be joined with cat.
 _OPENING = _JsonEvent("Opening", "", 0, 0)
 
@@ -101,13 +101,21 @@ class EventType(NamedTuple):
 
 
 class Operands(NamedTuple):
-    """The tensors of one execution of a node. The shapes are JSON, and the sizes are bytes."""
+    """The tensors of one execution of a node. The texts are JSON, and the sizes are in bytes."""
 
-    inputs: bytes
-    outputs: bytes
+    input_text: bytes
+    output_text: bytes
     parameter_size: int | None
     activation_size: int | None
     output_size: int | None
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return tensors_of(self.input_text)
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return tensors_of(self.output_text)
 
 
 class Profile(NamedTuple):
@@ -119,9 +127,11 @@ class Profile(NamedTuple):
     pid: int | None
     problems: list[Problem]
 
-    def of_type(self, values: Iterable[object], dtype: type[pl.DataType]) -> pl.Expr:
-        """Takes one value for each type of event, and returns a column with the value of each event."""
-        return pl.lit(pl.Series(list(values), dtype=dtype)).gather(pl.col("type"))
+    def by_type(
+        self, value_of: Callable[[EventType], object], dtype: type[pl.DataType] = pl.Boolean
+    ) -> pl.Expr:
+        """Returns a column with a value for each event, which is worked out only once for each type."""
+        return pl.lit(pl.Series(list(map(value_of, self.types)), dtype=dtype)).gather(pl.col("type"))
 
 
 def read_events(file: OpenFile) -> Profile:
@@ -132,11 +142,11 @@ def read_events(file: OpenFile) -> Profile:
             try:
                 events = _ALL.decode(text[array.start() : text.rfind("]") + 1])
                 return _as_columns([(events, [None] * len(events))], [])
-            except _UNREADABLE as error:
+            except JSON_ERRORS as error:
                 cause = str(error)
     problems: list[Problem] = []
     profile = _as_columns(_events_by_line(file, problems), problems)
-    if problems and not set(profile.types) - {EventType(_OPENING.cat, "", None, None, None, None)}:
+    if problems and all(each.kind is EventKind.OPENING for each in profile.types):
         problems[:] = [Problem(ProblemKind.UNREADABLE, f"the profile is cut short or damaged: {cause}")]
     elif profile.types and profile.types[0].kind in (EventKind.NODE, EventKind.RUN, EventKind.OTHER):
         message = "the start of the profile is missing, so its first run may not be the session's first"
@@ -208,14 +218,14 @@ def _parse_clean_block(block: bytes) -> list[_JsonEvent]:
     """Returns no events unless the block holds nothing else."""
     try:
         return _ALL.decode(b"[%b]" % block.rstrip(b",\r\n")) if block.endswith((b",\n", b",\r\n")) else []
-    except _UNREADABLE:
+    except JSON_ERRORS:
         return []
 
 
 def _parse(line: str) -> _JsonEvent | None:
     try:
         return _ONE.decode(line)
-    except _UNREADABLE:
+    except JSON_ERRORS:
         # Some releases write names without escaping, and a comma after the last shape.
         head, _, rest = line.partition(_BEFORE_NAME)
         name, found, tail = rest.rpartition(_AFTER_NAME)
@@ -223,7 +233,7 @@ def _parse(line: str) -> _JsonEvent | None:
             line = head + _BEFORE_NAME + json.dumps(name)[1:-1] + found + tail
     try:
         return _ONE.decode(line.replace("},]", "}]"))
-    except _UNREADABLE:
+    except JSON_ERRORS:
         return None
 
 
@@ -235,18 +245,19 @@ def _as_columns(blocks: Iterable[_Block], problems: list[Problem]) -> Profile:
     for events, lines in blocks:
         if pid is None:
             pid = next((event.pid for event in events if event.pid is not None), None)
-        frames.append(_block_as_columns(events, types, operands).with_columns(pl.Series("line", lines, ID)))
-    event_types = list(map(EventType._make, types))
-    kinds = pl.Series([each.kind for each in event_types], dtype=pl.UInt8)
-    frame = pl.concat(frames, rechunk=False)
-    frame = frame.with_columns(kind=kinds.gather(frame["type"]))
-    return Profile(
-        frame.with_row_index("event"), event_types, list(map(Operands._make, operands)), pid, problems
+        frames.append(_block_as_columns(events, lines, types, operands))
+    frame = pl.concat(frames, rechunk=False).with_row_index("event")
+    profile = Profile(
+        frame, list(map(EventType._make, types)), list(map(Operands._make, operands)), pid, problems
     )
+    return profile._replace(events=frame.with_columns(kind=profile.by_type(lambda each: each.kind, pl.UInt8)))
 
 
 def _block_as_columns(
-    events: list[_JsonEvent], types: dict[tuple[object, ...], int], operands: dict[tuple[object, ...], int]
+    events: list[_JsonEvent],
+    lines: Sequence[int | None],
+    types: dict[tuple[object, ...], int],
+    operands: dict[tuple[object, ...], int],
 ) -> pl.DataFrame:
     """Numbers the types and the operands as they first appear."""
     type_numbers = []
@@ -259,20 +270,15 @@ def _block_as_columns(
         inputs, outputs = bytes(args.input_type_shape), bytes(args.output_type_shape)
         tensors = (inputs, outputs, args.parameter_size, args.activation_size, args.output_size)
         operand_numbers.append(operands.setdefault(tensors, len(operands)))
-    return pl.DataFrame(
-        [
-            pl.Series("type", type_numbers, ID),
-            pl.Series("operands", operand_numbers, ID),
-            pl.Series("tid", [event.tid for event in events], pl.Int64),
-            _nanoseconds("start_ns", [event.ts for event in events]),
-            _nanoseconds("duration_ns", [event.dur for event in events]),
-            *(
-                pl.Series(figure, [getattr(event.args, figure) for event in events], pl.Int64)
-                for figure in MEMORY_FIGURES
-            ),
-        ]
-    )
-
-
-def _nanoseconds(name: str, microseconds: list[float]) -> pl.Series:
-    return pl.Series(name, np.rint(np.array(microseconds) * 1000).astype(np.int64))
+    columns = [
+        pl.Series("line", lines, ID),
+        pl.Series("type", type_numbers, ID),
+        pl.Series("operands", operand_numbers, ID),
+        pl.Series("tid", [event.tid for event in events], pl.Int64),
+        pl.Series("ts", [event.ts for event in events], pl.Float64),
+        pl.Series("dur", [event.dur for event in events], pl.Float64),
+        pl.Series("in_use", [event.args.mem_bytes_in_use for event in events], pl.Int64),
+        pl.Series("peak", [event.args.mem_in_use_peak for event in events], pl.Int64),
+        pl.Series("reserved", [event.args.mem_arena_held for event in events], pl.Int64),
+    ]
+    return pl.DataFrame(columns).select(pl.exclude("ts", "dur"), **TIMES_IN_NANOSECONDS)

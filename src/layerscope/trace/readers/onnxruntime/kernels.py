@@ -2,26 +2,24 @@
 
 import polars as pl
 
-from layerscope.trace.model import ID, LONGEST_NS
+from layerscope.trace.model import LONGEST_NS, table
 from layerscope.trace.readers.onnxruntime.events import NODE_SUFFIX, EventKind, Profile
 
 _KERNELS = (EventKind.KERNEL, EventKind.WEBGPU_PROGRAM)
-_COLUMNS = {"span": ID, "name": pl.String, "duration_ns": pl.Int64}
 
 
 def kernels_of(profile: Profile, spans: pl.DataFrame) -> tuple[pl.DataFrame, int]:
-    """Returns the `span`, `name` and `duration_ns` of each kernel, and how many more have no known node."""
+    """Returns the table of kernels, and how many more have no known node."""
     if not any(each.kind in _KERNELS for each in profile.types):
-        return pl.DataFrame(schema=_COLUMNS), 0
-    types = profile.types
+        return table("kernels"), 0
     events = profile.events.select(
         "event",
         "network",
         "kind",
         "duration_ns",
-        name=profile.of_type((each.name for each in types), pl.String),
-        operator=profile.of_type((each.operator or None for each in types), pl.String),
-        parent_name=profile.of_type((each.parent_name or None for each in types), pl.String),
+        name=profile.by_type(lambda each: each.name, pl.String),
+        operator=profile.by_type(lambda each: each.operator or None, pl.String),
+        parent_name=profile.by_type(lambda each: each.parent_name or None, pl.String),
     )
     nodes = (
         spans.with_row_index("span")
@@ -31,7 +29,7 @@ def kernels_of(profile: Profile, spans: pl.DataFrame) -> tuple[pl.DataFrame, int
         .sort("event")
     )
     ways = (_by_parent_name, _by_neighbour, _by_order)
-    found = pl.concat(way(events, nodes).select(list(_COLUMNS)) for way in ways)
+    found = pl.concat(table("kernels", way(events, nodes)) for way in ways)
     return found.drop_nulls("span"), found["span"].null_count()
 
 

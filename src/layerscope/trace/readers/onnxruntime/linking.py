@@ -3,24 +3,13 @@
 The links rest on times and not on the order of lines, since lines can be lost or sorted.
 """
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from layerscope.trace.model import ID
+from layerscope.trace.numbering import numbered
 from layerscope.trace.readers.onnxruntime.events import EventKind, Profile
-from layerscope.trace.self_time import NO_PARENT, enclosing_spans, self_times
 
-_WITH_SUBGRAPHS = (
-    "BeamSearch",
-    "GreedySearch",
-    "If",
-    "Loop",
-    "Sampling",
-    "Scan",
-    "SequenceMap",
-    "WhisperBeamSearch",
-)
+_WITH_SUBGRAPHS = "BeamSearch GreedySearch If Loop Sampling Scan SequenceMap WhisperBeamSearch".split()
 # A start and a duration are each rounded down to a microsecond.
 _ROUNDING_NS = 1000
 _END = pl.col("start_ns") + pl.col("duration_ns")
@@ -30,9 +19,7 @@ def with_networks(events: pl.DataFrame) -> pl.DataFrame:
     """Each session that ran is a network. The events of other sessions have none."""
     session = events["kind"].is_in([EventKind.OPENING, EventKind.LOADING]).cum_sum()
     used = session.filter(events["kind"].is_in([EventKind.RUN, EventKind.NODE])).unique().sort()
-    return events.with_columns(
-        network=session.replace_strict(used, range(len(used)), default=None, return_dtype=ID)
-    )
+    return events.with_columns(network=places_in(used, session))
 
 
 def link(profile: Profile) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -45,12 +32,13 @@ def link(profile: Profile) -> tuple[pl.DataFrame, pl.DataFrame]:
     )
     runs = _in_order(events.filter(kind=EventKind.RUN)).with_row_index("inference")
     runs, spans = _with_runs(runs, _in_order(events.filter(kind=EventKind.NODE)))
-    parents = _parents(profile, spans)
-    spans = spans.with_columns(
-        parent=pl.Series(parents).replace(NO_PARENT, None).cast(ID),
-        cost_ns=self_times(spans["start_ns"].to_numpy(), spans["duration_ns"].to_numpy(), parents),
-    )
-    return runs, spans.with_columns(layer=pl.Series(_layers(profile, spans, parents), dtype=ID))
+    spans = _with_parents(profile, spans)
+    return runs, spans.with_columns(layer=_layers(profile, spans))
+
+
+def places_in(different: pl.Series, values: pl.Series) -> pl.Series:
+    """Returns the place of each value among the different ones, or null if it is not among them."""
+    return values.replace_strict(different, range(len(different)), default=None, return_dtype=ID)
 
 
 def _in_order(events: pl.DataFrame) -> pl.DataFrame:
@@ -86,41 +74,41 @@ def _with_runs(runs: pl.DataFrame, spans: pl.DataFrame) -> tuple[pl.DataFrame, p
     return runs, spans.with_columns(found.select(pl.when(is_inside).then("inference")))
 
 
-def _parents(profile: Profile, spans: pl.DataFrame) -> NDArray[np.int64]:
-    """Returns the row of the If, Loop or similar node that each span ran in."""
-    can_enclose = np.array([each.operator in _WITH_SUBGRAPHS for each in profile.types])[
-        spans["type"].to_numpy()
-    ]
-    if not can_enclose.any():
-        return np.full(spans.height, NO_PARENT)
-    threads = _numbered(spans["network"].to_numpy(), _numbered(spans["tid"].to_numpy()))
+def _with_parents(profile: Profile, spans: pl.DataFrame) -> pl.DataFrame:
+    """Adds `cost_ns`, and as `parent` the row of the If, Loop or similar node that each span ran in."""
+    if not any(each.operator in _WITH_SUBGRAPHS for each in profile.types):
+        return spans.with_columns(parent=pl.lit(None, ID), cost_ns="duration_ns")
+    # This loads NumPy, which takes longer than reading a small profile.
+    from layerscope.trace.self_time import NO_PARENT, enclosing_spans, self_times
+
+    has_subgraphs = profile.by_type(lambda each: each.operator in _WITH_SUBGRAPHS)
+    can_enclose = spans.select(has_subgraphs).to_series().to_numpy()
+    start_ns, duration_ns = spans["start_ns"].to_numpy(), spans["duration_ns"].to_numpy()
+    threads = numbered(spans["network", "tid"]).cast(pl.Int64).to_numpy()
     # Only starts are compared, because a rounded end can fall after the end of the enclosing node.
-    durations = np.where(can_enclose, np.maximum(spans["duration_ns"].to_numpy() - 1, 0), 0)
-    parents = enclosing_spans(threads, spans["start_ns"].to_numpy(), durations)
+    reach_ns = (duration_ns - 1).clip(min=0)
+    reach_ns[~can_enclose] = 0
+    parents = enclosing_spans(threads, start_ns, reach_ns)
     # Two nodes that start in the same microsecond do not enclose each other.
     while (wrong := (parents != NO_PARENT) & ~can_enclose[parents]).any():
         parents[wrong] = parents[parents[wrong]]
-    return parents
+    return spans.with_columns(
+        parent=pl.Series(parents).replace(NO_PARENT, None).cast(ID),
+        cost_ns=self_times(start_ns, duration_ns, parents),
+    )
 
 
-def _layers(profile: Profile, spans: pl.DataFrame, parents: NDArray[np.int64]) -> NDArray[np.int64]:
+def _layers(profile: Profile, spans: pl.DataFrame) -> pl.Series:
     """A node's name and index are unique only in its graph, so the nodes around it identify it too."""
-    identities = _numbered(spans["network"].to_numpy(), spans["type"].to_numpy())
-    has_no_index = profile.of_type((each.node_index is None for each in profile.types), pl.Boolean)
+    keys = spans["network", "type"]
+    has_no_index = profile.by_type(lambda each: each.node_index is None)
     by_position = has_no_index & pl.col("parent").is_null() & pl.col("inference").is_not_null()
     if spans.select(by_position.any()).item():
         occurrence = pl.when(by_position).then(pl.int_range(pl.len()).over("inference", "type")).otherwise(0)
-        identities = _numbered(identities, spans.select(occurrence).to_series().to_numpy())
-    # Each pass doubles the number of enclosing nodes that an identity includes.
-    above = parents
-    while (is_nested := above != NO_PARENT).any():
-        identities = _numbered(identities, np.where(is_nested, identities[above] + 1, 0))
-        above = np.where(is_nested, above[above], NO_PARENT)
-    return identities
-
-
-def _numbered(first: NDArray[np.integer], second: NDArray[np.integer] | None = None) -> NDArray[np.int64]:
-    """Numbers the different values, or pairs of row numbers, in the order of their first appearance."""
-    keys = pl.Series(first if second is None else first.astype(np.int64) << 32 | second)
-    different = keys.unique(maintain_order=True)
-    return keys.replace_strict(different, range(len(different)), return_dtype=pl.Int64).to_numpy()
+        keys = spans.select("network", "type", occurrence=occurrence)
+    layers, above = numbered(keys), spans["parent"]
+    # Each pass doubles the number of enclosing nodes that tell layers apart.
+    while above.count():
+        layers = numbered(spans.select("network", own=layers, above=layers.gather(above)))
+        above = above.gather(above)
+    return layers

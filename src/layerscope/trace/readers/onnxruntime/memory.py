@@ -2,41 +2,37 @@
 
 import polars as pl
 
-from layerscope.trace.model import ID, table
-from layerscope.trace.readers.onnxruntime.events import MEMORY_FIGURES, EventKind, Profile
+from layerscope.trace.model import table, table_of_rows
+from layerscope.trace.readers.onnxruntime.events import EventKind, Profile
 
-_NAMES = dict(zip(MEMORY_FIGURES, ("memory in use", "peak memory in use", "memory reserved"), strict=True))
+_NAMES = {"in_use": "memory in use", "peak": "peak memory in use", "reserved": "memory reserved"}
 
 
 def memory_counters(profile: Profile) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Returns the tracks and their samples. Each provider of each session has an arena of its own."""
-    providers = list(dict.fromkeys(each.provider for each in profile.types))
-    numbers = {provider: number for number, provider in enumerate(providers)}
-    nodes = profile.events.filter(
-        pl.any_horizontal(pl.col(MEMORY_FIGURES).is_not_null()), kind=EventKind.NODE
-    ).select(
+    has_figures = pl.any_horizontal(pl.col(*_NAMES).is_not_null())
+    nodes = profile.events.filter(has_figures, kind=EventKind.NODE).select(
         "network",
-        *MEMORY_FIGURES,
+        *_NAMES,
         time_ns=pl.col("start_ns") + pl.col("duration_ns"),
-        provider=profile.of_type((numbers[each.provider] for each in profile.types), ID),
+        provider=profile.by_type(lambda each: each.provider, pl.Categorical),
     )
     arenas = nodes.partition_by("network", "provider", as_dict=True, include_key=False)
-    names: list[str] = []
+    tracks: list[dict[str, object]] = []
     samples = [table("counters")]
     for (network, provider), arena in arenas.items():
-        owner = f" ({providers[provider]}, network {network})" if len(arenas) > 1 else ""
+        owner = f" ({provider}, network {network})" if len(arenas) > 1 else ""
         if not arena["time_ns"].is_sorted():
             arena = arena.sort("time_ns", maintain_order=True)
         for figure, name in _NAMES.items():
             if arena[figure].count():
-                values = arena.select("time_ns", value=figure).drop_nulls()
-                samples.append(table("counters", _on_track(values, pl.lit(name + owner), pl.lit(len(names)))))
-                names.append(name + owner)
-    tracks = _on_track(
-        pl.DataFrame({"name": names}, {"name": pl.String}), pl.col("name"), pl.int_range(pl.len())
-    )
-    return table("counter_tracks", tracks), pl.concat(samples)
-
-
-def _on_track(rows: pl.DataFrame, name: pl.Expr, track: pl.Expr) -> pl.DataFrame:
-    return rows.with_columns(track=track, process=0, name=name, units=pl.lit("bytes"), delta=False)
+                track = {
+                    "track": len(tracks),
+                    "process": 0,
+                    "name": name + owner,
+                    "units": "bytes",
+                    "delta": False,
+                }
+                tracks.append(track)
+                samples.append(table("counters", arena.select("time_ns", value=figure).drop_nulls(), **track))
+    return table_of_rows("counter_tracks", tracks), pl.concat(samples)

@@ -9,22 +9,19 @@ from math import prod
 
 from layerscope.errors import ModelMismatchError
 from layerscope.text import counted
-from layerscope.trace.macs import convolution_macs
+from layerscope.trace.macs import convolution_macs, is_depthwise
 from layerscope.trace.model import Trace
 from layerscope.trace.model_facts import ModelFit, Row, connections_through, layers_of
-from layerscope.trace.operators import WHOLE_SUBGRAPH, operator_family
+from layerscope.trace.operators import CONVOLUTIONS, PRODUCTS, WHOLE_SUBGRAPH, operator_family
+from layerscope.trace.readers.onnxruntime.padding import BLOCKED_SUFFIX, LARGEST_BLOCK
 
 # The optimiser names a new node after an old one or after its output, and adds an ending.
 _ENDING = re.compile(r"(_token_\d+|_nchwc|_(bn|mul|Fused)|/[A-Za-z0-9]*Fusion\w*/?|/?fused)$")
-_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2D", "TransposeConv")
 # The runtime folds these into the convolution before them, which may then go by their output's name.
 _FOLDED = ("Activation", "BatchNormalization", "ElementwiseBinary")
-_COMPARED = (*_CONVOLUTIONS, "BatchMatMul", "FullyConnected")
 _PRODUCT = re.compile("Conv|MatMul|Gemm")
 _PRODUCTS_IN_ATTENTION = 4
 _INTEGER_WORK = re.compile("Quantize|QLinear|Integer|QGemm")
-# On x86 the runtime keeps channels in blocks, and pads the last block.
-_BLOCKED, _LARGEST_BLOCK = "_nchwc", 16
 # The runtime renames the nodes that it moves out of a function, or out of a branch that is always taken.
 _INLINED = re.compile("_inlfunc_|_if_(then|else)_branch_")
 
@@ -61,7 +58,7 @@ def _check_the_runs_nodes(layers: list[Row], placed: Container[int]) -> None:
     """The runtime adds nodes that change a tensor's layout or place, but none that multiplies matrices."""
     if not layers:
         raise ModelMismatchError("the run has no nodes")
-    working = [layer for layer in layers if operator_family(layer["operator"]) in _COMPARED] or layers
+    working = [layer for layer in layers if operator_family(layer["operator"]) in PRODUCTS] or layers
     names = [layer["name"] for layer in working if layer["layer"] not in placed]
     missing = [name for name in names if not _INLINED.search(name)]
     if 2 * len(missing) > len(working):
@@ -73,11 +70,11 @@ def _check_the_models_nodes(layers: list[Row], nodes: list[Row], placed: Contain
     weighted = [
         node
         for node in nodes
-        if node["network"] == 0 and node["weight_bytes"] and operator_family(node["operator"]) in _COMPARED
+        if node["network"] == 0 and node["weight_bytes"] and operator_family(node["operator"]) in PRODUCTS
     ]
     kinds = [layer["operator"] or "" for layer in layers]
-    products = sum(bool(_PRODUCT.search(kind)) for kind in kinds)
-    products += _PRODUCTS_IN_ATTENTION * sum("Attention" in kind for kind in kinds)
+    products = sum(1 for kind in kinds if _PRODUCT.search(kind))
+    products += _PRODUCTS_IN_ATTENTION * sum(1 for kind in kinds if "Attention" in kind)
     missing = [node for node in weighted if node["layer"] not in placed]
     # The runtime also merges the few nodes that compute the same.
     if missing and len(weighted) > 1.1 * products + 1:
@@ -118,7 +115,7 @@ def _named(name: str, by_name: dict[str, list[Row]]) -> list[Row]:
 
 def _working_node(layer: Row, node: Row, nodes: list[Row], producer_of: dict[int, int]) -> Row:
     """Goes back from the last node of a fused convolution to the convolution itself."""
-    if node["name"] != layer["name"] and operator_family(layer["operator"]) in _CONVOLUTIONS:
+    if node["name"] != layer["name"] and operator_family(layer["operator"]) in CONVOLUTIONS:
         while operator_family(node["operator"]) in _FOLDED and node["layer"] in producer_of:
             node = nodes[producer_of[node["layer"]]]
     return node
@@ -136,11 +133,11 @@ def _facts(layer: Row, node: Row) -> Row:
     """The profile has the true shapes. It lacks only the weights that the runtime has packed."""
     facts = {"model_index": node["model_index"]}
     families = operator_family(layer["operator"]), operator_family(node["operator"])
-    is_convolution = [family in _CONVOLUTIONS for family in families]
+    is_convolution = [family in CONVOLUTIONS for family in families]
     if layer["name"] == node["name"] and is_convolution[0] != is_convolution[1]:
         found = f"{layer['operator']} in the run, and {node['operator']} in the model"
         raise ModelMismatchError(f"the node {layer['name']} is {found}")
-    if families[1] not in _COMPARED or not node["weight_bytes"]:
+    if families[1] not in PRODUCTS or not node["weight_bytes"]:
         return facts
     weights = next((shape for shape in node["input_shapes"][1:] if len(shape) > 1), None)
     if layer["weight_bytes"] is None or weights not in (layer["input_shapes"] or ())[1:]:
@@ -148,7 +145,7 @@ def _facts(layer: Row, node: Row) -> Row:
     if not weights or min(weights) <= 0 or node["operator"] == "MatMulNBits":  # its weights are packed
         return facts
     # Each weight is used equally often.
-    if layer["macs"] and _BLOCKED not in layer["name"] and layer["macs"] % prod(weights):
+    if layer["macs"] and BLOCKED_SUFFIX not in layer["name"] and layer["macs"] % prod(weights):
         raise _other_weights(layer, weights)
     if all(is_convolution) and layer["input_shapes"] and layer["output_shapes"]:
         facts |= _convolution_facts(layer, weights, is_transposed=families[1] == "TransposeConv")
@@ -160,15 +157,15 @@ def _convolution_facts(layer: Row, weights: list[int], is_transposed: bool) -> R
     image = source if is_transposed else result
     if not len(source) == len(result) == len(weights) > 2:
         return {}
-    is_blocked = _BLOCKED in layer["name"]
+    is_blocked = BLOCKED_SUFFIX in layer["name"]
     axis = 1 if is_blocked or image[1] == weights[0] else -1  # the 8-bit kernels put the channels last
-    if not 0 <= image[axis] - weights[0] < (_LARGEST_BLOCK if is_blocked else 1):
+    if not 0 <= image[axis] - weights[0] < (LARGEST_BLOCK if is_blocked else 1):
         raise _other_weights(layer, weights)
     facts: Row = {}
     # A node whose shapes vary has no bytes, and no one count of MACs either.
     if layer["activation_bytes"]:
         facts["macs"] = convolution_macs(image, weights, axis)
-    if not is_transposed and weights[1] == 1 and source[axis] > 1:
+    if not is_transposed and is_depthwise(source, weights, axis):
         facts["operator"] = "DepthwiseConv"
     return facts
 

@@ -4,21 +4,13 @@ from collections.abc import Iterable
 from math import prod
 from typing import Any, NamedTuple
 
-from layerscope.trace.macs import convolution_macs, dense_macs, element_bytes, matmul_macs, storable
+from layerscope.trace.macs import Shape, element_bytes, family_macs, is_depthwise, storable
 from layerscope.trace.model import Role, Timing
-from layerscope.trace.operators import operator_family, role_of
+from layerscope.trace.operators import CONVOLUTIONS, WHOLE_SUBGRAPH, operator_family, role_of
 from layerscope.trace.readers.onnxruntime.backends import QUEUEING_PROVIDERS
 from layerscope.trace.readers.onnxruntime.events import NODE_SUFFIX, EventType, Operands
-from layerscope.trace.readers.onnxruntime.tensors import tensors_of
 
-_PRODUCTS = ("DynamicQuantizeMatMul", "MatMulNBits")
-_INTEGER_PRODUCTS = (
-    "DynamicQuantizeMatMul",
-    "MatMulInteger",
-    "MatMulIntegerToFloat",
-    "QGemm",
-    "QLinearMatMul",
-)
+_INTEGER_PRODUCTS = "DynamicQuantizeMatMul MatMulInteger MatMulIntegerToFloat QGemm QLinearMatMul".split()
 # Providers repack the weights of these. The profile then omits them, and their shape cannot be worked out.
 _HIDING_WEIGHTS = ("Attention", "DynamicQuantizeLSTM", "GRU", "LSTM", "MatMulNBits", "QAttention", "QMoE")
 
@@ -33,7 +25,7 @@ def describe_node(node: EventType, variants: Iterable[Operands], has_gpu_times: 
     """Returns a row of the layers table. `variants` are its different operands, the commonest first."""
     variants = iter(variants)
     usual = next(variants)
-    inputs, outputs = tensors_of(usual.inputs), tensors_of(usual.outputs)
+    inputs, outputs = usual.inputs, usual.outputs
     work = _work(node.operator, usual)
     for variant in variants:
         if work.macs is None and work.activation_bytes is None:
@@ -51,7 +43,7 @@ def describe_node(node: EventType, variants: Iterable[Operands], has_gpu_times: 
         "input_shapes": [list(tensor.shape) for tensor in inputs] or None,
         "output_shapes": [list(tensor.shape) for tensor in outputs] or None,
         "data_type": next((tensor.data_type for tensor in inputs + outputs), None),
-        "weight_bytes": None if operator == "PreCompiled" else work.weight_bytes,
+        "weight_bytes": None if operator == WHOLE_SUBGRAPH else work.weight_bytes,
     }
 
 
@@ -69,45 +61,29 @@ def _role_and_timing(node: EventType, has_gpu_times: bool) -> tuple[Role, Timing
 def _operator(node: EventType, operands: Operands) -> str | None:
     # A provider that compiles a part of the graph names the new node after itself.
     if node.operator == "EPContext" or node.name.startswith(f"{node.provider}_"):
-        return "PreCompiled"
-    # ONNX has no operator for a depthwise convolution, but its speed is unlike a Conv's.
-    if operator_family(node.operator) == "Conv2D" and _is_depthwise(node, operands):
-        return "DepthwiseConv"
+        return WHOLE_SUBGRAPH
+    if operator_family(node.operator) == "Conv2D" and operands.inputs and operands.outputs:
+        weights, axis = _convolution_weights(node.operator, operands, operands.outputs[0].shape)
+        is_named_so = not weights and "depthwise" in node.name.lower()
+        if is_named_so or is_depthwise(operands.inputs[0].shape, weights, axis):
+            return "DepthwiseConv"
     return node.operator
 
 
-def _is_depthwise(node: EventType, operands: Operands) -> bool:
-    inputs, outputs = tensors_of(operands.inputs), tensors_of(operands.outputs)
-    if not inputs or not outputs:
-        return False
-    weights = _convolution_weights(node.operator, operands, outputs[0].shape)
-    if weights is None:
-        return "depthwise" in node.name.lower()
-    source = inputs[0].shape
-    return (
-        weights[1] == 1
-        and len(source) == len(weights)
-        and source[_channel_axis(outputs[0].shape, weights)] > 1
-    )
-
-
 def _work(operator: str | None, operands: Operands) -> Work:
-    inputs, outputs = tensors_of(operands.inputs), tensors_of(operands.outputs)
     family = operator_family(operator)
-    macs = None
+    macs = activation_bytes = None
     weight_bytes = None if operator in _HIDING_WEIGHTS else operands.parameter_size
-    if inputs and outputs and family in ("Conv2D", "TransposeConv"):
-        image = outputs[0].shape if family == "Conv2D" else inputs[0].shape
-        if weights := _convolution_weights(operator, operands, image):
-            macs = convolution_macs(image, weights, _channel_axis(image, weights))
-        else:
-            weight_bytes = None
-    elif inputs and outputs and (family in ("FullyConnected", "BatchMatMul") or operator in _PRODUCTS):
-        count = dense_macs if family == "FullyConnected" else matmul_macs
-        macs = count(inputs[0].shape, outputs[0].shape)
-        if weight_bytes is not None and macs:
+    if operands.inputs and operands.outputs:
+        source, result = operands.inputs[0].shape, operands.outputs[0].shape
+        weights, axis = _convolution_weights(
+            operator, operands, source if family == "TransposeConv" else result
+        )
+        macs = family_macs(family, source, weights, result, axis)
+        if family in CONVOLUTIONS:
+            weight_bytes = weight_bytes if weights else None
+        elif weight_bytes is not None and macs:
             weight_bytes += _repacked_matrix_bytes(operator, operands, macs)
-    activation_bytes = None
     if operands.activation_size is not None and operands.output_size is not None:
         activation_bytes = operands.activation_size + operands.output_size
     return Work(macs, storable(weight_bytes), storable(activation_bytes))
@@ -115,8 +91,8 @@ def _work(operator: str | None, operands: Operands) -> Work:
 
 def _repacked_matrix_bytes(operator: str | None, operands: Operands, macs: int) -> int:
     """The size of a product's weights if the profile omits them, and 0 if it has counted them."""
-    source, *others = tensors_of(operands.inputs)
-    result = tensors_of(operands.outputs)[0].shape
+    source, *others = operands.inputs
+    result = operands.outputs[0].shape
     if not result or not prod(result):
         return 0
     depth, units = macs // prod(result), result[-1]
@@ -125,23 +101,19 @@ def _repacked_matrix_bytes(operator: str | None, operands: Operands, macs: int) 
     is_float_product = operator_family(operator) == "BatchMatMul" and operator not in _INTEGER_PRODUCTS
     if is_listed or (others and is_float_product):
         return 0
-    return depth * units * (1 if operator in _INTEGER_PRODUCTS else element_bytes(source.data_type) or 0)
+    return (
+        depth * units * (1 if operator in _INTEGER_PRODUCTS else element_bytes(source.data_type or "") or 0)
+    )
 
 
-def _convolution_weights(
-    operator: str | None, operands: Operands, image: tuple[int, ...]
-) -> tuple[int, ...] | None:
-    """Finds the weights among scales and zero points. They are absent if the provider has repacked them."""
-    for tensor in tensors_of(operands.inputs)[1:]:
+def _convolution_weights(operator: str | None, operands: Operands, image: Shape) -> tuple[Shape, int]:
+    """Returns their shape, which is empty if the provider has repacked them, and the channels' axis."""
+    # Scales and zero points can come before the weights.
+    for tensor in operands.inputs[1:]:
         shape = tensor.shape
-        # A fused convolution can add a tensor of its output's shape, which is not a constant.
-        is_added = (
-            shape == image and "Fused" in (operator or "") and (operands.parameter_size or 0) < tensor.size
-        )
-        if len(shape) == len(image) > 2 and shape[0] in (image[1], image[-1]) and not is_added:
-            return shape
-    return None
-
-
-def _channel_axis(image: tuple[int, ...], weights: tuple[int, ...]) -> int:
-    return 1 if image[1] == weights[0] else -1
+        if len(shape) == len(image) > 2 and shape[0] in (image[1], image[-1]):
+            # A fused convolution can add a tensor of its output's shape, which is not a constant.
+            is_constant = (operands.parameter_size or 0) >= (tensor.size or 0)
+            if shape != image or "Fused" not in (operator or "") or is_constant:
+                return shape, 1 if image[1] == shape[0] else -1
+    return (), 1

@@ -3,16 +3,17 @@
 A run that succeeds executes each node of the main graph, and each pass of a loop executes all of its body.
 """
 
+import re
+
 import polars as pl
 
 from layerscope.text import counted
 from layerscope.trace.model import ID, Problem, ProblemKind
 from layerscope.trace.readers.onnxruntime.backends import QUEUEING_PROVIDERS
 from layerscope.trace.readers.onnxruntime.events import Profile
-from layerscope.trace.readers.onnxruntime.tensors import tensors_of
 
 # The profile lists only tensors, so these can succeed and show no output.
-_WITH_OTHER_OUTPUTS = ("Identity", "If", "Loop", "Optional", "Sequence", "ZipMap")
+_WITH_OTHER_OUTPUTS = re.compile("Identity|If|Loop|Optional|Sequence|ZipMap")
 _IS_OUTERMOST = pl.col("parent").is_null()
 
 
@@ -41,7 +42,7 @@ def judge_runs(
 
 
 def _with_evidence(profile: Profile, runs: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
-    on_gpu = profile.of_type((each.provider in QUEUEING_PROVIDERS for each in profile.types), pl.Boolean)
+    on_gpu = profile.by_type(lambda each: each.provider in QUEUEING_PROVIDERS)
     # A node that lost the line of its enclosing node seems to be in the main graph.
     nested_types = spans.filter(~_IS_OUTERMOST)["type"].unique()
     main = spans.select("network", "inference", "layer", "type", "operands").filter(
@@ -49,12 +50,12 @@ def _with_evidence(profile: Profile, runs: pl.DataFrame, spans: pl.DataFrame) ->
         & spans["inference"].is_not_null()
         & ~spans["type"].is_in(nested_types.implode())
     )
-    layers = main.unique("layer").with_columns(uses_gpu=on_gpu)
-    networks = layers.group_by("network").agg(pl.col("uses_gpu").any())
+    gpu_networks = main.unique("layer").filter(on_gpu)["network"]
     counts = main.group_by("inference").agg(nodes=pl.col("layer").n_unique())
-    runs = runs.join(networks, on="network", how="left", maintain_order="left")
     runs = runs.join(counts, on="inference", how="left", maintain_order="left")
-    runs = runs.with_columns(pl.col("nodes").fill_null(0), pl.col("uses_gpu").fill_null(False))
+    runs = runs.with_columns(
+        pl.col("nodes").fill_null(0), uses_gpu=pl.col("network").is_in(gpu_networks.implode())
+    )
     runs = runs.with_columns(lacks_nodes=pl.col("nodes") < pl.col("nodes").max().over("network"))
     inference = pl.col("inference")
     return runs.with_columns(
@@ -69,15 +70,12 @@ def _with_failed_node(profile: Profile, main: pl.DataFrame) -> pl.Series:
     without_output = [
         index
         for index, each in enumerate(profile.operands)
-        if each.outputs and not each.output_size and tensors_of(each.inputs) and not tensors_of(each.outputs)
+        if each.output_text and not each.output_size and each.inputs and not each.outputs
     ]
     if not without_output:
         return main["inference"].clear()
     has_none = pl.col("operands").is_in(without_output)
-    operators = (each.operator or "" for each in profile.types)
-    may_have_none = profile.of_type(
-        (any(word in operator for word in _WITH_OTHER_OUTPUTS) for operator in operators), pl.Boolean
-    )
+    may_have_none = profile.by_type(lambda each: bool(_WITH_OTHER_OUTPUTS.search(each.operator or "")))
     should_have_one = ~has_none.all().over("layer") | ~may_have_none
     return main.filter(has_none & should_have_one & pl.col("inference").is_last_distinct())["inference"]
 
@@ -99,7 +97,7 @@ def _with_gap_in_subgraph(profile: Profile, spans: pl.DataFrame) -> pl.Series:
     """Finds loops whose nodes ran unequal numbers of times, and subgraphs that lack a node just once."""
     if not spans["parent"].count():
         return spans["inference"].clear()
-    is_loop = profile.of_type((each.operator in ("Loop", "Scan") for each in profile.types), pl.Boolean)
+    is_loop = profile.by_type(lambda each: each.operator in ("Loop", "Scan"))
     passes = spans.with_columns(in_loop=is_loop.gather(pl.col("parent"))).drop_nulls("parent")
     passes = passes.group_by("inference", "parent", "layer", "in_loop").len()
     passes = passes.with_columns(nodes=pl.len().over("parent"))

@@ -1,13 +1,15 @@
 """Takes the channels that x86 adds to a tensor out of the MACs of convolutions."""
 
 from math import prod
-from typing import Any
 
-_BLOCKED_SUFFIX = "_nchwc"
-_SMALLEST_BLOCK = 8
+from layerscope.trace.model_facts import Row
+
+# On x86 the runtime keeps channels in blocks, and pads the last block. Such nodes have this in their name.
+BLOCKED_SUFFIX = "_nchwc"
+_SMALLEST_BLOCK, LARGEST_BLOCK = 8, 16
 
 
-def remove_channel_padding(layers: list[dict[str, Any]]) -> None:
+def remove_channel_padding(layers: list[Row]) -> None:
     """Corrects the MACs of one network's convolutions, whose channels x86 pads to blocks of 8 or 16.
 
     The true number shows only where a tensor enters or leaves that layout. If those places show padding,
@@ -38,12 +40,12 @@ def remove_channel_padding(layers: list[dict[str, Any]]) -> None:
         known = {padded_out: true_out} if true_out else {}
 
 
-def _is_blocked_convolution(layer: dict[str, Any]) -> bool:
+def _is_blocked_convolution(layer: Row) -> bool:
     is_convolution = layer["operator"] in ("Conv", "DepthwiseConv") and layer["macs"]
-    return bool(is_convolution and _BLOCKED_SUFFIX in layer["name"] and len(layer["input_shapes"][0]) == 4)
+    return bool(is_convolution and BLOCKED_SUFFIX in layer["name"] and len(layer["input_shapes"][0]) == 4)
 
 
-def _reordered_channels(layer: dict[str, Any]) -> tuple[int, int] | None:
+def _reordered_channels(layer: Row) -> tuple[int, int] | None:
     """Returns the padded and the true number of channels, for a node that changes to or from blocks."""
     if layer["operator"] not in ("ReorderInput", "ReorderOutput"):
         return None

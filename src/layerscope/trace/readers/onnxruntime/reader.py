@@ -6,12 +6,12 @@ import polars as pl
 
 from layerscope.errors import EmptyProfileError, InputError
 from layerscope.text import counted
-from layerscope.trace.model import ID, Problem, ProblemKind, Process, Timing, Trace, table, table_of_rows
+from layerscope.trace.model import Problem, ProblemKind, Process, Timing, Trace, table, table_of_rows
 from layerscope.trace.readers.onnxruntime.backends import QUEUEING_PROVIDERS
 from layerscope.trace.readers.onnxruntime.events import EventKind, Profile, read_events
 from layerscope.trace.readers.onnxruntime.inputs import run_inputs
 from layerscope.trace.readers.onnxruntime.kernels import kernel_time_by_span, kernels_of
-from layerscope.trace.readers.onnxruntime.linking import link, with_networks
+from layerscope.trace.readers.onnxruntime.linking import link, places_in, with_networks
 from layerscope.trace.readers.onnxruntime.memory import memory_counters
 from layerscope.trace.readers.onnxruntime.nodes import describe_node
 from layerscope.trace.readers.onnxruntime.outcomes import judge_runs
@@ -20,7 +20,6 @@ from layerscope.trace.source import OpenFile
 from layerscope.trace.text import changed_names, garbage_collector_paused
 
 _PHASES = {"model_loading_uri": "load", "model_loading_array": "load", "session_initialization": "initialise"}
-_PROCESS = pl.lit(0, ID).alias("process")
 
 
 @garbage_collector_paused()
@@ -47,15 +46,14 @@ def read_onnxruntime_profile(file: OpenFile) -> Trace:
 
     tracks, samples = memory_counters(profile)
     tids = pl.concat([spans["tid"], runs["tid"]]).unique(maintain_order=True)
-    thread = pl.col("tid").replace_strict(tids, range(len(tids)), return_dtype=ID)
     return Trace(
         processes=(Process(file.name, "onnxruntime", pid=profile.pid, runtime="onnxruntime"),),
         networks=table("networks", {"process": [0] * profile.events["network"].drop_nulls().n_unique()}),
         layers=layers,
-        threads=table("threads", tids.reinterpret(signed=False).to_frame().with_columns(_PROCESS)),
-        inferences=table("inferences", runs.with_columns(thread=thread)),
-        spans=table("spans", spans.with_columns(thread=thread, cost_ns=cost)),
-        kernels=table("kernels", kernels),
+        threads=table("threads", tids.reinterpret(signed=False).to_frame(), process=0),
+        inferences=table("inferences", runs.with_columns(thread=places_in(tids, runs["tid"]))),
+        spans=table("spans", spans.with_columns(thread=places_in(tids, spans["tid"]), cost_ns=cost)),
+        kernels=kernels,
         phases=_phases(profile),
         problems=(*profile.problems, *problems, *changed_names(layers)),
         counter_tracks=tracks,
@@ -77,10 +75,8 @@ def _layers(
         .agg("operands")
     )
     firsts = spans.filter(pl.col("layer").is_first_distinct())
-    timed_layers = set(spans.filter(pl.col("kernels_ns").is_not_null())["layer"].unique())
-    nodes = [
-        (network, profile.types[number]) for network, number in firsts.select("network", "type").iter_rows()
-    ]
+    timed_layers = set(spans.drop_nulls("kernels_ns")["layer"].unique())
+    nodes = [(network, profile.types[number]) for network, number in firsts["network", "type"].rows()]
     # Where a provider's kernels are timed, a node without one, such as a Reshape, gave the GPU no work.
     timed_providers = {
         (network, node.provider)
@@ -88,9 +84,8 @@ def _layers(
         if are_kernels_complete and layer in timed_layers and node.provider in QUEUEING_PROVIDERS
     }
     rows = []
-    for layer, ((network, node), numbers) in enumerate(
-        zip(nodes, variants["operands"].to_list(), strict=True)
-    ):
+    for layer, numbers in variants.iter_rows():
+        network, node = nodes[layer]
         has_gpu_times = layer in timed_layers or (network, node.provider) in timed_providers
         operands = (profile.operands[number] for number in numbers)
         rows.append(describe_node(node, operands, has_gpu_times) | {"network": network})
@@ -116,5 +111,5 @@ def _per_inference(layers: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
 
 def _phases(profile: Profile) -> pl.DataFrame:
     phases = profile.events.filter(pl.col("kind").is_in([EventKind.LOADING, EventKind.OTHER_PHASE]))
-    name = profile.of_type((_PHASES.get(each.name, each.name) for each in profile.types), pl.String)
-    return table("phases", phases.with_columns(_PROCESS, name=name, depth=0))
+    name = profile.by_type(lambda each: _PHASES.get(each.name, each.name), pl.String)
+    return table("phases", phases.with_columns(name=name), process=0, depth=0)

@@ -4,10 +4,11 @@ import re
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 import polars as pl
 
 from layerscope.errors import InputError
+from layerscope.text import counted
+from layerscope.trace.json_values import JSON_ERRORS, TIMES_IN_NANOSECONDS
 from layerscope.trace.model import LONGEST_NS, Problem, ProblemKind
 from layerscope.trace.source import Data, OpenFile
 
@@ -37,6 +38,9 @@ class _Document(msgspec.Struct):
     devices: list[msgspec.Raw] = msgspec.field(name="deviceProperties", default_factory=list)
 
 
+_DOCUMENT = msgspec.json.Decoder(_Document, strict=False)
+
+
 class TorchEvents(NamedTuple):
     table: pl.DataFrame  # cat, name, thread, start_ns, duration_ns, and `event`, a place in `events`
     events: list[_Event]
@@ -53,35 +57,23 @@ def read_events(file: OpenFile) -> TorchEvents:
         if event.cat in (OPERATOR, ANNOTATION, KERNEL)
         or (event.cat == PYTHON and event.name.startswith(MODULE))
     ]
-    start_us = np.array([event.ts for event in events], np.float64)
-    duration_us = np.array([event.dur for event in events], np.float64)
-    is_valid = (np.abs(start_us) < 2**61 / 1000) & (duration_us >= 0) & (duration_us <= LONGEST_NS / 1000)
-    if invalid := int((~is_valid).sum()):
-        problems.append(
-            Problem(ProblemKind.UNREADABLE, f"{invalid:,} events have no valid time, and are left out.")
-        )
     threads: dict[tuple[int | str, int | str], int] = {}
-    columns = {
-        "cat": pl.Series([event.cat for event in events], dtype=pl.String),
-        "name": pl.Series([event.name for event in events], dtype=pl.String),
-        "thread": np.array(
-            [threads.setdefault((each.pid, each.tid), len(threads)) for each in events], np.int64
+    columns = [
+        pl.Series("cat", [event.cat for event in events], pl.String),
+        pl.Series("name", [event.name for event in events], pl.String),
+        pl.Series(
+            "thread", [threads.setdefault((each.pid, each.tid), len(threads)) for each in events], pl.Int64
         ),
-        "start_ns": _nanoseconds(np.where(is_valid, start_us, 0)),
-        "duration_ns": _nanoseconds(np.where(is_valid, duration_us, 0)),
-        "event": np.arange(len(events)),
-    }
-    return TorchEvents(
-        pl.DataFrame(columns).filter(is_valid), events, list(threads), bool(document.devices), problems
-    )
-
-
-def _nanoseconds(microseconds: np.ndarray) -> np.ndarray:
-    """A float has too few digits for the product, so the whole microseconds are multiplied as integers."""
-    whole = np.floor(microseconds)
-    return np.asarray(
-        whole.astype(np.int64) * 1000 + np.round((microseconds - whole) * 1000).astype(np.int64)
-    )
+        pl.Series("ts", [event.ts for event in events], pl.Float64),
+        pl.Series("dur", [event.dur for event in events], pl.Float64),
+    ]
+    is_valid = (pl.col("ts").abs() < 2**61 / 1000) & pl.col("dur").is_between(0, LONGEST_NS / 1000)
+    valid = pl.DataFrame(columns).with_row_index("event").filter(is_valid)
+    if invalid := len(events) - valid.height:
+        message = f"The statistics leave out {counted(invalid, 'event')} without a valid time."
+        problems.append(Problem(ProblemKind.UNREADABLE, message))
+    table = valid.select(pl.exclude("ts", "dur"), **TIMES_IN_NANOSECONDS)
+    return TorchEvents(table, events, list(threads), bool(document.devices), problems)
 
 
 def _decode(file: OpenFile) -> tuple[_Document, list[Problem]]:
@@ -90,23 +82,23 @@ def _decode(file: OpenFile) -> tuple[_Document, list[Problem]]:
     array = _ARRAY.search(data)
     if array is None:
         raise InputError(f'{file.name}: the start of the trace, with its "traceEvents", is missing')
-    start = data.rfind(b"{", 0, max(data.rfind(b'"schemaVersion"', 0, array.start()), 0) or array.start())
-    start = max(start, 0)
-    end = len(data)
+    first_key = data.rfind(b'"schemaVersion"', 0, array.start())
+    start = max(data.rfind(b"{", 0, first_key if first_key > 0 else array.start()), 0)
     try:
         try:
-            return msgspec.json.decode(memoryview(data)[start:], type=_Document, strict=False), []
+            return _DOCUMENT.decode(memoryview(data)[start:]), []
+        except msgspec.ValidationError:
+            raise
         except msgspec.DecodeError as error:
-            if place := _PLACE.search(str(error)):
-                end = start + int(place[1])
-            if isinstance(error, msgspec.ValidationError):
-                raise
+            place = _PLACE.search(str(error))
+            end = start + int(place[1]) if place else len(data)
             if "trailing characters" in str(error):
-                whole = memoryview(data)[start : data.rfind(b"}", 0, end) + 1]
-                return msgspec.json.decode(whole, type=_Document, strict=False), _rest(data, end)
+                return _DOCUMENT.decode(memoryview(data)[start : data.rfind(b"}", 0, end) + 1]), _rest(
+                    data, end
+                )
         kept = _last_whole_event(data, array.end(), end)
-        document = msgspec.json.decode(data[start:kept] + b"]}", type=_Document, strict=False)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        document = _DOCUMENT.decode(data[start:kept] + b"]}")
+    except JSON_ERRORS as error:
         raise InputError(f"{file.name}: the trace of torch.profiler is damaged: {error}") from None
     cause = "is cut short" if end == len(data) else f"is damaged at byte {end:,}"
     message = f"The trace {cause}. The events after byte {kept:,} are missing."

@@ -5,6 +5,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from layerscope.trace.aten import aten_macs, plain_name
+from layerscope.trace.json_values import JSON_ERRORS
 from layerscope.trace.macs import RANK_LIMIT, convolution_macs
 from layerscope.trace.tensors import Tensor, size_columns
 
@@ -49,17 +50,18 @@ _ARGUMENTS = msgspec.json.Decoder(OperatorArguments)
 def arguments_of(raw: msgspec.Raw) -> OperatorArguments:
     try:
         return _ARGUMENTS.decode(raw)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except JSON_ERRORS:
         return OperatorArguments()
 
 
-def call_of(arguments: OperatorArguments, operator: str = "") -> OperatorCall:
+def call_of(raw: msgspec.Raw, operator: str) -> OperatorCall:
+    arguments = arguments_of(raw)
     try:
         shapes, types, values = (
-            msgspec.json.decode(raw, type=list)
-            for raw in (arguments.shapes, arguments.types, arguments.values)
+            msgspec.json.decode(text, type=list)
+            for text in (arguments.shapes, arguments.types, arguments.values)
         )
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except JSON_ERRORS:
         return OperatorCall([], [])
     if count := _ARGUMENT_COUNTS.get(operator):
         shapes, types, values = shapes[-count:], types[-count:], values[-count:]
@@ -71,22 +73,20 @@ def call_of(arguments: OperatorArguments, operator: str = "") -> OperatorCall:
     return OperatorCall(inputs, values)
 
 
-def operator_sizes(operator: str, call: OperatorCall) -> dict[str, Any]:
+def operator_sizes(operator: str, raw: msgspec.Raw) -> dict[str, Any]:
     """The trace has no outputs, so the bytes are known only where the output follows from the inputs."""
-    name, inputs = plain_name(operator), call.inputs
+    name, (inputs, values) = plain_name(operator), call_of(raw, operator)
     if not inputs:
         return {}
     shapes = [list(tensor.shape) for tensor in inputs]
-    is_transposed = name.startswith("conv_transpose") or (
-        name == "convolution" and call.values[6:7] == ["True"]
-    )
+    is_transposed = name.startswith("conv_transpose") or (name == "convolution" and values[6:7] == ["True"])
     macs, output = aten_macs(operator, shapes), None
     if len(shapes) > 1 and name == "linear" and len(shapes[1]) == 2:
         output = shapes[0][:-1] + shapes[1][:1]
     elif len(shapes) > 1 and is_transposed:
         macs = convolution_macs(shapes[0], shapes[1], 1)
     elif len(shapes) > 1 and name in _CONVOLUTIONS:
-        output = _convolution_output(shapes[0], shapes[1], call.values)
+        output = _convolution_output(shapes[0], shapes[1], values)
         macs = convolution_macs(output, shapes[1], 1) if output else None
     if output is None:
         return {"input_shapes": shapes, "data_type": inputs[0].data_type, "macs": macs}
@@ -113,7 +113,6 @@ def _convolution_output(image: list[int], weights: list[int], values: list[Any])
 
 def _shape(stated: object) -> list[int] | None:
     try:
-        shape: list[int] = msgspec.convert(stated, _Shape, strict=False)
+        return list(msgspec.convert(stated, _Shape, strict=False))
     except msgspec.ValidationError:
         return None
-    return shape

@@ -7,6 +7,7 @@ import polars as pl
 
 from layerscope.errors import InputError
 from layerscope.trace.model import ID, ProblemKind, Process, Role, Timing, Trace, table, table_of_rows
+from layerscope.trace.numbering import numbered
 from layerscope.trace.readers.pytorch.events import KERNEL, MODULE, OPERATOR, PYTHON, TorchEvents, read_events
 from layerscope.trace.readers.pytorch.marks import STEP, find_inferences, with_marks
 from layerscope.trace.readers.pytorch.operators import arguments_of, call_of, operator_sizes
@@ -51,15 +52,12 @@ def read_torch_trace(file: OpenFile) -> Trace:
     names = inferences.unique("network", maintain_order=True)["name"]
     pid = parsed.threads[spans["thread"][0]][0]
     tids = [tid % 2**64 if isinstance(tid, int) else None for _, tid in parsed.threads]
-    is_pid = isinstance(pid, int) and 0 <= pid < 2**32
-    process = Process(
-        file.name, "torch-profiler", int(pid) if is_pid else None, "torch.profiler", runtime="pytorch"
-    )
+    valid_pid = pid if isinstance(pid, int) and 0 <= pid < 2**32 else None
     return Trace(
-        (process,),
-        networks=table("networks", {"process": [0] * len(names), "name": names}),
+        (Process(file.name, "torch-profiler", valid_pid, "torch.profiler", runtime="pytorch"),),
+        networks=table("networks", {"name": names}, process=0),
         layers=_layers(spans, operators, parsed),
-        threads=table("threads", {"process": [0] * len(tids), "tid": tids}),
+        threads=table("threads", {"tid": tids}, process=0),
         inferences=table("inferences", inferences),
         spans=table("spans", spans),
         kernels=table("kernels", pl.concat([inner, gpu_kernels]).sort("span", maintain_order=True)),
@@ -83,8 +81,8 @@ def _nested(operators: pl.DataFrame) -> pl.DataFrame:
 
 def _scopes(scopes: pl.DataFrame) -> pl.DataFrame:
     """Steps, annotations and modules each nest among their own kind."""
-    kind = 2 * (pl.col("cat") == PYTHON) + pl.col("name").str.starts_with(STEP)
-    apart = scopes.with_columns(thread=4 * pl.col("thread") + kind)
+    kind = pl.struct("thread", pl.col("cat") == PYTHON, pl.col("name").str.starts_with(STEP))
+    apart = scopes.with_columns(thread=kind.rank("dense").cast(pl.Int64))
     return scopes.with_columns(is_outermost=_parents(apart) == NO_PARENT)
 
 
@@ -122,27 +120,20 @@ def _gpu_kernels(parsed: TorchEvents, operators: pl.DataFrame, spans: pl.DataFra
     def with_links(events: pl.DataFrame) -> pl.DataFrame:
         links = [arguments_of(parsed.events[event].args).link for event in events["event"].to_list()]
         return events.with_columns(
-            link=pl.Series([str(link) if link else None for link in links], dtype=pl.String)
+            pl.Series("link", [str(each) if each else None for each in links], pl.String)
         )
 
-    launchers = (
-        with_links(operators).select("link", "root").unique("link").join(spans.select("root", "span"), "root")
-    )
+    launchers = with_links(operators).unique("link").join(spans, on="root")["link", "span"]
     return table("kernels", with_links(kernels).join(launchers, on="link", maintain_order="left"))
 
 
 def _with_layers(spans: pl.DataFrame, gpu_kernels: pl.DataFrame) -> pl.DataFrame:
     """The third convolution of an inference is one layer. Outside inferences, alike operators are one."""
     is_inside = pl.col("inference").is_not_null()
-    spans = spans.with_columns(
-        turn=pl.when(is_inside).then(pl.int_range(pl.len()).over("inference", "path")),
-        outside_shapes=pl.when(~is_inside).then("shapes"),
-    )
-    spans = spans.with_columns(first=pl.col("span").min().over("network", "path", "turn", "outside_shapes"))
-    order = pl.col("network").fill_null(2**31 - 1).cast(pl.Int64) * 2**32 + pl.col("first")
+    turn = pl.when(is_inside).then(pl.int_range(pl.len()).over("inference", "path"))
+    layer = numbered(spans.select("network", "path", pl.when(~is_inside).then("shapes"), turn=turn))
     kernel_times = gpu_kernels.group_by("span").agg(kernels_ns=pl.col("duration_ns").sum())
-    spans = spans.join(kernel_times, on="span", how="left", maintain_order="left")
-    spans = spans.with_columns(layer=order.rank("dense") - 1)
+    spans = spans.with_columns(layer=layer).join(kernel_times, on="span", how="left", maintain_order="left")
     spans = spans.with_columns(on_gpu=pl.col("kernels_ns").is_not_null().any().over("layer"))
     return spans.with_columns(
         cost_ns=pl.when("on_gpu").then(pl.col("kernels_ns").fill_null(0)).otherwise("duration_ns")
@@ -154,31 +145,27 @@ def _layers(spans: pl.DataFrame, operators: pl.DataFrame, parsed: TorchEvents) -
         pl.col("network", "name", "path", "root", "on_gpu").first(), varies=pl.col("shapes").n_unique() > 1
     )
     # The trace does not say where a tensor is. On a machine with a GPU, only a kernel shows that.
-    may_use_gpu = parsed.has_gpu or firsts["on_gpu"].any()
+    other_backend = None if parsed.has_gpu or firsts["on_gpu"].any() else "torch-cpu"
     # The trace leaves out a padding such as "same", but the operator inside has it as numbers.
     convolutions = operators.filter(pl.col("root").is_in(firsts["root"].implode()), name="aten::convolution")
     convolution_in = dict(convolutions.select("root", "event").rows())
     rows = []
     for _, network, name, path, root, on_gpu, varies in firsts.sort("layer").rows():
         sizes = _sizes(parsed, operators["event"][root])
-        if (
-            sizes.get("macs") is None
-            and name.startswith(("aten::conv", "aten::_conv"))
-            and root in convolution_in
-        ):
+        is_convolution = name.startswith(("aten::conv", "aten::_conv"))
+        if is_convolution and sizes.get("macs") is None and root in convolution_in:
             sizes = _sizes(parsed, convolution_in[root])
         if varies:
             sizes |= {"macs": 0 if sizes.get("macs") == 0 else None, "activation_bytes": None}
-        backend = "torch-cuda" if on_gpu else None if may_use_gpu else "torch-cpu"
-        timing = Timing.KERNELS if on_gpu else Timing.WALL
-        layer = {"network": network, "name": path, "operator": name, "backend": backend}
-        rows.append(layer | sizes | {"role": Role.COMPUTE, "timing": timing})
-    return table_of_rows("layers", rows)
+        backend, timing = ("torch-cuda", Timing.KERNELS) if on_gpu else (other_backend, Timing.WALL)
+        layer = {"network": network, "name": path, "operator": name, "backend": backend, "timing": timing}
+        rows.append(layer | sizes)
+    return table_of_rows("layers", rows, role=Role.COMPUTE)
 
 
 def _sizes(parsed: TorchEvents, number: int) -> dict[str, Any]:
     event = parsed.events[number]
-    return operator_sizes(event.name, call_of(arguments_of(event.args), event.name))
+    return operator_sizes(event.name, event.args)
 
 
 def _with_input_shapes(inferences: pl.DataFrame, spans: pl.DataFrame, parsed: TorchEvents) -> pl.DataFrame:
@@ -191,17 +178,12 @@ def _with_input_shapes(inferences: pl.DataFrame, spans: pl.DataFrame, parsed: To
     chosen = varying.filter(pl.col("layer") == pl.col("layer").min().over("network"))
     rows = []
     for calls in chosen.partition_by("network"):
-        inputs = [call_of(arguments_of(parsed.events[event].args)).inputs for event in calls["event"]]
+        inputs = [call_of(parsed.events[event].args, calls["name"][0]).inputs for event in calls["event"]]
         # A tensor that never changes, such as the table of an embedding, is no input.
         constants = [tensor for tensor in inputs[0] if all(tensor in own for own in inputs)]
         for inference, own in zip(calls["inference"], inputs, strict=True):
             changing = [tensor for tensor in own if tensor not in constants]
-            rows.append(
-                {
-                    "inference": inference,
-                    "input_shapes": [tensor.shape for tensor in changing],
-                    "input_types": [tensor.data_type for tensor in changing],
-                }
-            )
-    shapes = table_of_rows("inferences", rows).select("inference", "input_shapes", "input_types")
-    return inferences.join(shapes, on="inference", how="left", maintain_order="left")
+            shapes, types = [each.shape for each in changing], [each.data_type for each in changing]
+            rows.append({"inference": inference, "input_shapes": shapes, "input_types": types})
+    known = table_of_rows("inferences", rows)["inference", "input_shapes", "input_types"]
+    return inferences.join(known, on="inference", how="left", maintain_order="left")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from layerscope.trace.macs import RANK_LIMIT, convolution_macs, dense_macs, matmul_macs
+from layerscope.trace.macs import RANK_LIMIT, family_macs
 from layerscope.trace.readers.armnn.eventlog.keys import Node
 from layerscope.trace.tensors import Tensor, size_columns
 
@@ -23,22 +23,11 @@ class Details(NamedTuple):
         inputs = self.inputs[:1]
         inputs += [each._replace(is_constant=operator in _WITH_WEIGHTS) for each in self.inputs[1:]]
         data_type = next((each.data_type for each in inputs + self.outputs if each.data_type), None)
-        return size_columns(inputs, self.outputs) | {"data_type": data_type, "macs": self._macs(operator)}
-
-    def _macs(self, operator: str | None) -> int | None:
-        if not self.inputs or not self.outputs:
-            return None
-        source, result = self.inputs[0].shape, self.outputs[0].shape
-        match operator:
-            case "FullyConnected":
-                return dense_macs(source, result)
-            case "BatchMatMul":
-                return matmul_macs(source, result)
-            case "Conv2D" | "Conv3D" | "DepthwiseConv2D" if len(self.inputs) > 1:
-                return convolution_macs(result, self.inputs[1].shape, self.channel_axis)
-            case "TransposeConv" if len(self.inputs) > 1:
-                return convolution_macs(source, self.inputs[1].shape, self.channel_axis)
-        return None
+        macs = None
+        if inputs and self.outputs:
+            weights = inputs[1].shape if len(inputs) > 1 else None
+            macs = family_macs(operator, inputs[0].shape, weights, self.outputs[0].shape, self.channel_axis)
+        return size_columns(inputs, self.outputs) | {"data_type": data_type, "macs": macs}
 
 
 def parse_guid(value: Any) -> int | None:
