@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from flatbuffers.table import Table
 
 from layerscope.errors import InputError
+from layerscope.trace.macs import RANK_LIMIT
 from layerscope.trace.source import Data, OpenFile
 
 ITEM_LIMIT = 5_000_000
@@ -48,6 +49,12 @@ class FlatTable:
         start, count = self._items(slot, 4)
         return list(struct.unpack_from(f"<{count}i", self._buffer.data, start))
 
+    def shape(self, slot: int) -> list[int]:
+        shape = self.integers(slot)
+        if len(shape) > RANK_LIMIT:
+            raise DamagedError(f"a tensor has {len(shape):,} dimensions")
+        return shape
+
     def text(self, slot: int) -> str:
         start, count = self._items(slot, 1)
         return self._buffer.data[start : start + count].decode(errors="backslashreplace")
@@ -59,7 +66,7 @@ class FlatTable:
     def _field(self, slot: int) -> int:
         self._buffer.position = self._table.Pos
         offset: int = self._table.Offset(4 + 2 * slot)
-        return offset and offset + self._buffer.position
+        return self._buffer.position + offset if offset else 0
 
     def _vector(self, slot: int, item_size: int) -> tuple[int, int]:
         at = self._field(slot)

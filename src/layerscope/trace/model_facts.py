@@ -11,6 +11,8 @@ from layerscope.trace.model import Problem, ProblemKind, Trace, table_of_rows
 
 Row = dict[str, Any]
 SHAPE_DEPENDENT = ("input_shapes", "output_shapes", "macs", "activation_bytes")
+SIZE_COLUMNS = ("data_type", "weight_bytes", *SHAPE_DEPENDENT)
+_RESIZED = "The run's inputs have other shapes than the model states, so the MACs are unknown."
 
 
 class ModelFit(NamedTuple):
@@ -29,8 +31,7 @@ def layers_of(trace: Trace, network: int) -> list[Row]:
 
 def facts_of(operator: Row) -> Row:
     """The facts for the one layer that does all of an operator's work."""
-    columns = ("operator", "model_index", "data_type", "weight_bytes", *SHAPE_DEPENDENT)
-    return {column: operator[column] for column in columns}
+    return {column: operator[column] for column in ("operator", "model_index", *SIZE_COLUMNS)}
 
 
 def first_difference(layer: Row, index: int, operators: Sequence[Row]) -> ModelMismatchError:
@@ -68,13 +69,9 @@ def with_model(run: Trace, model: Trace, fits: Mapping[int, ModelFit]) -> Trace:
         left_out: Sequence[str] = ()
         if not fit.fits_any_shape and _is_resized(run, network, model):
             left_out = SHAPE_DEPENDENT
-            messages.append(
-                "The run's inputs have other shapes than the model states, so the MACs are unknown."
-            )
+            messages.append(_RESIZED)
         for layer, facts in fit.facts.items():
-            layers[layer] |= {
-                key: fact for key, fact in facts.items() if fact is not None and key not in left_out
-            }
+            layers[layer] |= {key: facts[key] for key in facts.keys() - left_out if facts[key] is not None}
         if fit.connections and network not in run.connections["network"]:
             connections += [{"network": network, "producer": a, "consumer": b} for a, b in fit.connections]
         process = networks[network]["process"]

@@ -1,5 +1,6 @@
 """What a folder under readers/ declares about its runtime: formats, backends and advice."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
@@ -67,7 +68,7 @@ class Reader(NamedTuple):
 
     format: str
     title: str  # as in "this file is not ...", or "" for a file that only layerscope writes
-    recognises: Callable[[Data], bool]
+    recognises: Callable[[Data], bool | re.Match[bytes] | None]
     read: Callable[[OpenFile], Trace]
 
 

@@ -5,17 +5,10 @@ from dataclasses import replace
 import polars as pl
 
 from layerscope.trace.model import ID, Problem, ProblemKind, Role, Timing, Trace, table
+from layerscope.trace.model_facts import SIZE_COLUMNS
 from layerscope.trace.readers.armnn.same_run import Match, match_networks
 
-_FROM_THE_LOG = (
-    "timing",
-    "input_shapes",
-    "output_shapes",
-    "data_type",
-    "macs",
-    "weight_bytes",
-    "activation_bytes",
-)
+_FROM_THE_LOG = ("timing", *SIZE_COLUMNS)
 
 
 def join_same_run(capture: Trace, log: Trace) -> Trace | None:
@@ -35,12 +28,9 @@ def join_same_run(capture: Trace, log: Trace) -> Trace | None:
     )
     layers = _layers(capture, log, layer_pairs)
     spans = _spans(capture, logged, layers)
-    numbered = (
-        spans.select("inference", "layer").with_row_index("span").join(logged, on=["inference", "layer"])
-    )
-    kernels = log.kernels.rename({"span": "log_span"}).join(
-        numbered.select("log_span", "span"), on="log_span", maintain_order="left"
-    )
+    numbered = spans["inference", "layer"].with_row_index("span").join(logged, on=["inference", "layer"])
+    kernels = log.kernels.rename({"span": "log_span"})
+    kernels = kernels.join(numbered["log_span", "span"], on="log_span", maintain_order="left")
     inferences, problems = _inferences(capture, log, match, layers)
     phases = log.phases.with_columns(
         pl.col("start_ns") + match.inferences["offset_ns"][0], process=pl.lit(process, ID)

@@ -14,7 +14,7 @@ from layerscope.wire.resync import capture_order, is_incoming
 
 _EVENT_LOG = re.compile(BETWEEN_TOKENS.join([b'"ArmNN"', b":", rb"\{"]))
 
-_read_system_counters = imported_on_call("armnn.pipe.system", "read_system_file")
+_read_counters = imported_on_call("armnn.pipe.system", "read_system_file")
 _read_event_log = imported_on_call("armnn.eventlog.reader", "read_event_log")
 join_event_log = imported_on_call("armnn.join", "join_same_run")
 
@@ -39,16 +39,9 @@ def _explain_unreadable(start: bytes) -> str | None:
 RUNTIME = Runtime(
     "armnn",
     readers=[
-        Reader(
-            "system-counters",
-            "",
-            lambda data: suffix_of(data[:1024]) == SYSTEM_SUFFIX,
-            _read_system_counters,
-        ),
+        Reader("system-counters", "", lambda data: suffix_of(data[:1024]) == SYSTEM_SUFFIX, _read_counters),
         Reader("pipe", "an Arm NN capture", lambda data: capture_order(data) is not None, _read_capture),
-        Reader(
-            "event-log", "an Arm NN event log", lambda data: bool(_EVENT_LOG.search(data)), _read_event_log
-        ),
+        Reader("event-log", "an Arm NN event log", _EVENT_LOG.search, _read_event_log),
     ],
     backends=BACKENDS,
     profiler_memory=lambda spans: min(300 * spans, 70_000_000),  # the preloaded library's queue

@@ -61,17 +61,13 @@ def _likely_pairs(captured: pl.DataFrame, logged: pl.DataFrame) -> list[tuple[in
     if captured.is_empty():
         return []
     ours, theirs = captured["start_ns"], logged["start_ns"]
-    rows = [
-        (-1, -1),
-        (0, 0),
-        (0, (theirs - ours[0]).abs().arg_min()),
-        ((ours - theirs[0]).abs().arg_min(), 0),
-    ]
+    nearest_logged = (theirs - ours[0]).abs().arg_min() or 0
+    nearest_captured = (ours - theirs[0]).abs().arg_min() or 0
     pairs = (
-        (captured["inference"][row or 0], logged["inference"][log_row or 0])
-        for row, log_row in rows
+        (captured["inference"][row], logged["inference"][log_row])
+        for row, log_row in ((-1, -1), (0, 0), (0, nearest_logged), (nearest_captured, 0))
         # Both clocks count from the same boot.
-        if abs(ours[row or 0] - theirs[log_row or 0]) <= abs(ours[row or 0]) / 100 + 60e9
+        if abs(ours[row] - theirs[log_row]) <= abs(ours[row]) / 100 + 60e9
     )
     return list(dict.fromkeys(pairs))
 
@@ -79,9 +75,7 @@ def _likely_pairs(captured: pl.DataFrame, logged: pl.DataFrame) -> list[tuple[in
 def _spans_of(trace: Trace, inference: int) -> list[_Execution]:
     outermost = trace.layers.filter(pl.col("parent").is_null()).select("layer", "workload_guid")
     spans = trace.spans.filter(pl.col("inference") == inference).join(outermost, on="layer").sort("start_ns")
-    return list(
-        map(_Execution._make, spans.select("layer", "workload_guid", "start_ns", "duration_ns").rows())
-    )
+    return [_Execution(*row) for row in spans["layer", "workload_guid", "start_ns", "duration_ns"].rows()]
 
 
 def _nest(captured: list[_Execution], logged: list[_Execution]) -> tuple[pl.DataFrame, int] | None:

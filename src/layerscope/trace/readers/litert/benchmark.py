@@ -19,7 +19,7 @@ from layerscope.trace.readers.litert.benchmark_text import (
     OperatorTable,
     printed_lines,
 )
-from layerscope.trace.readers.litert.runtime import CONTROL_FLOW
+from layerscope.trace.readers.litert.runtime import CONTROL_FLOW, STEP_BACKEND
 from layerscope.trace.source import OpenFile
 from layerscope.trace.text import changed_names, line_prefix, text_of
 
@@ -130,12 +130,9 @@ class _BenchmarkTables:
             self._layers.append(
                 {
                     "layer": len(self._layers),
-                    "network": 0,
                     "name": _name(row, table),
                     "operator": _operator(row),
                     "backend": _backend(row),
-                    "role": Role.COMPUTE,
-                    "timing": Timing.WALL,
                     "parent": parent,
                     "model_index": int(index[1]) if index and is_of_the_model else None,
                     "executions": min(executions, _LONGEST_TOTAL_NS),
@@ -171,16 +168,15 @@ class _BenchmarkTables:
 
     def trace(self) -> Trace:
         graph, load_us = self._benchmark.graph, self._benchmark.stages.get("Init")
-        layers, phases = table_of_rows("layers", self._layers), []
-        if load_us is not None:
-            phases.append({"process": 0, "name": "load", "depth": 0, "duration_ns": self._time_ns(load_us)})
+        layers = table_of_rows("layers", self._layers, network=0, role=Role.COMPUTE, timing=Timing.WALL)
+        phases = [] if load_us is None else [{"name": "load", "duration_ns": self._time_ns(load_us)}]
         return Trace(
             (Process(self._source, "benchmark-model", runtime="litert", clock_resolution_ns=1000),),
             networks=table_of_rows("networks", [{"process": 0, "name": graph and PurePath(graph).name}]),
             layers=layers,
             network_totals=table_of_rows("network_totals", [self._network_totals()]),
             layer_totals=table_of_rows("layer_totals", self._layers),
-            phases=table_of_rows("phases", phases),
+            phases=table_of_rows("phases", phases, process=0, depth=0),
             problems=(*self._problems, *changed_names(layers)),
         )
 
@@ -202,7 +198,7 @@ def _operator(row: OperatorRow) -> str:
 
 def _backend(row: OperatorRow) -> str | None:
     if _STEP.fullmatch(row.name):
-        return "XNNPACK" if "(" in row.name else None
+        return STEP_BACKEND if "(" in row.name else None
     if row.node_type in CONTROL_FLOW or row.node_type == "DelegateOpInvoke":
         return None
     return row.node_type if _is_whole_delegate(row) else "builtin"

@@ -14,12 +14,12 @@ from layerscope.trace.model_facts import (
     first_difference,
     layers_of,
 )
-from layerscope.trace.operators import WHOLE_SUBGRAPH, builtin_operator, operator_family
+from layerscope.trace.operators import PRODUCTS, WHOLE_SUBGRAPH, builtin_operator, operator_family
+from layerscope.trace.readers.litert.runtime import STEP_BACKEND
 
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2D")
 # XNNPACK always makes exactly one step of each of these.
 _ONE_STEP = (*_CONVOLUTIONS, "FullyConnected")
-_WEIGHTED = (*_ONE_STEP, "BatchMatMul", "TransposeConv")
 # XNNPACK makes one step of each of these too. The first word of the step's name tells the kind.
 _OTHER_STEPS = {"Add": "Add", "AveragePool2D": "Average", "MaxPool2D": "Max", "Softmax": "Softmax"}
 
@@ -27,12 +27,12 @@ _OTHER_STEPS = {"Add": "Add", "AveragePool2D": "Average", "MaxPool2D": "Max", "S
 def place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
     operators = layers_of(model, 0)
     layers = [layer for layer in layers_of(run, network) if layer["parent"] is None]
-    steps = [layer for layer in layers if layer["backend"] == "XNNPACK"]
-    pairs = _by_index([layer for layer in layers if layer["backend"] != "XNNPACK"], operators)
+    steps = [layer for layer in layers if layer["backend"] == STEP_BACKEND]
+    pairs = _by_index([layer for layer in layers if layer["backend"] != STEP_BACKEND], operators)
     delegated = _in_delegate_order(operators, {operator["layer"] for _, operator in pairs}, model)
 
-    weighted = [operator for operator in delegated if operator["operator"] in _WEIGHTED]
-    weighted_steps = [step for step in steps if operator_family(step["operator"]) in _WEIGHTED]
+    weighted = [operator for operator in delegated if operator["operator"] in PRODUCTS]
+    weighted_steps = [step for step in steps if operator_family(step["operator"]) in PRODUCTS]
     calls = _calls(run, network)
     is_plain = not any(each["macs"] != 0 and each["operator"] not in _ONE_STEP for each in delegated)
     count = sum(calls.get(step["layer"], 1) for step in weighted_steps)
@@ -43,7 +43,9 @@ def place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
         weighted_steps = []
     elif count > len(weighted_steps):
         # Steps of several partitions share a row. Only the first partition's rows are in their places.
-        first = list(takewhile(lambda layer: layer["backend"] == "XNNPACK", layers[layers.index(steps[0]) :]))
+        first = list(
+            takewhile(lambda layer: layer["backend"] == STEP_BACKEND, layers[layers.index(steps[0]) :])
+        )
         weighted_steps = [step for step in weighted_steps if step in first]
     for step, operator in zip(weighted_steps, weighted, strict=False):
         if not _can_run(step, operator):
@@ -104,9 +106,8 @@ def _in_delegate_order(operators: list[Row], builtin: set[int], model: Trace) ->
 def _calls(run: Trace, network: int) -> dict[int, int]:
     """The calls of each layer in an inference, where the input has only averages."""
     inferences = run.network_totals.filter(network=network)["inferences"].sum() or 1
-    return {
-        layer: round(count / inferences) for layer, count in run.layer_totals["layer", "executions"].rows()
-    }
+    executions = run.layer_totals["layer", "executions"].rows()
+    return {layer: round(count / inferences) for layer, count in executions}
 
 
 def _can_run(step: Row, operator: Row) -> bool:

@@ -23,8 +23,8 @@ def _parse_name(name: str) -> NameParts | None:
     return NameParts(f"{match[2]}:{match[1]}", numbered=(match[2], match[1])) if match else None
 
 
-def _are_events(data: Data) -> bool:
-    return bool(_EVENTS.search(data))
+def _is_benchmark(data: Data) -> bool:
+    return bool(_RUN_ORDER.search(data) or _UNTITLED_TABLE.search(data))
 
 
 def _explain_unreadable(start: bytes) -> str | None:
@@ -40,13 +40,8 @@ def _explain_unreadable(start: bytes) -> str | None:
 RUNTIME = Runtime(
     "litert",
     readers=[
-        Reader("litert-events", "", _are_events, _read_events),
-        Reader(
-            "benchmark-model",
-            "benchmark_model's output",
-            lambda data: bool(_RUN_ORDER.search(data) or _UNTITLED_TABLE.search(data)),
-            _read_benchmark,
-        ),
+        Reader("litert-events", "", _EVENTS.search, _read_events),
+        Reader("benchmark-model", "benchmark_model's output", _is_benchmark, _read_benchmark),
     ],
     parse_name=_parse_name,
     explain_unreadable=_explain_unreadable,

@@ -1,10 +1,11 @@
 """Collects the operators of a model file into a Trace."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from dataclasses import replace
 
 from layerscope.errors import InputError
-from layerscope.trace.model import Problem, ProblemKind, Process, Role, Timing, Trace, table_of_rows
+from layerscope.trace.model import Problem, ProblemKind, Process, Role, Timing, Trace, table, table_of_rows
+from layerscope.trace.model_facts import Row
 from layerscope.trace.source import OpenFile
 
 OPERATOR_LIMIT = 200_000
@@ -21,23 +22,23 @@ class ModelGraphs:
                 "--shape is for .onnx models"
             )
         self._process = Process(file.name, format, runtime="models")
-        self._networks: list[dict[str, Any]] = []
-        self._layers: list[dict[str, Any]] = []
-        self._connections: list[dict[str, int]] = []
+        self._names: list[str | None] = []
+        self._layers: list[Row] = []
+        self._connections: list[tuple[int, int]] = []
         self._writer_of: dict[Hashable, int] = {}
 
     def begin(self, name: str) -> None:
-        self._networks.append({"process": 0, "name": name or None})
+        self._names.append(name or None)
         self._writer_of = {}
 
-    def add(self, layer: dict[str, Any], reads: Iterable[Hashable], writes: Iterable[Hashable]) -> None:
+    def add(self, layer: Row, reads: Iterable[Hashable], writes: Iterable[Hashable]) -> None:
         """`reads` and `writes` identify tensors within the graph."""
-        network, row = len(self._networks) - 1, len(self._layers)
+        network, row = len(self._names) - 1, len(self._layers)
         if max(network, row) >= OPERATOR_LIMIT:
             raise InputError(f"{self._process.source}: the model has over {OPERATOR_LIMIT:,} operators")
-        self._layers.append({"network": network, "role": Role.COMPUTE, "timing": Timing.WALL} | layer)
+        self._layers.append(layer | {"network": network})
         for producer in {self._writer_of[each] for each in reads if each in self._writer_of}:
-            self._connections.append({"network": network, "producer": producer, "consumer": row})
+            self._connections.append((producer, row))
         self._writer_of.update(dict.fromkeys(writes, row))
 
     def trace(self, problems: Sequence[Problem] = ()) -> Trace:
@@ -50,10 +51,18 @@ class ModelGraphs:
                 kinds += " and more"
             message = f"The totals leave out the MACs of {kinds}, which cannot be counted from the file."
             problems = [*problems, Problem(ProblemKind.ASSUMED, message)]
-        return Trace(
-            (self._process,),
-            networks=table_of_rows("networks", self._networks),
-            layers=table_of_rows("layers", self._layers),
-            connections=table_of_rows("connections", self._connections),
-            problems=tuple(problems),
-        )
+        trace = model_trace(self._process, self._names, self._layers, self._connections)
+        return replace(trace, problems=tuple(problems))
+
+
+def model_trace(
+    process: Process, names: list[str | None], layers: list[Row], connections: list[tuple[int, int]]
+) -> Trace:
+    """`names` are those of the graphs, and `connections` are pairs of rows of `layers`."""
+    pairs = [{"network": layers[a]["network"], "producer": a, "consumer": b} for a, b in connections]
+    return Trace(
+        (process,),
+        networks=table("networks", {"name": names}, process=0),
+        layers=table_of_rows("layers", layers, role=Role.COMPUTE, timing=Timing.WALL),
+        connections=table_of_rows("connections", pairs),
+    )

@@ -5,9 +5,11 @@ from typing import Annotated
 import msgspec
 
 from layerscope.errors import InputError
+from layerscope.trace.json_values import JSON_ERRORS
 from layerscope.trace.macs import RANK_LIMIT
-from layerscope.trace.model import Process, Role, Timing, Trace, table_of_rows
+from layerscope.trace.model import Process, Trace
 from layerscope.trace.model_files import run_identity
+from layerscope.trace.readers.models.graph import model_trace
 from layerscope.trace.source import OpenFile
 
 VERSION = 1
@@ -61,24 +63,13 @@ def decode_kept(file: OpenFile) -> Trace:
     """Returns the model, with the identity of its run as the process's `info`."""
     try:
         kept = msgspec.json.decode(file.data, type=_KeptModel)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except JSON_ERRORS as error:
         raise InputError(f"{file.name}: the model's facts are damaged: {error}") from None
     if kept.version != VERSION:
         raise InputError(f"{file.name}: a newer layerscope wrote this file, in version {kept.version}")
-    operators = [
-        msgspec.structs.asdict(each) | {"role": Role.COMPUTE, "timing": Timing.WALL}
-        for each in kept.operators
-    ]
     graphs = [each.network for each in kept.operators]
     is_sound = all(a < b < len(graphs) and graphs[a] == graphs[b] for a, b in kept.connections)
     if not is_sound or graphs != sorted(graphs) or max(graphs, default=0) >= len(kept.graphs):
-        raise InputError(
-            f"{file.name}: the model's facts are damaged: they refer to rows that they do not have"
-        )
-    connections = [{"network": graphs[a], "producer": a, "consumer": b} for a, b in kept.connections]
-    return Trace(
-        (Process(kept.source, kept.format, info=kept.run, runtime="models"),),
-        networks=table_of_rows("networks", [{"process": 0, "name": name} for name in kept.graphs]),
-        layers=table_of_rows("layers", operators),
-        connections=table_of_rows("connections", connections),
-    )
+        raise InputError(f"{file.name}: the model's facts are damaged: a row that they use is missing")
+    process = Process(kept.source, kept.format, info=kept.run, runtime="models")
+    return model_trace(process, kept.graphs, msgspec.to_builtins(kept.operators), kept.connections)

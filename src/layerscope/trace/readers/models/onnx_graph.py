@@ -6,12 +6,12 @@ The numbers in this file are the field numbers of onnx.proto.
 from collections.abc import Iterator
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from layerscope.errors import DecodeError
 from layerscope.trace.macs import RANK_LIMIT
 from layerscope.trace.source import Data
-from layerscope.trace.tensors import Tensor
+from layerscope.trace.tensors import UNKNOWN_SHAPE, Tensor
 
 DEPTH_LIMIT = 64
 _NUMBER, _BYTES = 0, 2
@@ -69,7 +69,15 @@ class OnnxGraph(NamedTuple):
         return list(feeders)
 
 
-def data_type_of(code: int) -> str | None:
+def declared_tensor(value_type: Any) -> Tensor:
+    """Takes a TypeProto of the `onnx` library."""
+    declared = value_type.tensor_type
+    shape = [each.dim_value if each.HasField("dim_value") else -1 for each in declared.shape.dim]
+    has_shape = declared.HasField("shape") and len(shape) <= RANK_LIMIT
+    return Tensor(shape if has_shape else UNKNOWN_SHAPE, _data_type(declared.elem_type))
+
+
+def _data_type(code: int) -> str | None:
     return _TYPES[code] if 0 < code < len(_TYPES) else None
 
 
@@ -132,7 +140,7 @@ def _read_tensor(data: Data, place: _Field) -> tuple[str, Tensor]:
                 length, at = _varint(data, at, field.end)
                 shape.append(length)
         elif field.number == 2:
-            data_type = data_type_of(field.value or 0)
+            data_type = _data_type(field.value or 0)
         elif field.number == 8:
             name = _text(data, field)
     if len(shape) > RANK_LIMIT or max(shape, default=0) >= 2**63:

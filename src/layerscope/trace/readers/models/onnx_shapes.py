@@ -5,10 +5,9 @@ from copy import deepcopy
 from typing import Any
 
 from layerscope.errors import InputError, MissingExtraError
-from layerscope.trace.macs import RANK_LIMIT
-from layerscope.trace.readers.models.onnx_graph import data_type_of, without_weights
+from layerscope.trace.readers.models.onnx_graph import declared_tensor, without_weights
 from layerscope.trace.source import OpenFile
-from layerscope.trace.tensors import UNKNOWN_SHAPE, Tensor
+from layerscope.trace.tensors import Tensor
 
 # ONNX Runtime's quantiser and optimiser write these operators of its own, which onnx does not know. Each has
 # the shapes of a standard operator on some of its inputs.
@@ -36,6 +35,7 @@ def infer_tensors(file: OpenFile, run_order: list[int]) -> tuple[dict[str, Tenso
     try:
         import onnx
         from google.protobuf.message import DecodeError
+        from onnx.shape_inference import InferenceError, infer_shapes
     except ImportError:
         raise MissingExtraError("The table of an ONNX model's sizes", "onnx") from None
 
@@ -44,25 +44,18 @@ def infer_tensors(file: OpenFile, run_order: list[int]) -> tuple[dict[str, Tenso
         assumed = _fix_inputs(model.graph, file.options.input_shapes, file.name)
         _put_in_order(model.graph, run_order)
         _use_standard_forms(model.graph)
-        inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
-    except (
-        DecodeError,
-        ValueError,
-        RuntimeError,
-        onnx.shape_inference.InferenceError,
-        onnx.checker.ValidationError,
-    ) as error:
+        inferred = infer_shapes(model, data_prop=True)
+    except (DecodeError, ValueError, RuntimeError, InferenceError, onnx.checker.ValidationError) as error:
         raise InputError(f"{file.name}: onnx cannot work out the model's shapes: {error}") from None
     tensors: dict[str, Tensor] = {}
     for name, tensor in _declared(inferred.graph):
         # Two branches can use one name for different tensors.
         tensors[name] = tensor if tensors.get(name, tensor) == tensor else Tensor()
-    if not all(
-        tensors.get(name, Tensor()).is_known for node in inferred.graph.node for name in node.output if name
-    ):
+    results = (name for node in inferred.graph.node for name in node.output if name)
+    if not all(name in tensors and tensors[name].is_known for name in results):
         from layerscope.trace.readers.models.onnx_values import complete_shapes
 
-        tensors |= {name: _tensor(declared) for name, declared in complete_shapes(inferred).items()}
+        tensors |= complete_shapes(inferred)
     return tensors, assumed
 
 
@@ -112,16 +105,9 @@ def _fix_inputs(graph: Any, shapes: Mapping[str, Sequence[int]], source: str) ->
     return list(dict.fromkeys(assumed))
 
 
-def _tensor(value_type: Any) -> Tensor:
-    declared = value_type.tensor_type
-    shape = [each.dim_value if each.HasField("dim_value") else -1 for each in declared.shape.dim]
-    has_shape = declared.HasField("shape") and len(shape) <= RANK_LIMIT
-    return Tensor(shape if has_shape else UNKNOWN_SHAPE, data_type_of(declared.elem_type))
-
-
 def _declared(graph: Any) -> Iterator[tuple[str, Tensor]]:
     for value in (*graph.input, *graph.value_info, *graph.output):
-        yield value.name, _tensor(value.type)
+        yield value.name, declared_tensor(value.type)
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("g"):

@@ -10,6 +10,9 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from layerscope.trace.readers.models.onnx_graph import declared_tensor
+from layerscope.trace.tensors import Tensor
+
 _MOST_VALUES = 128
 _FOLLOWED = frozenset(
     "Add Cast Ceil Concat Constant ConstantOfShape Div Equal Expand Floor Gather Identity Max Min Mod "
@@ -17,8 +20,8 @@ _FOLLOWED = frozenset(
 )
 
 
-def complete_shapes(model: onnx.ModelProto) -> dict[str, Any]:
-    """Goes through the main graph once, and returns the type of each tensor whose shape is now known."""
+def complete_shapes(model: onnx.ModelProto) -> dict[str, Tensor]:
+    """Goes through the main graph once, and returns each tensor whose shape is now known."""
     graph, versions = model.graph, {each.domain: each.version for each in model.opset_import}
     types = {each.name: each.type for each in (*graph.input, *graph.value_info, *graph.output)}
     values: dict[str, Any] = {}
@@ -31,7 +34,9 @@ def complete_shapes(model: onnx.ModelProto) -> dict[str, Any]:
         if node.domain or not all(name in types for name in inputs):
             continue
         try:
-            if not all(name in types and _lengths(types[name]) is not None for name in node.output if name):
+            if not all(
+                name in types and declared_tensor(types[name]).is_known for name in node.output if name
+            ):
                 found = onnx.shape_inference.infer_node_outputs(
                     onnx.defs.get_schema(node.op_type, versions[""]),
                     node,
@@ -41,22 +46,20 @@ def complete_shapes(model: onnx.ModelProto) -> dict[str, Any]:
                 )
                 types.update(found)
             if len(node.output) == 1 and node.output[0] in types and _is_small(types[node.output[0]]):
-                values.update(_value(node, inputs, types, values, versions))
+                values.update(_value(node, types, values, versions))
         except Exception:  # onnx raises many kinds of error, and each only leaves this node's shape unknown
             continue
-    return {name: each for name, each in types.items() if _lengths(each) is not None}
+    return {name: tensor for name, each in types.items() if (tensor := declared_tensor(each)).is_known}
 
 
 def _value(
-    node: onnx.NodeProto,
-    inputs: list[str],
-    types: dict[str, Any],
-    values: dict[str, Any],
-    versions: dict[str, int],
+    node: onnx.NodeProto, types: dict[str, Any], values: dict[str, Any], versions: dict[str, int]
 ) -> dict[str, Any]:
-    if node.op_type == "Shape" and (lengths := _lengths(types[inputs[0]])) is not None:
+    """Returns the node's output by its name, if that can be worked out."""
+    inputs = [name for name in node.input if name]
+    if node.op_type == "Shape" and (source := declared_tensor(types[inputs[0]])).is_known:
         bounds = {attribute.name: attribute.i for attribute in node.attribute}
-        result = np.array(lengths[bounds.get("start") : bounds.get("end")], np.int64)
+        result = np.array(source.shape[bounds.get("start") : bounds.get("end")], np.int64)
     elif node.op_type in _FOLLOWED and all(name in values for name in inputs) and not _has_outside_data(node):
         # A node alone would be read as of the newest opset, so it is put in a graph.
         output = onnx.helper.make_empty_tensor_value_info(node.output[0])
@@ -73,14 +76,6 @@ def _has_outside_data(node: onnx.NodeProto) -> bool:
     return any(attribute.t.data_location == onnx.TensorProto.EXTERNAL for attribute in node.attribute)
 
 
-def _lengths(declared: Any) -> list[int] | None:
-    shape = declared.tensor_type.shape
-    is_known = declared.tensor_type.HasField("shape") and all(
-        each.HasField("dim_value") for each in shape.dim
-    )
-    return [each.dim_value for each in shape.dim] if is_known else None
-
-
-def _is_small(declared: Any) -> bool:
-    lengths = _lengths(declared)
-    return lengths is not None and 0 <= prod(lengths) <= _MOST_VALUES
+def _is_small(value_type: Any) -> bool:
+    tensor = declared_tensor(value_type)
+    return tensor.is_known and prod(tensor.shape) <= _MOST_VALUES

@@ -2,7 +2,7 @@
 
 from layerscope.trace.aten import aten_macs, plain_name
 from layerscope.trace.flatbuffer import DamagedError, FlatTable, root_table
-from layerscope.trace.macs import RANK_LIMIT, convolution_macs
+from layerscope.trace.macs import convolution_macs
 from layerscope.trace.model import Trace
 from layerscope.trace.operators import WHOLE_SUBGRAPH
 from layerscope.trace.readers.models.graph import ModelGraphs
@@ -61,16 +61,14 @@ def _add_method(graphs: ModelGraphs, plan: FlatTable) -> None:
             flag_kind, flag = values[arguments[_TRANSPOSED_ARGUMENT]]
             is_transposed = flag_kind == _BOOL and flag is not None and flag.number(0, "B")
             macs = convolution_macs(shapes[0] if is_transposed else outputs[0].shape, shapes[1], 1)
-        # A delegate keeps its weights to itself.
-        hidden = {"weight_bytes": None} if backend else {}
-        graphs.add(layer | hidden | {"macs": macs, "model_index": index}, reads, writes)
+        if backend:
+            layer["weight_bytes"] = None  # the program does not show a delegate's weights
+        graphs.add(layer | {"macs": macs, "model_index": index}, reads, writes)
 
 
 def _tensor(tensor: FlatTable) -> Tensor:
     """The sizes of a tensor with a dynamic shape are only upper bounds."""
-    shape = tensor.integers(2)
-    if len(shape) > RANK_LIMIT:
-        raise DamagedError(f"a tensor has {len(shape):,} dimensions")
+    shape = tensor.shape(2)
     is_dynamic = tensor.number(8, "B")
     is_constant = bool(tensor.number(5, "I")) and tensor.table(6) is None
     return Tensor([-1] * len(shape) if is_dynamic else shape, _TYPES.get(tensor.number(0, "B")), is_constant)

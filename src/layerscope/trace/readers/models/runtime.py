@@ -27,14 +27,9 @@ RUNTIME = Runtime(
     "models",
     readers=[
         Reader("tflite", "a model file", lambda data: data[4:8] == b"TFL3", _read_tflite),
-        Reader("pte", "a model file", lambda data: bool(_PTE_MAGIC.match(data, 4)), _read_pte),
-        Reader("onnx", "a model file", lambda data: bool(_ONNX_START.match(data)), _read_onnx),
-        Reader(
-            "kept-model",
-            "",
-            lambda data: suffix_of(data[:1024]) == MODEL_SUFFIX,
-            read_kept,
-        ),
+        Reader("pte", "a model file", lambda data: _PTE_MAGIC.match(data, 4), _read_pte),
+        Reader("onnx", "a model file", _ONNX_START.match, _read_onnx),
+        Reader("kept-model", "", lambda data: suffix_of(data[:1024]) == MODEL_SUFFIX, read_kept),
     ],
     explain_unreadable=_explain_unreadable,
 )

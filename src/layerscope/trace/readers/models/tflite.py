@@ -3,7 +3,7 @@
 from typing import Any
 
 from layerscope.trace.flatbuffer import DamagedError, FlatTable, root_table
-from layerscope.trace.macs import RANK_LIMIT, convolution_macs, product_macs
+from layerscope.trace.macs import convolution_macs, product_macs
 from layerscope.trace.model import Trace
 from layerscope.trace.operators import builtin_operator
 from layerscope.trace.readers.models.graph import ModelGraphs
@@ -86,9 +86,7 @@ def _has_data(buffer: FlatTable, file_size: int) -> bool:
 
 
 def _tensor(tensor: FlatTable, has_data: list[bool]) -> Tensor:
-    shape, kind, buffer = tensor.integers(0), tensor.number(1, "B"), tensor.number(2, "I")
-    if len(shape) > RANK_LIMIT:
-        raise DamagedError(f"a tensor has {len(shape):,} dimensions")
+    shape, kind, buffer = tensor.shape(0), tensor.number(1, "B"), tensor.number(2, "I")
     data_type = TENSOR_TYPES[kind] if kind < len(TENSOR_TYPES) else None
     return Tensor(shape, data_type, bool(buffer) and _item(has_data, buffer, "buffer"))
 

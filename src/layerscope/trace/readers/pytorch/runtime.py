@@ -18,14 +18,7 @@ def _explain_unreadable(start: bytes) -> str | None:
 
 RUNTIME = Runtime(
     "pytorch",
-    readers=[
-        Reader(
-            "torch-profiler",
-            "a trace of torch.profiler",
-            lambda data: bool(_OPERATOR_EVENT.search(data)),
-            _read,
-        )
-    ],
+    readers=[Reader("torch-profiler", "a trace of torch.profiler", _OPERATOR_EVENT.search, _read)],
     explain_unreadable=_explain_unreadable,
 )
 PYTHON = Runtime(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from layerscope.trace.json_values import JSON_ERRORS
 from layerscope.trace.readers.armnn.eventlog.keys import MAX_DEPTH, UNFINISHED, Node
 from layerscope.trace.readers.armnn.eventlog.lines import LineParser
 from layerscope.trace.source import Data, release
@@ -20,7 +21,6 @@ _FIRST_KEY_OF_2018 = re.compile(rb'\{\s*"inference_measurements("\s*:\s*\{)')
 _COMMA_IN_NUMBER = re.compile(rb'"raw": \[\r?\n[ \t]*-?[\d.]+,\d')
 _ESCAPES = {bytes([code]): b"\\u%04x" % code for code in range(32) if chr(code) not in "\t\n\r"}
 _CLOSE_UNFINISHED = b",%b:true}" % msgspec.json.encode(UNFINISHED)
-_UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
 
 
 class Document(NamedTuple):
@@ -119,7 +119,7 @@ def _missing_braces(body: bytes, end: int, indent: bytes) -> bytes:
 def _decode(body: bytes, end: int, closing: bytes = b"") -> Node | None:
     first_key = _FIRST_KEY_OF_2018.match(body)
     if not first_key and not closing:
-        with suppress(*_UNREADABLE):
+        with suppress(*JSON_ERRORS):
             return msgspec.json.decode(memoryview(body)[:end], type=dict)
     text = bytearray()
     numbers = count(1)
@@ -129,7 +129,7 @@ def _decode(body: bytes, end: int, closing: bytes = b"") -> Node | None:
     text += closing
     try:
         return msgspec.json.decode(text, type=dict)
-    except _UNREADABLE:
+    except JSON_ERRORS:
         return None
 
 

@@ -25,7 +25,7 @@ class Workloads:
     operator: list[str | None]
     backend: list[str | None]
     role: list[str]
-    guid: list[int | None]
+    workload_guid: list[int | None]
     events: list[TimedEvent]
     gap_number: int  # the running number of the first event that has lost lines, or 0
     parent: dict[int, int] = field(default_factory=dict)
@@ -59,7 +59,7 @@ def read_workloads(inference: TimedEvent, has_gaps: bool) -> Workloads:
         operator=operators,
         backend=[backend for _, _, backend in described],
         role=[roles[operator] for operator in operators],
-        guid=[parse_guid(event.node["GUID"]) if "GUID" in event.node else None for event in events],
+        workload_guid=[parse_guid(event.node["GUID"]) if "GUID" in event.node else None for event in events],
         events=events,
         gap_number=gap_number,
     )
@@ -109,5 +109,5 @@ def _add_waits(found: Workloads, copies: list[int]) -> None:
                 found.operator.append("Wait")
                 found.backend.append(None)
                 found.role.append(Role.WAIT)
-                found.guid.append(None)
+                found.workload_guid.append(None)
                 found.events.append(child)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from layerscope.errors import InputError
-from layerscope.trace.model import Problem, ProblemKind, Process, Trace, table
+from layerscope.trace.model import Problem, ProblemKind, Process, Trace, table_of_rows
 from layerscope.trace.readers.armnn.eventlog import console
 from layerscope.trace.readers.armnn.eventlog.details import read_details
 from layerscope.trace.readers.armnn.eventlog.documents import Document, read_documents
@@ -46,14 +46,10 @@ def read_event_log(file: OpenFile) -> Trace:
     printed = str(b"\n".join(output), "utf-8", "replace").replace("\xa0", " ")
     built = tables.build()
     phases = with_logged_steps(phases, console.start_up_steps(printed), built["inferences"]["start_ns"][0])
-    columns = dict(zip(Phase._fields, zip(*phases, strict=True), strict=False))
+    version = console.software_version(printed)
     return Trace(
-        processes=(
-            Process(
-                file.name, "event-log", software_version=console.software_version(printed), runtime="armnn"
-            ),
-        ),
-        phases=table("phases", {"process": [0] * len(phases), **columns}),
+        processes=(Process(file.name, "event-log", software_version=version, runtime="armnn"),),
+        phases=table_of_rows("phases", [phase._asdict() for phase in phases], process=0),
         fallbacks=tuple(console.fallbacks(printed)),
         problems=(*problems, *changed_names(built["layers"])),
         **built,
@@ -63,11 +59,9 @@ def read_event_log(file: OpenFile) -> Trace:
 def _networks(data: Data, output: list[bytes], problems: list[Problem]) -> Iterator[_PrintedNetwork]:
     for document in read_documents(data):
         output.append(document.console)
-        sections = {
-            key: node for key, node in document.root.items() if key.startswith("inference_measurements")
-        }
+        sections = [each for each in document.root.items() if each[0].startswith("inference_measurements")]
         try:
-            for key, node in sections.items() or [("", {})]:
+            for key, node in sections or [("", {})]:
                 yield _PrintedNetwork(document, read_event(key, node if isinstance(node, dict) else {}))
         except UnreadableError as error:
             problems.append(_unused(document, error))
@@ -104,20 +98,17 @@ def _extent(profile: _PrintedNetwork) -> tuple[bool, int]:
 
 def _add_network(tables: Tables, document: Document, inference: TimedEvent, problems: list[Problem]) -> None:
     workloads, network = read_workloads(inference, bool(document.gap_at)), tables.networks
-    if workloads.gap_number and not document.gap_at:
-        document = document._replace(
-            gap_at=document.line_of(document.text.find(b'_#%d"' % workloads.gap_number))
-        )
+    gap_at = document.gap_at
+    if workloads.gap_number and not gap_at:
+        gap_at = document.line_of(document.text.find(b'_#%d"' % workloads.gap_number))
     if broken := tables.add(inference, workloads, read_details(document.root)):
         message = (
             f"{broken:,} of {workloads.inferences:,} inferences in the document at line {document.line:,} "
             "lack a valid time for some layer, and are left out of the statistics"
         )
         problems.append(Problem(ProblemKind.INCOMPLETE_INFERENCES, message, network=network))
-    if document.gap_at:
-        message = (
-            f"the event log is damaged at line {document.gap_at:,}: some lines are missing, and maybe layers"
-        )
+    if gap_at:
+        message = f"the event log is damaged at line {gap_at:,}: some lines are missing, and maybe layers"
         problems.append(Problem(ProblemKind.INCOMPLETE_STRUCTURE, message, network=network))
     if document.cut_at:
         message = f"the event log is cut short at line {document.cut_at:,}, so any later layers are missing"

@@ -115,23 +115,15 @@ class Tables:
             self._arrays[table_name][column].append(values)
 
     def _add_layers(self, workloads: Workloads, timing: Sequence[str], details: dict[int, Details]) -> None:
-        first = len(self._layers["name"])
-        parents: list[int | None] = [None] * len(timing)
+        first, count = len(self._layers["name"]), len(timing)
+        for column in ("name", "operator", "backend", "role", "workload_guid"):
+            self._layers[column] += getattr(workloads, column)
+        self._layers["network"] += [self.networks] * count
+        self._layers["timing"] += timing
+        self._layers["parent"] += [None] * count
         for layer, parent in workloads.parent.items():
-            parents[layer] = parent + first
-        columns: dict[str, Sequence[Any]] = {
-            "network": [self.networks] * len(timing),
-            "name": workloads.name,
-            "operator": workloads.operator,
-            "backend": workloads.backend,
-            "role": workloads.role,
-            "timing": timing,
-            "parent": parents,
-            "workload_guid": workloads.guid,
-        }
-        for column, values in columns.items():
-            self._layers[column] += values
-        for layer, guid in enumerate(workloads.guid if details else ()):
+            self._layers["parent"][first + layer] = first + parent
+        for layer, guid in enumerate(workloads.workload_guid if details else ()):
             if guid is not None and (found := details.get(guid)):
                 self._details.append({"layer": first + layer, **found.columns(workloads.operator[layer])})
 
