@@ -15,7 +15,7 @@ from layerscope.reporters.diff_wording import details
 from layerscope.trace.combine import combine
 from layerscope.trace.load import load
 from layerscope.trace.model import Process, table
-from tests.answers.made_up import Step, chain, made_up
+from tests.answers.made_up import Step, chain, made_up, with_inputs
 from tests.support import CAPTURES, ROOT
 
 PROFILES = ROOT / "tests/data/profiles"
@@ -191,7 +191,11 @@ def test_the_runs_of_a_sweep_are_not_repeats_of_each_other():
 @pytest.fixture
 def waited(monkeypatch):
     """Makes runs that take `factor` times as long, of which `share` is spent waiting for a CPU."""
-    monkeypatch.setattr(runs, "waiting_share", lambda trace, samples: float(trace.metadata.info))
+
+    def waiting_share(trace, samples):
+        return float(trace.metadata.info) if trace.counter_tracks.height else None
+
+    monkeypatch.setattr(runs, "waiting_share", waiting_share)
 
     def make(count, factor=1, share=0):
         tracks = table("counter_tracks", {"process": [0], "name": ["CPU wait"]})
@@ -247,3 +251,28 @@ def test_averages_of_one_runtime_line_up_with_a_capture_of_another():
     depthwise = [layer.before_name for layer in network.layers if layer.operator == "DepthwiseConv2D"]
     assert (len(depthwise), all("DWConv" in name for name in depthwise)) == (13, True)
     assert len(compare(PROFILES / "benchmark-model-a.txt", CAPTURES / "23.08-resnet.pipe").networks) == 2
+
+
+def test_a_budget_holds_each_group_of_after_also_where_all_are_compared_together():
+    comparison = compare(of_lengths([16] * 30), of_lengths([8] * 30 + [128] * 6))
+    decision = gate(comparison, budget="5ms")
+    assert decision.outcome == "fail" and "[1,128]" in decision.reasons[0]
+    assert gate(comparison, budget="20ms").outcome == "pass"
+
+
+def test_a_pass_on_other_inputs_is_not_proven():
+    before = of_lengths([128] * 30)
+    after = of_lengths([8, 16] * 15, lambda length: 1 + length / 5)
+    decision = gate(compare(before, after), 0.05)
+    assert decision.outcome == "unsure" and "No group of inputs" in decision.reasons[0]
+
+
+def test_a_layer_that_only_runs_of_another_group_have_took_no_time():
+    def side():
+        steps = chain(2, 1, 1, 1)
+        return [
+            with_inputs(made_up(steps[:count]), labels=[label] * 30) for count, label in ((3, "a"), (4, "b"))
+        ]
+
+    first, _ = compare(side(), side()).networks
+    assert (first.layers[3].time.after_ns, first.layers[3].verdict) == (0, "same")

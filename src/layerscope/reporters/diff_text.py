@@ -5,8 +5,9 @@ from rich.text import Text
 from layerscope.analysis.diff import Comparison, Decision, NetworkChange, Outcome, Verdict
 from layerscope.reporters import diff_wording as wording
 from layerscope.reporters.terminal import console
-from layerscope.text import COLUMN_GAP, aligned, fitted, printable, room_for_names, shortened
+from layerscope.text import aligned, fitted, printable, room_for_names, shortened
 
+_FIGURES = ("before", "after", "change", "explains")
 _STYLES: dict[str, str] = {
     Verdict.SLOWER: "red",
     Verdict.FASTER: "green",
@@ -54,22 +55,15 @@ def _table(network: NetworkChange, title: str, every_layer: bool, width: int) ->
     if not rows:
         return []
     header = wording.Row(title, *wording.Row._fields[1:-1])
-    figures = [column for column in range(1, 5) if any(row[column] for row in rows)]
-    cells = [[row[column] for column in figures] for row in (header, *rows)]
-    verdict_width = max(len(row.verdict) for row in (header, *rows)) + COLUMN_GAP
-    name_width = room_for_names(cells, width - verdict_width)
-    rows = wording.rows(network, every_layer, name_width)
-    names = [fitted(printable(row.layer), name_width) for row in (header, *rows)]
-    table = [[name, *each] for name, each in zip(names, cells, strict=True)]
-    texts = aligned(table, right=range(1, 5))
-    table_width = len(texts[0])
+    columns = [name for name in _FIGURES if any(getattr(row, name) for row in rows)] + ["verdict"]
+    cells = [[getattr(row, name) for name in columns] for row in (header, *rows)]
+    name_width = room_for_names(cells, width)
+    rows = [header, *wording.rows(network, every_layer, name_width)]
+    table = [[fitted(printable(row.layer), name_width), *each] for row, each in zip(rows, cells, strict=True)]
     lines = []
-    for row, text in zip((header, *rows), texts, strict=True):
-        line = Text(text)
-        line.pad_right(table_width - line.cell_len if row.verdict else 0)
-        if row.verdict:
-            line.append(f"  {row.verdict}", _STYLES.get(row.verdict, ""))
-        lines.append(line)
+    for row, text in zip(rows, aligned(table, right=range(1, len(columns))), strict=True):
+        verdict = row.verdict, _STYLES.get(row.verdict, "")
+        lines.append(Text.assemble(text.removesuffix(row.verdict), verdict))
         if row.note:
             lines.append(Text(f"  {shortened(printable(row.note), max(width, 40) - 2)}", "dim"))
     lines[0].stylize("bold")

@@ -13,7 +13,7 @@ from layerscope.analysis.diff import (
     Outcome,
     Verdict,
 )
-from layerscope.analysis.diff.model import NetworkSide
+from layerscope.analysis.diff.repeats import NetworkSide
 from layerscope.analysis.diff.statistics import MEAN, MEDIAN, P10
 from layerscope.text import counted, duration, layer_labels, percent, shortened
 from layerscope.trace.load import name_parts
@@ -167,12 +167,10 @@ def rows(network: NetworkChange, every_layer: bool = False, name_width: int | No
     labels = _labels(layers, name_width)
     shown = range(len(layers)) if every_layer else _most_telling(layers)
     table = [_row(labels[position], layers[position]) for position in shown]
-    rest = defaultdict(list)
+    rest, other = defaultdict(list), "more set" if network.layer_sets else "more layer"
     for position in sorted(set(range(len(layers))) - set(shown)):
         layer = layers[position]
-        noun = (
-            "constant" if layer.role == Role.CONSTANT else "more set" if network.layer_sets else "more layer"
-        )
+        noun = "constant" if layer.role == Role.CONSTANT else other
         rest[noun, layer.verdict].append(layer)
     for (noun, verdict), alike in rest.items():
         before = None if verdict == Verdict.ADDED else sum(each.time.before_ns or 0 for each in alike)
@@ -215,7 +213,7 @@ def _most_telling(layers: Sequence[LayerChange]) -> list[int]:
         for position, layer in enumerate(layers)
         if layer.role != Role.CONSTANT or layer.verdict in (Verdict.SLOWER, Verdict.FASTER)
     }
-    count = sum(has_changed(layers[position]) for position in ranks)
+    count = len([position for position in ranks if has_changed(layers[position])])
     return sorted(ranks, key=ranks.__getitem__)[: min(max(count, _FEWEST_ROWS), MOST_ROWS)]
 
 

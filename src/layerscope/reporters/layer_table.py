@@ -78,11 +78,9 @@ class LayerTable(NamedTuple):
         shown, rest = chosen[:limit], chosen[limit:]
         below = [] if shows_sizes else self._footnote_lines(shown)
 
-        columns = _size_columns(shown, has_times) if shows_sizes else _time_columns(shown, _footnotes(shown))
+        columns = _size_columns(shown, has_times) if shows_sizes else _time_columns(shown)
         folded = {f"{len(rest):,} more (--all)": rest, counted(len(constants), "constant"): constants}
-        folded_shares = {
-            title: sum(each.share or 0 for each in some) for title, some in folded.items() if some
-        }
+        folded_shares = {text: sum(each.share or 0 for each in some) for text, some in folded.items() if some}
         suffix = "" if selection.show_all else name_suffix
         names = {layer.layer: printable(layer.name.removesuffix(suffix)) for layer in layers}
         shares = {layer.layer: layer.share or 0 for layer in shown}
@@ -96,11 +94,7 @@ class LayerTable(NamedTuple):
             return [Text(f"{_INDENT}No {self.selection.by} matches {printable(match)}.")] if match else []
         limit = self._limit(len(totals), 0)
         shown, rest = totals[:limit], totals[limit:]
-        columns = {
-            "layers": [f"{total.layers:,}" for total in shown],
-            "MACs": [quantity(total.macs) if total.macs else "" for total in shown],
-            "weights": [byte_size(total.weight_bytes) if total.weight_bytes else "" for total in shown],
-        }
+        columns = {"layers": [f"{total.layers:,}" for total in shown], **_macs_and_weights(shown)}
         if any(total.total_ns for total in shown):
             times = [duration(total.total_ns / max(inferences, 1)) for total in shown]
             columns["mean" if inferences else "total"] = times
@@ -118,11 +112,9 @@ class LayerTable(NamedTuple):
         return count if count <= free_lines else max(free_lines - 1, 1)
 
     def _footnote_lines(self, layers: Sequence[LayerSummary]) -> list[Text]:
-        return [line for reason, mark in _footnotes(layers).items() for line in self._footnote(mark, reason)]
-
-    def _footnote(self, mark: str, reason: str) -> list[Text]:
-        text = printable(f"{mark} Over 100%: {reason}.")
-        return [Text(_INDENT + line, "dim") for line in textwrap.wrap(text, self.width - len(_INDENT))]
+        notes = [printable(f"{mark} Over 100%: {reason}.") for reason, mark in _footnotes(layers).items()]
+        lines = [line for note in notes for line in textwrap.wrap(note, self.width - len(_INDENT))]
+        return [Text(_INDENT + line, "dim") for line in lines]
 
     def _lines(
         self,
@@ -135,16 +127,16 @@ class LayerTable(NamedTuple):
         """`shares` and `columns` have the rows that are shown. `folded` has lines that stand for several."""
         full_labels = layer_labels(names)
         longest = max(map(len, [title, *folded, *(full_labels[row] for row in shares)]))
-        columns = {title: cells for title, cells in columns.items() if any(cells)}
+        columns = {name: cells for name, cells in columns.items() if any(cells)}
         for name, cells in columns.items():
             cells += [percent(share) if share and name == "share" else "" for share in folded.values()]
         columns, name_width = self._fit(columns, min(longest, _WANTED_NAME_WIDTH))
         has_bar = columns.pop("bar", None) is not None
 
-        labels = full_labels if self.selection.show_all else layer_labels(names, name_width)
-        shown = [
-            labels[row] if self.selection.show_all else fitted(labels[row], name_width) for row in shares
-        ]
+        shown = [full_labels[row] for row in shares]
+        if not self.selection.show_all:
+            labels = layer_labels(names, name_width)
+            shown = [fitted(labels[row], name_width) for row in shares]
         rows = [[title, *columns], *map(list, zip([*shown, *folded], *columns.values(), strict=True))]
         header, *lines = aligned(rows, right=range(1, len(columns) + 1))
         all_shares = [*shares.values(), *folded.values()]
@@ -178,7 +170,7 @@ def _footnotes(layers: Sequence[LayerSummary]) -> dict[str, str]:
     return {reason: "*" * number for number, reason in enumerate(reasons, 1)}
 
 
-def _time_columns(layers: Sequence[LayerSummary], footnotes: Mapping[str, str]) -> Columns:
+def _time_columns(layers: Sequence[LayerSummary]) -> Columns:
     columns = {"backend": [_backend(layer) for layer in layers], **_typical_time(layers)}
     if any(layer.stats.p90_ns is not None for layer in layers):
         columns["p90"] = [_time(layer, layer.stats.p90_ns) for layer in layers]
@@ -187,6 +179,7 @@ def _time_columns(layers: Sequence[LayerSummary], footnotes: Mapping[str, str]) 
     columns["GMAC/s"] = [_billions(layer.macs_per_second) for layer in layers]
     if have_limits(layers):
         columns["GB/s"] = [_billions(layer.bytes_per_second) for layer in layers]
+        footnotes = _footnotes(layers)
         columns["of limit"] = [_marked_share_of_bound(layer, footnotes) for layer in layers]
         columns["gain"] = [duration(layer.rating.gain_ns) if layer.rating else "" for layer in layers]
     else:
@@ -196,18 +189,21 @@ def _time_columns(layers: Sequence[LayerSummary], footnotes: Mapping[str, str]) 
 
 
 def _size_columns(layers: Sequence[LayerSummary], has_times: bool) -> Columns:
-    def sized(values: Sequence[int | None], as_text: Callable[[int], str]) -> list[str]:
-        return [as_text(value) if value else "" for value in values]
-
     is_in_names = all((layer.operator or "") in layer.name[:_WANTED_NAME_WIDTH] for layer in layers)
     return {
         "operator": [] if is_in_names else [shortened(layer.operator or "", 16) for layer in layers],
         "output": [shortened(shapes_text((layer.output_shapes or [])[:1]), 18) for layer in layers],
         "type": [shortened(layer.data_type or "", 10) for layer in layers],
-        "MACs": sized([layer.macs for layer in layers], quantity),
-        "weights": sized([layer.weight_bytes for layer in layers], byte_size),
-        "activ.": sized([layer.activation_bytes for layer in layers], byte_size),
+        **_macs_and_weights(layers),
+        "activ.": [byte_size(each.activation_bytes) if each.activation_bytes else "" for each in layers],
         **(_typical_time(layers) if has_times else {}),
+    }
+
+
+def _macs_and_weights(rows: Sequence[LayerSummary | Total]) -> Columns:
+    return {
+        "MACs": [quantity(row.macs) if row.macs else "" for row in rows],
+        "weights": [byte_size(row.weight_bytes) if row.weight_bytes else "" for row in rows],
     }
 
 

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from layerscope.analysis.statistics import Ints
 from layerscope.errors import InputError
 from layerscope.trace.load import name_parts
 from layerscope.trace.model import Role
@@ -25,6 +25,11 @@ _INCIDENTAL = {
 _SAME_NAME, _SAME_OPERATOR, _UNKNOWN_OPERATOR = 1 << 44, 1 << 27, 1 << 26
 _HINT = 64
 
+# The position in `after` for a position in `before`.
+Partners = dict[int, int]
+# Positions before and after, with None for a side that lacks the layer.
+Pair = tuple[int | None, int | None]
+
 
 class Outline(NamedTuple):
     """What is known of a layer. `time_ns` only breaks ties."""
@@ -39,24 +44,21 @@ class Outline(NamedTuple):
 
 
 class Alignment(NamedTuple):
-    """`pairs` has every layer once, as (before, after) positions, with None for no partner."""
-
-    pairs: list[tuple[int | None, int | None]]
+    pairs: list[Pair]  # every layer once
     fused_into: dict[int, int]  # a layer that has gone, and the layer of `after` that now does its work
     likeness: float  # from 0 to 1
 
 
 def align(before: Sequence[Outline], after: Sequence[Outline]) -> Alignment:
     """Pairs layers by name, then by operator and position. Each side is in the order in which it runs."""
-    if [layer[:2] for layer in before] == [layer[:2] for layer in after]:
+    if [(each.name, each.operator) for each in before] == [(each.name, each.operator) for each in after]:
         return Alignment([(index, index) for index in range(len(before))], {}, 1.0)
     if broader := broader_families({layer.operator or "" for layer in (*before, *after)}):
         before, after = _broadened(before, broader), _broadened(after, broader)
     renumbered = _is_renumbered(before, after)
     names = _identities(before, renumbered), _identities(after, renumbered)
     named = {index: names[1][name] for name, index in names[0].items() if name in names[1]}
-    by_index = _by_model_index(before, after)
-    if by_index:
+    if by_index := _by_model_index(before, after):
         taken = set(by_index.values())
         named = {old: new for old, new in named.items() if new not in taken} | by_index
     partner = dict(named)
@@ -74,7 +76,7 @@ def align(before: Sequence[Outline], after: Sequence[Outline]) -> Alignment:
     return Alignment(pairs, _fusions(before, after, partner), _likeness(before, after, partner, named))
 
 
-def _by_model_index(before: Sequence[Outline], after: Sequence[Outline]) -> dict[int, int]:
+def _by_model_index(before: Sequence[Outline], after: Sequence[Outline]) -> Partners:
     """Pairs the layers that run the same operator of one model file, whatever their runtimes call them."""
     old, new = _of_each_operator(before), _of_each_operator(after)
     pairs = {}
@@ -135,12 +137,8 @@ def _identities(layers: Sequence[Outline], renumbered: bool = False) -> dict[str
 
 
 def _by_position(
-    before: Sequence[Outline],
-    after: Sequence[Outline],
-    rows: list[int],
-    columns: list[int],
-    named: dict[int, int],
-) -> dict[int, int]:
+    before: Sequence[Outline], after: Sequence[Outline], rows: list[int], columns: list[int], named: Partners
+) -> Partners:
     """Finds the best pairing that keeps both orders (Needleman and Wunsch), around the named pairs."""
     taken = set(named.values())
     if named.keys() >= set(rows) or taken >= set(columns):
@@ -149,13 +147,16 @@ def _by_position(
         raise InputError(f"cannot align more than {MAX_LAYERS:,} layers whose names differ")
     old, new = _features(before, after)
     new = new[:, columns]
-    free, column_of = ~np.isin(columns, list(taken)), {index: at for at, index in enumerate(columns)}
+    is_free = ~np.isin(columns, list(taken))
+    column_of = {index: at for at, index in enumerate(columns)}
     best = np.zeros(len(columns) + 1, np.int64)
     skip_row, pair, skip_column = range(3)
     moves = np.empty((len(rows), len(columns)), np.uint8)
     for row, index in enumerate(rows):
-        scores = np.zeros(len(columns), np.int64) if index in named else _scores(old[:, index], new) * free
-        if named.get(index) in column_of:
+        scores = np.zeros(len(columns), np.int64)
+        if index not in named:
+            scores = np.where(is_free, _scores(old[:, index], new), 0)
+        elif named[index] in column_of:
             scores[column_of[named[index]]] = _SAME_NAME
         paired = best[:-1] + scores
         improved = np.maximum.accumulate(np.maximum(paired, best[1:]))
@@ -174,11 +175,11 @@ def _by_position(
     return found
 
 
-def _features(before: Sequence[Outline], after: Sequence[Outline]) -> tuple[NDArray[np.int64], ...]:
+def _features(before: Sequence[Outline], after: Sequence[Outline]) -> tuple[Ints, ...]:
     """One column for each layer. Texts become numbers that both sides share, with 0 for unknown."""
     codes: dict[str | None, int] = {None: 0}
 
-    def described(layers: Sequence[Outline]) -> NDArray[np.int64]:
+    def described(layers: Sequence[Outline]) -> Ints:
         texts = ((_family(each), each.operator, name_parts(each.name).base, each.shapes) for each in layers)
         coded = np.array([[codes.setdefault(text, len(codes)) for text in each] for each in texts]).T
         has_name = np.isin(np.arange(len(layers)), list(_identities(layers).values()))
@@ -188,7 +189,7 @@ def _features(before: Sequence[Outline], after: Sequence[Outline]) -> tuple[NDAr
     return described(before), described(after)
 
 
-def _scores(layer: NDArray[np.int64], others: NDArray[np.int64]) -> NDArray[np.int64]:
+def _scores(layer: Ints, others: Ints) -> Ints:
     family, operator, name, shapes, has_name, log_time = layer.tolist()
     families, operators, names, all_shapes, have_names, log_times = others
     known = (families != 0) & (family != 0)
@@ -203,7 +204,7 @@ def _scores(layer: NDArray[np.int64], others: NDArray[np.int64]) -> NDArray[np.i
     return np.where(possible, np.where(known, _SAME_OPERATOR, _UNKNOWN_OPERATOR) + hints, 0)
 
 
-def _swapped(before: Sequence[Outline], after: Sequence[Outline], partner: dict[int, int]) -> dict[int, int]:
+def _swapped(before: Sequence[Outline], after: Sequence[Outline], partner: Partners) -> Partners:
     """Two branches can run in either order. Corrects each two pairs that have one another's sizes."""
     waiting: dict[Hashable, list[int]] = defaultdict(list)
     corrected: dict[int, int] = {}
@@ -219,7 +220,7 @@ def _swapped(before: Sequence[Outline], after: Sequence[Outline], partner: dict[
     return corrected
 
 
-def _moved(before: Sequence[Outline], after: Sequence[Outline], partner: dict[int, int]) -> dict[int, int]:
+def _moved(before: Sequence[Outline], after: Sequence[Outline], partner: Partners) -> Partners:
     """Numbered names were not trusted, but they are all there is for a layer that changed its place."""
     taken = set(partner.values())
     left = {name: index for name, index in _identities(after).items() if index not in taken}
@@ -228,12 +229,10 @@ def _moved(before: Sequence[Outline], after: Sequence[Outline], partner: dict[in
     }
 
 
-def _in_order(partner: dict[int, int], before: int, after: int) -> list[tuple[int | None, int | None]]:
+def _in_order(partner: Partners, before: int, after: int) -> list[Pair]:
     """The order of `after`, with each removed layer behind the one that it followed."""
     origin = {new: old for old, new in partner.items()}
-    placed: list[tuple[int, tuple[int | None, int | None]]] = [
-        (new, (origin.get(new), new)) for new in range(after)
-    ]
+    placed: list[tuple[int, Pair]] = [(new, (origin.get(new), new)) for new in range(after)]
     behind = -1
     for old in range(before):
         behind = partner.get(old, behind)
@@ -242,32 +241,27 @@ def _in_order(partner: dict[int, int], before: int, after: int) -> list[tuple[in
     return [pair for _, pair in sorted(placed, key=lambda entry: entry[0])]
 
 
-def _fusions(before: Sequence[Outline], after: Sequence[Outline], partner: dict[int, int]) -> dict[int, int]:
-    hosts = {part: index for index, layer in enumerate(after) for part in name_parts(layer.name).fused}
+def _fusions(before: Sequence[Outline], after: Sequence[Outline], partner: Partners) -> Partners:
+    fused_into = {part: index for index, layer in enumerate(after) for part in name_parts(layer.name).fused}
     return {
-        old: hosts[layer.name]
+        old: fused_into[layer.name]
         for old, layer in enumerate(before)
-        if old not in partner and layer.name in hosts
+        if old not in partner and layer.name in fused_into
     }
 
 
 def _likeness(
-    before: Sequence[Outline],
-    after: Sequence[Outline],
-    partner: dict[int, int],
-    named: dict[int, int],
+    before: Sequence[Outline], after: Sequence[Outline], partner: Partners, named: Partners
 ) -> float:
     """The share of the working layers that found a partner. A name that a person chose counts for more."""
-    old, new = (
-        {
-            at
-            for at, layer in enumerate(side)
-            if layer.role == Role.COMPUTE and _family(layer) not in _INCIDENTAL
-        }
-        for side in (before, after)
-    )
+    old, new = _working(before), _working(after)
     if not old or not new:
         return 2 * len(partner) / (len(before) + len(after))
     paired = {index for index in old if partner.get(index) in new}
-    chosen = sum(not name_parts(before[index].name).numbered for index in paired & named.keys())
-    return max(2 * len(paired) / (len(old) + len(new)), chosen / min(len(old), len(new)))
+    chosen = [index for index in paired & named.keys() if not name_parts(before[index].name).numbered]
+    return max(2 * len(paired) / (len(old) + len(new)), len(chosen) / min(len(old), len(new)))
+
+
+def _working(layers: Sequence[Outline]) -> set[int]:
+    computing = (at for at, layer in enumerate(layers) if layer.role == Role.COMPUTE)
+    return {at for at in computing if _family(layers[at]) not in _INCIDENTAL}

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layerscope.analysis.diff.decision import Decision, Outcome, decided, worst_of
+from layerscope.analysis.diff.decision import QUIET_ADVICE, Decision, Outcome, decided, worst_of
 from layerscope.analysis.diff.latency import over_runs, unprofiled
-from layerscope.analysis.diff.repeats import gather
-from layerscope.analysis.diff.runs import GroupRun, Inputs, read_runs
+from layerscope.analysis.diff.repeats import RepeatedGroup, RepeatedNetwork, gather
+from layerscope.analysis.diff.runs import Inputs, read_runs
 from layerscope.analysis.diff.statistics import (
     MEAN,
     MEDIAN,
@@ -32,12 +32,6 @@ class Budget(NamedTuple):
 
     limit_ns: float
     statistic: str | None = None
-
-
-class BudgetedGroup(NamedTuple):
-    title: str
-    runs: Sequence[GroupRun]
-    failed_share: float  # of its network's inferences
 
 
 Budgets = str | Iterable[str]
@@ -65,32 +59,32 @@ def check_budget(
     strict: bool = False,
 ) -> Decision:
     """Holds each group of every network that ran, or only `group`, to budgets such as "p99=30ms"."""
-    budgets, networks = parse_budgets(budget), gather(read_runs(runs, warmup))
-    groups = [
-        BudgetedGroup(
-            f"{network.title}, {name}" if name else network.title,
-            network.of_group(name).runs,
-            network.failed_share,
-        )
-        for network in networks
-        for name in (network.shown_groups if group is None else {group} & set(network.groups))
-        if network.runs or network.started
-    ]
-    return worst_of(judge_budgets(groups, budgets), strict)
+    budgets = parse_budgets(budget)
+    return worst_of(judge_budgets(gather(read_runs(runs, warmup)), budgets, group), strict)
 
 
-def judge_budgets(groups: Sequence[BudgetedGroup], budgets: list[Budget]) -> list[Decision]:
-    if budgets and not groups:
+def judge_budgets(
+    networks: Sequence[RepeatedNetwork], budgets: list[Budget], only_group: str | None = None
+) -> list[Decision]:
+    if not budgets:
+        return []
+    groups = []
+    for network in networks:
+        if only_group in network.groups:
+            groups.append(network.of_group(only_group))
+        elif only_group is None and (network.runs or network.started):
+            groups += network.each_group
+    if not groups:
         return [decided(Outcome.CANNOT_JUDGE, "There is no whole inference to hold to the budget.")]
     return [_judge(group, budget) for group in groups for budget in budgets]
 
 
-def _judge(group: BudgetedGroup, budget: Budget) -> Decision:
-    title, runs, failed_share = group
-    if not runs:
+def _judge(group: RepeatedGroup, budget: Budget) -> Decision:
+    title = f"{group.network.title}, {group.name}" if group.name else group.network.title
+    if not group.runs:
         return decided(Outcome.CANNOT_JUDGE, f"There is no whole inference of {title} to hold to the budget.")
     # An estimate of the profiler's cost must not bring a time under the budget.
-    runs = [unprofiled(run)._replace(profiler_cost_ns=0) for run in runs]
+    runs = [unprofiled(run)._replace(profiler_cost_ns=0) for run in group.runs]
     latencies = [run.latency_ns for run in runs if run.latency_ns is not None]
     has_only_averages = len(latencies) < len(runs)
     statistic = budget.statistic or (MEAN if has_only_averages else MEDIAN)
@@ -103,18 +97,16 @@ def _judge(group: BudgetedGroup, budget: Budget) -> Decision:
         value_ns = estimate(np.concatenate(latencies)[None], statistic, 0).value[0]
     measured = f"The {statistic} of {title} is {duration(value_ns)}"
     allowed = f"the budget of {duration(budget.limit_ns)}"
-    wait_share = sum(run.cpu_wait_share for run in runs) / len(runs)
+    wait_share = group.side.cpu_wait_share
     if value_ns > budget.limit_ns:
+        over = f"{measured}, which is over {allowed}"
         if wait_share and min(run.undisturbed_ns for run in runs) * (1 - wait_share) <= budget.limit_ns:
             cause = f"the program waited for a CPU for {percent(wait_share)} of the time"
-            advice = "Record it again on a quiet machine."
-            return decided(
-                Outcome.CANNOT_JUDGE, f"{measured}, which is over {allowed}, but {cause}. {advice}"
-            )
-        return decided(Outcome.FAIL, f"{measured}, which is over {allowed}.")
+            return decided(Outcome.CANNOT_JUDGE, f"{over}, but {cause}. {QUIET_ADVICE}")
+        return decided(Outcome.FAIL, f"{over}.")
 
     within = f"{measured}, which is within {allowed}"
-    if failed_share:
+    if failed_share := group.side.failed_share:
         cause = f"{percent(failed_share)} of the network's inferences failed, and those have no latency"
         return decided(Outcome.UNSURE, f"{within}, but {cause}.")
     inferences, needed = sum(run.inferences for run in runs), _inferences_needed(statistic)

@@ -18,7 +18,7 @@ from layerscope.analysis.diff.latency import (
 from layerscope.analysis.diff.layers import with_layers
 from layerscope.analysis.diff.matching import Matches, match
 from layerscope.analysis.diff.model import Change, Comparison, NetworkChange, Verdict
-from layerscope.analysis.diff.repeats import Repeated, RepeatedGroup, gather
+from layerscope.analysis.diff.repeats import RepeatedGroup, RepeatedNetwork, gather
 from layerscope.analysis.diff.runs import Inputs, Run, read_runs
 from layerscope.analysis.diff.statistics import MIN_INFERENCES
 from layerscope.errors import InputError
@@ -53,11 +53,11 @@ def compare(
         if index in found:
             networks += _compared(network, new[found[index][0]], found[index][1], by)
         else:
-            networks.append(_alone(network.of_group(None), None, Verdict.REMOVED))
+            networks.append(_alone(network.of_group(None), Verdict.REMOVED))
     paired = {index for index, _ in found.values()}
     for index, network in enumerate(new):
         if index not in paired:
-            networks += (_alone(network.of_group(name), name, Verdict.ADDED) for name in network.shown_groups)
+            networks += (_alone(group, Verdict.ADDED) for group in network.each_group)
     return Comparison(
         before=tuple(run.source for run in old_runs),
         after=tuple(run.source for run in new_runs),
@@ -65,10 +65,11 @@ def compare(
         new_fallbacks=_new_fallbacks(old_runs, new_runs),
         problems=tuple((run.source, problem) for run in (*old_runs, *new_runs) for problem in run.problems),
         by=by,
+        after_networks=new,
     )
 
 
-def _match(before: list[Repeated], after: list[Repeated], however_unlike: bool) -> Matches:
+def _match(before: list[RepeatedNetwork], after: list[RepeatedNetwork], however_unlike: bool) -> Matches:
     old, new = [each.identity for each in before], [each.identity for each in after]
     if len(old) == len(new) == 1 and old[0].name != new[0].name:
         # The only network may have been renamed, as with the name of a model's file.
@@ -76,61 +77,53 @@ def _match(before: list[Repeated], after: list[Repeated], however_unlike: bool) 
     return match(old, new, however_unlike)
 
 
-def _alone(group: RepeatedGroup, name: str | None, verdict: Verdict) -> NetworkChange:
+def _alone(group: RepeatedGroup, verdict: Verdict) -> NetworkChange:
     """Describes a network, or a group of its inferences, that only one side has."""
-    title = group.network.title
     if verdict == Verdict.ADDED:
-        latency = compare_latency([], group.runs)
-        statistic = next(iter(latency))
-        return NetworkChange(
-            title, name, verdict, statistic, latency, None, group.side, after_runs=group.runs
-        )
-    latency = compare_latency(group.runs, [])
-    return NetworkChange(title, name, verdict, next(iter(latency)), latency, group.side, None)
+        latency, before, after = compare_latency([], group.runs), None, group.side
+    else:
+        latency, before, after = compare_latency(group.runs, []), group.side, None
+    return NetworkChange(
+        group.network.title, group.name, verdict, next(iter(latency)), latency, before, after
+    )
 
 
 def _compared(
-    before: Repeated, after: Repeated, alignment: Alignment, by: str | None
+    before: RepeatedNetwork, after: RepeatedNetwork, alignment: Alignment, by: str | None
 ) -> Iterator[NetworkChange]:
     """Compares group by group. If no group is on both sides, it compares all the inferences."""
     old, new = before.groups, after.groups
     if set(old).isdisjoint(new) or len(old) == len(new) == 1:
-        notes = []
+        network = _compared_group(before.of_group(None), after.of_group(None), alignment, by)
         if old and new and len(old) + len(new) > 2:
-            notes.append(
-                f"All inferences are compared together, as BEFORE has {', '.join(old)} "
-                f"and AFTER has {', '.join(new)}."
-            )
-        yield _compared_group(before.of_group(None), after.of_group(None), None, alignment, by, notes)
+            groups = f"BEFORE has {', '.join(old)} and AFTER has {', '.join(new)}"
+            notes = f"All inferences are compared together, as {groups}.", *network.notes
+            network = replace(network, notes=notes, has_other_groups=True)
+        yield network
         return
     for name in dict.fromkeys((*old, *new)):
         if name not in new:
-            yield _alone(before.of_group(name), name, Verdict.REMOVED)
+            yield _alone(before.of_group(name), Verdict.REMOVED)
         elif name not in old:
-            yield _alone(after.of_group(name), name, Verdict.ADDED)
+            yield _alone(after.of_group(name), Verdict.ADDED)
         else:
-            yield _compared_group(before.of_group(name), after.of_group(name), name, alignment, by, [])
+            yield _compared_group(before.of_group(name), after.of_group(name), alignment, by)
 
 
 def _compared_group(
-    before: RepeatedGroup,
-    after: RepeatedGroup,
-    name: str | None,
-    alignment: Alignment,
-    by: str | None,
-    notes: list[str],
+    before: RepeatedGroup, after: RepeatedGroup, alignment: Alignment, by: str | None
 ) -> NetworkChange:
     has_both = bool(before.runs and after.runs)
-    notes += _notes(before, after)
+    notes = list(_notes(before, after))
     is_unprofiled = has_both and all(run.unprofiled_ns is not None for run in (*before.runs, *after.runs))
-    old = replace(before, runs=with_plausible_costs(before.runs, after.runs))
-    new = replace(after, runs=with_plausible_costs(after.runs, before.runs))
+    old_runs = with_plausible_costs(before.runs, after.runs)
+    new_runs = with_plausible_costs(after.runs, before.runs)
     if is_unprofiled:
-        old, new = (replace(side, runs=list(map(unprofiled, side.runs))) for side in (before, after))
-    elif has_both and (adjusted := at_one_size(old.runs, new.runs)):
-        runs, size = adjusted
-        old, new = replace(old, runs=runs[: len(old.runs)]), replace(new, runs=runs[len(old.runs) :])
+        old_runs, new_runs = list(map(unprofiled, old_runs)), list(map(unprofiled, new_runs))
+    elif has_both and (scaled := at_one_size(old_runs, new_runs)):
+        old_runs, new_runs, size = scaled
         notes.append(f"The inputs vary, so each time is scaled to an input of size {size:,}.")
+    old, new = replace(before, runs=old_runs), replace(after, runs=new_runs)
 
     latency = compare_latency(old.runs, new.runs)
     statistic, verdict = main_result(latency)
@@ -138,7 +131,7 @@ def _compared_group(
         notes.append(f"A side has only {counted(fewest, 'inference')}, and a verdict needs {MIN_INFERENCES}.")
     network = NetworkChange(
         name=after.network.title,
-        group=name,
+        group=after.name,
         verdict=verdict,
         statistic=statistic,
         latency=latency,
@@ -150,7 +143,6 @@ def _compared_group(
         was_quiet=all(run.was_quiet for run in (*before.runs, *after.runs)),
         is_unprofiled=is_unprofiled,
         input_growth=_input_growth(before, after),
-        after_runs=after.runs,
     )
     return with_layers(network, old, new, alignment, by) if has_both else network
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
+QUIET_ADVICE = "Record it again on a quiet machine."
+
 
 class Outcome(StrEnum):
     """From best to worst."""

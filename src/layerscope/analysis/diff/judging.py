@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from layerscope.analysis.diff.budget import BudgetedGroup, Budgets, judge_budgets, parse_budgets
-from layerscope.analysis.diff.decision import Decision, Outcome, decided, worst_of
+from layerscope.analysis.diff.budget import Budgets, judge_budgets, parse_budgets
+from layerscope.analysis.diff.decision import QUIET_ADVICE, Decision, Outcome, decided, worst_of
 from layerscope.analysis.diff.latency import REAL_CHANGE
-from layerscope.analysis.diff.model import Change, Comparison, NetworkChange, NetworkSide
-from layerscope.analysis.diff.repeats import SLOWDOWN_BY_LOAD
+from layerscope.analysis.diff.model import Comparison, NetworkChange
+from layerscope.analysis.diff.repeats import SLOWDOWN_BY_LOAD, NetworkSide
 from layerscope.analysis.diff.statistics import MEAN, MIN_INFERENCES, P99
 from layerscope.analysis.system import DISTURBED_SHARE
 from layerscope.text import counted, duration, percent
@@ -20,7 +20,7 @@ _CHANGE_BY_LOAD = 2.0
 _PLAIN_CHANGE = 0.5
 # A wide limit for the time does not allow that many failures.
 _MOST_NEW_FAILURES = 0.05
-_QUIET_ADVICE = "Record it again on a quiet machine."
+_SAME_INPUTS = "Give both sides the same inputs."
 
 
 def gate(
@@ -39,12 +39,8 @@ def gate(
     decisions = list(_of_networks(comparison, fail_above))
     if fail_on_fallback:
         decisions.append(_of_fallbacks(comparison))
-    groups = [
-        BudgetedGroup(network.title, network.after_runs, network.after.failed_share)
-        for network in comparison.networks
-        if network.after and (network.after_runs or network.after.failed)
-    ]
-    return worst_of([*decisions, *judge_budgets(groups, parse_budgets(budget))], strict)
+    decisions += judge_budgets(comparison.after_networks, parse_budgets(budget))
+    return worst_of(decisions, strict)
 
 
 def _of_networks(comparison: Comparison, limit: float | None) -> Iterator[Decision]:
@@ -77,20 +73,21 @@ def _of_new_groups(
             continue
         mean_ns, known_ns = network.latency[MEAN].after_ns or 0, slowest_ns[network.name]
         found = f"{network.title} is only in AFTER, with a mean of {duration(mean_ns)}"
-        advice = "Give both sides the same inputs."
         if mean_ns > known_ns * (1 + limit):
             known = f"the slowest group in BEFORE took {duration(known_ns)}"
-            yield decided(Outcome.CANNOT_JUDGE, f"{found}, and {known}. {advice}")
+            yield decided(Outcome.CANNOT_JUDGE, f"{found}, and {known}. {_SAME_INPUTS}")
         else:
-            yield decided(Outcome.UNSURE, f"{found}, so it was compared with nothing. {advice}")
+            yield decided(Outcome.UNSURE, f"{found}, so it was compared with nothing. {_SAME_INPUTS}")
 
 
 def _of_latency(network: NetworkChange, before: NetworkSide, after: NetworkSide, limit: float) -> Decision:
     """Judges each statistic, and gives the reason of one that has the worst outcome."""
     judged = dict(network.latency)
     # Identical runs differ so much in their p99 that it counts only if it is large or certain.
-    if P99 in judged and (judged[P99].relative or 0) < REAL_CHANGE[P99] and _lowest(judged[P99]) <= limit:
-        del judged[P99]
+    if tail := judged.get(P99):
+        is_certain = tail.relative_interval and tail.relative_interval[0] > limit
+        if (tail.relative or 0) < REAL_CHANGE[P99] and not is_certain:
+            del judged[P99]
     decisions = [_of_statistic(network, statistic, before, after, limit) for statistic in judged]
     outcome = worst_of(decisions).outcome
     deciding = [decision for decision in decisions if decision.outcome == outcome]
@@ -117,7 +114,7 @@ def _of_statistic(
 
     if is_over and _is_explained_by_waits(network, before, after, limit):
         cause = f"AFTER waited for a CPU for {percent(after.cpu_wait_share)} of the time"
-        return decided(Outcome.CANNOT_JUDGE, f"{measured}, but {cause}. {_QUIET_ADVICE}")
+        return decided(Outcome.CANNOT_JUDGE, f"{measured}, but {cause}. {QUIET_ADVICE}")
     if is_over and change.relative >= _PLAIN_CHANGE and network.input_growth >= 1 + _PLAIN_CHANGE:
         cause = f"Its input grew from {before.input_shapes} to {after.input_shapes}."
         return decided(Outcome.FAIL, f"{measured}. {cause}")
@@ -135,7 +132,7 @@ def _of_statistic(
         cause = (
             "the runs are too noisy: BEFORE varies widely too, and the fastest times did not change as much"
         )
-        return decided(Outcome.CANNOT_JUDGE, f"{measured}, but {cause}. {_QUIET_ADVICE}")
+        return decided(Outcome.CANNOT_JUDGE, f"{measured}, but {cause}. {QUIET_ADVICE}")
     if is_over and (change.is_clear or interval[0] > limit):
         return decided(Outcome.FAIL, f"{measured}.")
     if not is_over and interval[1] < limit:
@@ -174,25 +171,22 @@ def _of_conditions(
         advice = "A failed inference has no latency, so fix the failures first."
         outcome = Outcome.CANNOT_JUDGE if rise > min(limit, _MOST_NEW_FAILURES) else Outcome.UNSURE
         yield decided(outcome, f"More inferences of {network.name} failed: {shares}. {advice}")
+    over = f"which is over {_allowed(limit)}"
     pooled = (network.pooled_mean or network.latency[MEAN]).relative or 0
     if pooled > limit > (network.latency[MEAN].relative or 0):
-        result = f"The mean of all inferences of {network.title} changed by {pooled:+.1%}"
+        result = f"The mean of all inferences of {network.title} changed by {pooled:+.1%}, {over}"
         cause = "the runs differ in both their length and their times"
-        advice = "Record runs of the same length."
-        yield decided(
-            Outcome.CANNOT_JUDGE, f"{result}, which is over {_allowed(limit)}, but {cause}. {advice}"
-        )
+        yield decided(Outcome.CANNOT_JUDGE, f"{result}, but {cause}. Record runs of the same length.")
     if before.cpu_wait_share and (change := _without_waits(network, before, after) - 1) > limit:
         cause = f"BEFORE waited for a CPU for {percent(before.cpu_wait_share)} of the time"
-        result = f"Without the waits, the mean of {network.title} changed by {change:+.1%}"
-        yield decided(
-            Outcome.CANNOT_JUDGE, f"{cause}. {result}, which is over {_allowed(limit)}. {_QUIET_ADVICE}"
-        )
+        result = f"Without the waits, the mean of {network.title} changed by {change:+.1%}, {over}"
+        yield decided(Outcome.CANNOT_JUDGE, f"{cause}. {result}. {QUIET_ADVICE}")
     if network.undisturbed and network.is_noisy and (change := network.undisturbed.relative or 0) > limit:
-        result = (
-            f"The fastest times of {network.title} changed by {change:+.1%}, which is over {_allowed(limit)}"
-        )
-        yield decided(Outcome.CANNOT_JUDGE, f"{result}, but BEFORE is too noisy to judge by. {_QUIET_ADVICE}")
+        result = f"The fastest times of {network.title} changed by {change:+.1%}, {over}"
+        yield decided(Outcome.CANNOT_JUDGE, f"{result}, but BEFORE is too noisy to judge by. {QUIET_ADVICE}")
+    if network.has_other_groups:
+        cause = f"No group of inputs of {network.title} is on both sides, so the work may differ."
+        yield decided(Outcome.UNSURE, f"{cause} {_SAME_INPUTS}")
     if network.input_growth < 1:
         shapes = f"from {before.input_shapes} to {after.input_shapes}"
         yield decided(Outcome.UNSURE, f"The input of {network.title} shrank {shapes}, so it did less work.")
@@ -212,10 +206,6 @@ def _without_waits(network: NetworkChange, before: NetworkSide, after: NetworkSi
     """Returns how many times as long the mean inference would be if neither side had waited for a CPU."""
     ratio = 1 + (network.latency[MEAN].relative or 0)
     return ratio * (1 - after.cpu_wait_share) / max(1 - before.cpu_wait_share, 1e-3)
-
-
-def _lowest(change: Change) -> float:
-    return change.relative_interval[0] if change.relative_interval else -1
 
 
 def _allowed(limit: float) -> str:

@@ -17,11 +17,10 @@ from layerscope.analysis.diff.statistics import (
     combined,
     difference,
     estimate,
-    undisturbed,
     with_run_spread,
 )
 from layerscope.analysis.groups import GroupKind
-from layerscope.analysis.statistics import median
+from layerscope.analysis.statistics import Ints, median
 
 # The smallest change that is real. The further out in the tail, the more identical runs differ.
 REAL_CHANGE = {MEDIAN: 0.02, MEAN: 0.02, P90: 0.05, P99: 0.25}
@@ -35,9 +34,7 @@ def unprofiled(run: GroupRun) -> GroupRun:
     """Returns the run with the latencies that were measured with the profiler off, if it has those."""
     if run.unprofiled_ns is None:
         return run
-    latencies = run.unprofiled_ns
-    fastest_ns = float(undisturbed(latencies[None])[0])
-    return run._replace(latency_ns=latencies, undisturbed_ns=fastest_ns, profiler_cost_ns=0)
+    return run.with_latencies(run.unprofiled_ns)._replace(profiler_cost_ns=0)
 
 
 def with_plausible_costs(runs: Sequence[GroupRun], others: Sequence[GroupRun]) -> list[GroupRun]:
@@ -49,8 +46,8 @@ def with_plausible_costs(runs: Sequence[GroupRun], others: Sequence[GroupRun]) -
     ]
 
 
-def statistics_of(runs: Sequence[GroupRun]) -> list[str]:
-    """Returns the statistics that all these runs can give, the middle first."""
+def _statistics_of(runs: Sequence[GroupRun]) -> list[str]:
+    """Returns the statistics that all these runs can give, the most typical first."""
     if any(run.latency_ns is None for run in runs):
         return [MEAN]
     if runs and all(run.inferences >= _INFERENCES_FOR_P99 for run in runs):
@@ -73,13 +70,12 @@ def compare_latency(before: Sequence[GroupRun], after: Sequence[GroupRun]) -> di
     """A side may have no runs."""
     fewest = min(sum(run.inferences for run in runs) for runs in (before, after))
     found = {}
-    for statistic in statistics_of([*before, *after]):
+    for statistic in _statistics_of([*before, *after]):
         old, new = (over_runs(runs, statistic) if runs else None for runs in (before, after))
         if old and new:
             measured = difference(old, new)
-            error = np.hypot(
-                measured.standard_error, _ERROR_OF_PROFILER_COST * (_cost(after) - _cost(before))
-            )
+            cost_error_ns = _ERROR_OF_PROFILER_COST * (_cost(after) - _cost(before))
+            error = np.hypot(measured.standard_error, cost_error_ns)
             found[statistic] = changes(measured._replace(standard_error=error), fewest >= MIN_INFERENCES)[0]
         else:
             found[statistic] = Change(*(round(side.value[0]) if side else None for side in (old, new)))
@@ -107,23 +103,25 @@ def compare_undisturbed(before: Sequence[GroupRun], after: Sequence[GroupRun]) -
 
 
 def main_result(latency: dict[str, Change]) -> tuple[str, Verdict]:
-    """Returns the statistic that the verdict is about. A slower tail is never hidden behind the middle."""
+    """Returns the statistic that the verdict is about. A slower tail is never hidden behind the median."""
     verdicts = {
         statistic: change.verdict(REAL_CHANGE[statistic] * (change.before_ns or 0))
         for statistic, change in latency.items()
     }
-    middle, *others = latency
-    if verdicts[middle] != Verdict.SLOWER and (latency[middle].relative or 0) < _STRIKING_CHANGE:
+    typical, *others = latency
+    if verdicts[typical] != Verdict.SLOWER and (latency[typical].relative or 0) < _STRIKING_CHANGE:
         for statistic in reversed(others):
             if verdicts[statistic] == Verdict.SLOWER and latency[statistic].is_clear:
                 return statistic, Verdict.SLOWER
         for statistic in reversed(others):
             if (latency[statistic].relative or 0) >= _STRIKING_CHANGE:
                 return statistic, Verdict.UNSURE
-    return middle, verdicts[middle]
+    return typical, verdicts[typical]
 
 
-def at_one_size(before: Sequence[GroupRun], after: Sequence[GroupRun]) -> tuple[list[GroupRun], int] | None:
+def at_one_size(
+    before: list[GroupRun], after: list[GroupRun]
+) -> tuple[list[GroupRun], list[GroupRun], int] | None:
     """Where sizes vary freely, returns both sides' runs as if every input had BEFORE's usual size.
 
     Otherwise a side that happened to get shorter inputs would look faster. Also returns that size.
@@ -131,25 +129,26 @@ def at_one_size(before: Sequence[GroupRun], after: Sequence[GroupRun]) -> tuple[
     runs = [*before, *after]
     if not all(run.group and run.group.kind == GroupKind.VARYING and run.sizes is not None for run in runs):
         return None
-    sizes = np.concatenate([run.sizes for run in before if run.sizes is not None])
-    latencies = np.concatenate([run.latency_ns for run in before if run.latency_ns is not None])
-    later_sizes = np.concatenate([run.sizes for run in after if run.sizes is not None])
+    sizes, latencies = np.hstack([_sizes_and_latencies(run) for run in before])
+    later_sizes, _ = np.hstack([_sizes_and_latencies(run) for run in after])
     if len(set(sizes.tolist())) < MIN_INFERENCES or not sizes.min() <= median(later_sizes) <= sizes.max():
         return None
     curve = np.polynomial.Polynomial.fit(sizes, latencies, 2, w=1 / np.maximum(latencies, 1))
     usual_size = round(float(median(sizes)))
-    adjusted = []
-    for run in runs:
-        assert run.sizes is not None and run.latency_ns is not None
-        expected = np.maximum(curve(run.sizes), max(latencies.min() / 2, 1))
-        scaled = (run.latency_ns * curve(usual_size) / expected).astype(np.int64)
-        factor = scaled.mean() / max(run.latency_ns.mean(), 1)
+
+    def scaled(run: GroupRun) -> GroupRun:
+        own_sizes, own_ns = _sizes_and_latencies(run)
+        expected = np.maximum(curve(own_sizes), max(latencies.min() / 2, 1))
+        scaled_ns = (own_ns * curve(usual_size) / expected).astype(np.int64)
+        factor = scaled_ns.mean() / max(own_ns.mean(), 1)
         layer_times = {
             statistic: Estimate(times.value * factor, times.variance * factor**2)
             for statistic, times in run.layer_times.items()
         }
-        fastest_ns = float(undisturbed(scaled[None])[0])
-        adjusted.append(
-            run._replace(latency_ns=scaled, undisturbed_ns=fastest_ns, layer_times=layer_times, sizes=None)
-        )
-    return adjusted, usual_size
+        return run.with_latencies(scaled_ns)._replace(layer_times=layer_times, sizes=None)
+
+    return list(map(scaled, before)), list(map(scaled, after)), usual_size
+
+
+def _sizes_and_latencies(run: GroupRun) -> Ints:
+    return np.array([run.sizes, run.latency_ns])

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from layerscope.analysis.blocks import layer_key
-from layerscope.analysis.diff.alignment import Alignment
+from layerscope.analysis.diff.alignment import Alignment, Pair
 from layerscope.analysis.diff.model import (
     REAL_CHANGE_OF_LAYER,
     Change,
@@ -17,14 +17,13 @@ from layerscope.analysis.diff.model import (
     Verdict,
     changes,
 )
-from layerscope.analysis.diff.repeats import Repeated, RepeatedGroup
+from layerscope.analysis.diff.repeats import RepeatedGroup, RepeatedNetwork
 from layerscope.analysis.diff.runs import Placement
 from layerscope.analysis.diff.statistics import (
     MEAN,
     MEDIAN,
     MIN_INFERENCES,
     P10,
-    Combined,
     Estimate,
     combined,
     difference,
@@ -37,9 +36,6 @@ from layerscope.trace.model import Role, Timing
 _OF_INFERENCE, _SMALLEST_NS = 0.001, 2000
 _NOT_TIMED = "GPU time was not measured"
 _OUTSIDE_LAYERS = -1
-
-# Positions before and after, with None for a side that lacks it.
-_Pair = tuple[int | None, int | None]
 
 
 def with_layers(
@@ -59,10 +55,8 @@ def with_layers(
         pairs = [*alignment.pairs, (_OUTSIDE_LAYERS, _OUTSIDE_LAYERS)]
         *times, outside = _changes(sides, pairs, statistic, has_enough)
         total_ns = sum(time.change_ns for time in (*times, outside))
-        accounts_for_it = (
-            is_real
-            and total_ns / (network.latency.get(statistic, network.median).change_ns or math.inf) >= 0.5
-        )
+        change_ns = network.latency.get(statistic, network.median).change_ns
+        accounts_for_it = is_real and change_ns != 0 and total_ns / change_ns >= 0.5
         if accounts_for_it or not is_real:
             break
 
@@ -94,13 +88,11 @@ def _statistics_to_try(network: NetworkChange) -> tuple[str, ...]:
 
 
 def _changes(
-    sides: Sequence[list[Estimate]], pairs: Sequence[_Pair], statistic: str, has_enough: bool
+    sides: Sequence[list[Estimate]], pairs: Sequence[Pair], statistic: str, has_enough: bool
 ) -> list[Change]:
     old, new = (combined(runs, statistic) for runs in sides)
     both = np.array([pair for pair in pairs if None not in pair], np.intp).reshape(-1, 2)
-    found = difference(
-        Combined(*(column[both[:, 0]] for column in old)), Combined(*(column[both[:, 1]] for column in new))
-    )
+    found = difference(old.take(both[:, 0]), new.take(both[:, 1]))
     paired = iter(changes(found, has_enough))
     times = []
     for was, now in pairs:
@@ -113,14 +105,18 @@ def _changes(
 
 
 def _verdict(network: NetworkChange, time: Change, absorbed_ns: int = 0) -> Verdict:
-    middle = next(iter(network.latency.values()))
-    inference_ns = min(middle.before_ns or 0, middle.after_ns or 0)
+    typical = next(iter(network.latency.values()))
+    inference_ns = min(typical.before_ns or 0, typical.after_ns or 0)
     real_ns = max(REAL_CHANGE_OF_LAYER * (time.before_ns or 0), _OF_INFERENCE * inference_ns, _SMALLEST_NS)
     return time.verdict(real_ns, absorbed_ns)
 
 
 def _layers(
-    network: NetworkChange, before: Repeated, after: Repeated, alignment: Alignment, times: list[Change]
+    network: NetworkChange,
+    before: RepeatedNetwork,
+    after: RepeatedNetwork,
+    alignment: Alignment,
+    times: list[Change],
 ) -> Iterator[LayerChange]:
     absorbed_ns: dict[int | None, int] = defaultdict(int)
     for (old, _), time in zip(alignment.pairs, times, strict=True):
@@ -163,7 +159,7 @@ def _layers(
 
 def _sets(
     network: NetworkChange,
-    networks: Sequence[Repeated],
+    networks: Sequence[RepeatedNetwork],
     sides: Sequence[list[Estimate]],
     by: str,
     has_enough: bool,
@@ -197,7 +193,7 @@ def _summed(run: Estimate, sets: list[int]) -> Estimate:
     return Estimate(np.bincount(members, value).astype(float), np.bincount(members, error).astype(float) ** 2)
 
 
-def _slowest(side: Repeated, index: int | None) -> Placement | None:
+def _slowest(side: RepeatedNetwork, index: int | None) -> Placement | None:
     """A fallback in any one run counts."""
     if index is None:
         return None

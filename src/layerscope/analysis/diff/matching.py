@@ -25,23 +25,22 @@ class Identity:
     settings: Hashable = None
 
     @cached_property
-    def keys(self) -> tuple[Hashable, ...]:
-        """Networks that are equal in one of these need no search. The strictest is first."""
+    def _shapes(self) -> Hashable:
         # Unlike a tuple, a frozen set remembers its hash.
-        names = frozenset(enumerate((layer.name, layer.operator) for layer in self.layers))
-        shapes = frozenset(enumerate(layer.shapes for layer in self.layers))
-        return (
-            (self.name, self.settings, names, shapes),
-            (self.name, self.settings, names),
-            (self.name, names),
-        )
+        return frozenset(enumerate(layer.shapes for layer in self.layers))
 
     @cached_property
-    def marks(self) -> set[Hashable]:
+    def keys(self) -> tuple[Hashable, ...]:
+        """Networks that are equal in one of these need no search. The strictest is first."""
+        names = self.name, frozenset(enumerate((layer.name, layer.operator) for layer in self.layers))
+        return (names, self.settings, self._shapes), (names, self.settings), names
+
+    @cached_property
+    def traits(self) -> set[Hashable]:
         """Its name, its operators, those with their shapes, and the name of each layer."""
         operators = frozenset(enumerate(layer.operator for layer in self.layers))
-        shapes = frozenset(enumerate(layer.shapes for layer in self.layers))
-        return {("name", self.name), operators, (operators, shapes), *(layer.name for layer in self.layers)}
+        names = (layer.name for layer in self.layers)
+        return {("name", self.name), operators, (operators, self._shapes), *names}
 
 
 def match(before: Sequence[Identity], after: Sequence[Identity], however_unlike: bool = False) -> Matches:
@@ -68,13 +67,13 @@ def match(before: Sequence[Identity], after: Sequence[Identity], however_unlike:
 
     ranked = []
     left = [old for old in range(len(before)) if old not in found]
-    for old, new, votes in _candidates(before, after, left, sorted(free)):
+    for old, new, shared in _candidates(before, after, left, sorted(free)):
         names = {before[old].name, after[new].name}
         has_same_name = len(names) == 1 and None not in names
         if however_unlike or has_same_name or None in names:
             alignment = align(before[old].layers, after[new].layers)
             if however_unlike or has_same_name or alignment.likeness >= _SAME_NETWORK:
-                rank = has_same_name, before[old].settings == after[new].settings, alignment.likeness, votes
+                rank = has_same_name, before[old].settings == after[new].settings, alignment.likeness, shared
                 ranked.append((rank, old, new, alignment))
     for _, old, new, alignment in sorted(ranked, key=lambda candidate: candidate[0], reverse=True):
         pair(old, new, alignment)
@@ -84,21 +83,21 @@ def match(before: Sequence[Identity], after: Sequence[Identity], however_unlike:
 def _candidates(
     before: Sequence[Identity], after: Sequence[Identity], left: list[int], free: list[int]
 ) -> Iterator[tuple[int, int, int]]:
-    """Yields, for each network, those near its place and those that share the most rare marks with it.
+    """Yields, for each network, those near its place and those that share the most rare traits with it.
 
-    The third number counts those marks.
+    The third number counts those traits.
     """
     if len(left) > len(free):
-        yield from ((old, new, votes) for new, old, votes in _candidates(after, before, free, left))
+        yield from ((old, new, shared) for new, old, shared in _candidates(after, before, free, left))
         return
-    wanted = set().union(*(before[old].marks for old in left))
+    wanted = set().union(*(before[old].traits for old in left))
     holders = defaultdict(list)
     for new in free:
-        for mark in after[new].marks & wanted:
-            holders[mark].append(new)
+        for trait in after[new].traits & wanted:
+            holders[trait].append(new)
     for place, old in enumerate(left):
-        rare = (holders[mark] for mark in before[old].marks if len(holders[mark]) <= _CANDIDATES)
-        votes = Counter(sorted(new for some in rare for new in some))
+        rare = (holders[trait] for trait in before[old].traits if len(holders[trait]) <= _CANDIDATES)
+        shared = Counter(sorted(new for some in rare for new in some))
         first = max(min(place - _CANDIDATES // 2, len(free) - _CANDIDATES), 0)
-        chosen = {*free[first : first + _CANDIDATES], *dict(votes.most_common(_CANDIDATES))}
-        yield from ((old, new, votes[new]) for new in sorted(chosen))
+        chosen = {*free[first : first + _CANDIDATES], *dict(shared.most_common(_CANDIDATES))}
+        yield from ((old, new, shared[new]) for new in sorted(chosen))

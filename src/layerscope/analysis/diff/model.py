@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from layerscope.analysis.diff.runs import GroupRun
+from layerscope.analysis.diff.repeats import NetworkSide, RepeatedNetwork
 from layerscope.analysis.diff.statistics import MEAN, MEDIAN, Difference
 from layerscope.display import ShownInNotebooks
 from layerscope.trace.model import Fallback, Problem, Role
 
 # An interval that could hide a change of this many times the real size does not show that there is none.
-_HIDES = 5
+_WIDEST_SAME = 5
 REAL_CHANGE_OF_LAYER = 0.05
 # A mean of this many times the undisturbed time is noisy.
 _NOISY = 1.25
@@ -51,12 +51,10 @@ class Change(NamedTuple):
 
     @property
     def relative_interval(self) -> tuple[float, float] | None:
-        interval = self.interval_ns
-        return (
-            (interval[0] / self.before_ns, interval[1] / self.before_ns)
-            if interval and self.before_ns
-            else None
-        )
+        if not self.interval_ns or not self.before_ns:
+            return None
+        low_ns, high_ns = self.interval_ns
+        return low_ns / self.before_ns, high_ns / self.before_ns
 
     @property
     def is_clear(self) -> bool:
@@ -70,7 +68,7 @@ class Change(NamedTuple):
         size_ns = max(self.change_ns - absorbed_ns, -self.change_ns, 0)
         if size_ns >= real_ns and size_ns > self.margin_ns:
             return Verdict.SLOWER if self.change_ns > 0 else Verdict.FASTER
-        if size_ns >= real_ns or size_ns + self.margin_ns >= _HIDES * real_ns:
+        if size_ns >= real_ns or size_ns + self.margin_ns >= _WIDEST_SAME * real_ns:
             return Verdict.UNSURE
         return Verdict.SAME
 
@@ -111,24 +109,6 @@ class LayerChange:
         return bool(self.before_backend and self.after_backend and self.before_backend != self.after_backend)
 
 
-class NetworkSide(NamedTuple):
-    """What one side has of a network. `network` is a row of `Trace.networks`, in the first input with it."""
-
-    network: int
-    runs: int
-    inferences: int  # whole, and after the warm-up
-    has_all_layers: bool  # false where the input was cut short
-    failed: int = 0  # inferences of any group that raised an error
-    failed_share: float = 0
-    cpu_wait_share: float = 0  # of the time of these runs, because of other programs
-    profiler_cost_ns: int = 0  # for each inference. It was taken out of the latencies
-    input_shapes: str | None = None
-    input_types: str | None = None
-    data_types: str | None = None  # of the layers
-    is_cold: bool = False  # each run has only its first inference
-    median_size: int | None = None  # of inputs that vary, unless the times were scaled to one size
-
-
 @dataclass(frozen=True)
 class NetworkChange:
     """One group of a network's inferences. Most networks have only one, and then `group` is None."""
@@ -150,7 +130,7 @@ class NetworkChange:
     was_quiet: bool = False  # the system's counters show that no run waited for a CPU
     is_unprofiled: bool = False  # the latencies were measured with the profiler off
     input_growth: float = 1  # how many times as large the input is in AFTER
-    after_runs: Sequence[GroupRun] = field(default=(), repr=False, compare=False)
+    has_other_groups: bool = False  # no group is on both sides, so all inferences are compared together
 
     @property
     def title(self) -> str:
@@ -185,3 +165,4 @@ class Comparison(ShownInNotebooks):
     new_fallbacks: tuple[Fallback, ...]  # warnings that only the later logs have
     problems: tuple[tuple[str, Problem], ...]  # each with its source
     by: str | None = None  # what the layers' sets are
+    after_networks: Sequence[RepeatedNetwork] = field(default=(), repr=False, compare=False)  # for budgets

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from layerscope.analysis.diff.alignment import Alignment, Outline, align
 from layerscope.analysis.diff.matching import Identity, match
-from layerscope.analysis.diff.model import NetworkSide
 from layerscope.analysis.diff.runs import GroupRun, NetworkRun, Placement, Run
 from layerscope.analysis.diff.statistics import Estimate
 from layerscope.analysis.groups import GroupKind
@@ -18,8 +19,26 @@ from layerscope.analysis.system import DISTURBED_SHARE
 SLOWDOWN_BY_LOAD = 1.5
 
 
+class NetworkSide(NamedTuple):
+    """What one side has of a network. `network` is a row of `Trace.networks`, in the first input with it."""
+
+    network: int
+    runs: int
+    inferences: int  # whole, and after the warm-up
+    has_all_layers: bool  # false where the input was cut short
+    failed: int = 0  # inferences of any group that raised an error
+    failed_share: float = 0
+    cpu_wait_share: float = 0  # of the time of these runs, because of other programs
+    profiler_cost_ns: int = 0  # for each inference. It was taken out of the latencies
+    input_shapes: str | None = None
+    input_types: str | None = None
+    data_types: str | None = None  # of the layers
+    is_cold: bool = False  # each run has only its first inference
+    median_size: int | None = None  # of inputs that vary, unless the times were scaled to one size
+
+
 @dataclass
-class Repeated:
+class RepeatedNetwork:
     """One network in all the runs of a side. `positions[run]` says where its layers stand in `layers`."""
 
     title: str
@@ -37,13 +56,9 @@ class Repeated:
         return list(dict.fromkeys(group for run in self.runs for group in run.groups))
 
     @property
-    def failed_share(self) -> float:
-        return self.failed / max(self.started, 1)
-
-    @property
-    def shown_groups(self) -> Sequence[str | None]:
+    def each_group(self) -> list["RepeatedGroup"]:
         """A network's only group needs no name."""
-        return self.groups if len(self.groups) > 1 else [None]
+        return list(map(self.of_group, self.groups)) if len(self.groups) > 1 else [self.of_group(None)]
 
     def add(self, run: NetworkRun, alignment: Alignment) -> None:
         self.failed += run.failed
@@ -74,19 +89,20 @@ class Repeated:
         runs = {index: run for index, run in enumerate(found) if run}
         kept = _without_disturbed(runs)
         positions = [self.positions[index] for index in kept]
-        return RepeatedGroup(self, list(kept.values()), positions, len(runs) - len(kept))
+        return RepeatedGroup(self, name, list(kept.values()), positions, len(runs) - len(kept))
 
 
 @dataclass
 class RepeatedGroup:
     """One group of a network's inferences in all the runs of a side."""
 
-    network: Repeated
+    network: RepeatedNetwork
+    name: str | None
     runs: list[GroupRun]
     positions: list[list[int]]
     runs_left_out: int
 
-    @property
+    @cached_property
     def side(self) -> NetworkSide:
         network, runs = self.network, self.runs
         side = NetworkSide(
@@ -95,7 +111,7 @@ class RepeatedGroup:
             inferences=sum(run.inferences for run in runs),
             has_all_layers=any(run.has_all_layers for run in network.runs),
             failed=network.failed,
-            failed_share=network.failed_share,
+            failed_share=network.failed / max(network.started, 1),
         )
         if not runs:
             return side
@@ -125,11 +141,8 @@ class RepeatedGroup:
 
 def _median_size(runs: Sequence[GroupRun]) -> int | None:
     """A cache that grows while decoding is not an input that the user chose."""
-    sizes = [
-        run.sizes
-        for run in runs
-        if run.sizes is not None and run.group and run.group.kind != GroupKind.DECODE
-    ]
+    chosen = [run for run in runs if run.group and run.group.kind != GroupKind.DECODE]
+    sizes = [run.sizes for run in chosen if run.sizes is not None]
     return round(float(median(np.concatenate(sizes)))) if sizes else None
 
 
@@ -146,8 +159,8 @@ def _without_disturbed(runs: dict[int, GroupRun]) -> dict[int, GroupRun]:
     }
 
 
-def gather(runs: Iterable[Run]) -> list[Repeated]:
-    networks: list[Repeated] = []
+def gather(runs: Iterable[Run]) -> list[RepeatedNetwork]:
+    networks: list[RepeatedNetwork] = []
     for run in filter(lambda run: run.networks, runs):
         # Runs with other settings, as in a sweep, are not repeats of each other.
         known = [each for each in networks if each.first.settings == run.networks[0].settings]
@@ -158,6 +171,6 @@ def gather(runs: Iterable[Run]) -> list[Repeated]:
         paired = {index for index, _ in found.values()}
         for index, network in enumerate(run.networks):
             if index not in paired:
-                networks.append(Repeated(network.name or f"network {index}", network))
+                networks.append(RepeatedNetwork(network.name or f"network {index}", network))
                 networks[-1].add(network, align([], network.layers))
     return networks

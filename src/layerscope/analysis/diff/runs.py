@@ -1,7 +1,7 @@
 """Reduces each run to its latencies and a few numbers for each layer, so that few inputs are in memory."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
 from math import prod
 from typing import Any, NamedTuple
@@ -34,7 +34,7 @@ from layerscope.analysis.system import waiting_share
 from layerscope.errors import InputError
 from layerscope.text import shapes_text
 from layerscope.trace.folders import load_runs
-from layerscope.trace.model import Fallback, Problem, Role, Timing, Trace
+from layerscope.trace.model import Fallback, Problem, Trace
 from layerscope.trace.source import PathLike
 
 Input = Trace | PathLike
@@ -85,9 +85,10 @@ class GroupRun(NamedTuple):
     def input_size(self) -> int | None:
         """The number of values in the inputs, if all the inferences had the same shapes."""
         shapes = self.group.input_shapes if self.group else None
-        return (
-            sum(prod(1 if size is None else size for size in shape) for shape in shapes) if shapes else None
-        )
+        return sum(prod(size for size in shape if size >= 0) for shape in shapes) if shapes else None
+
+    def with_latencies(self, latency_ns: Ints) -> "GroupRun":
+        return self._replace(latency_ns=latency_ns, undisturbed_ns=_undisturbed_ns(latency_ns))
 
 
 class NetworkRun(NamedTuple):
@@ -130,78 +131,66 @@ def _runs(trace: Trace, warmup: int | None) -> list[Run]:
         runs[fallback.process].fallbacks.append(fallback)
     for problem in trace.problems:
         runs[problem.process].problems.append(problem)
-    for process, network in _networks(trace, warmup):
-        runs[process].networks.append(network)
-    return runs
 
-
-def _networks(trace: Trace, warmup: int | None) -> Iterator[tuple[int, NetworkRun]]:
     layers = trace.layers.to_dicts()
     started, failed = inference_counts(trace)
     unprofiled = unprofiled_latencies(trace)
     totals = {row["network"]: row for row in trace.network_totals.to_dicts()}
-    layer_totals = dict(trace.layer_totals.select("layer", "cost_ns").iter_rows())
+    layer_totals = dict(trace.layer_totals["layer", "cost_ns"].rows())
     all_samples = network_samples(trace, warmup)
     costs = profiler_costs(trace, all_samples)
-    for samples, (network, process, name) in zip(
-        all_samples, trace.networks.select("network", "process", "name").iter_rows(), strict=True
-    ):
-        rows = [layers[layer] for layer in samples.layers.tolist()]
-        # The wait for a GPU is its kernels' time over again.
-        has_kernels = any(row["timing"] == Timing.KERNELS for row in rows)
-        counted = np.array([not (has_kernels and row["role"] == Role.WAIT) for row in rows], bool)
-        rows = [row for row, is_counted in zip(rows, counted, strict=True) if is_counted]
-
-        cost = costs.get(network, NO_COST)
+    for network, process, name in trace.networks["network", "process", "name"].rows():
+        samples, cost = all_samples[network], costs.get(network, NO_COST)
+        rows = [layers[layer] for layer in samples.layers[samples.is_counted].tolist()]
         if network in totals:
             all_groups = _of_averages(totals[network], [layer_totals.get(row["layer"], 0) for row in rows])
         else:
-            all_groups = _of_samples(samples, counted, cost)
-        if all_groups and network in unprofiled:
-            all_groups = all_groups._replace(unprofiled_ns=unprofiled[network])
-        groups = {samples.groups[0].name if samples.groups else "all": all_groups}
-        if len(samples.groups) > 1:
-            groups = {
-                each.name: _of_samples(samples.of_group(each), counted, cost) for each in samples.groups
-            }
+            all_groups = _of_samples(samples, cost)
 
-        share = waiting_share(trace, samples) if trace.counter_tracks.height else None
-        if all_groups and share is not None:
-            all_groups = _with_waits(all_groups, share)
-            groups = {name: run and _with_waits(run, share) for name, run in groups.items()}
-
-        times = [0.0] * len(rows)
-        if all_groups and all_groups.layer_times:
-            times = all_groups.layer_times[MEAN].value.tolist()
-        yield (
-            process,
-            NetworkRun(
-                name=name or None,
-                settings=(trace.processes[process].runtime, trace.processes[process].threads),
-                network=network,
-                layers=[_outline(row, time_ns) for row, time_ns in zip(rows, times, strict=False)],
-                placements=[Placement(row["layer"], row["backend"], row["timing"]) for row in rows],
-                has_all_layers=has_all_layers(trace, network),
-                failed=failed[network],
-                started=started[network],
-                data_types=data_types(rows),
-                groups={group: run for group, run in groups.items() if run},
-                all_groups=all_groups,
-            ),
+        groups, times = {}, [0.0] * len(rows)
+        if all_groups:
+            share = waiting_share(trace, samples)
+            all_groups = _with_waits(all_groups, share)._replace(unprofiled_ns=unprofiled.get(network))
+            if len(samples.groups) > 1:
+                each_group = {each.name: _of_samples(samples.of_group(each), cost) for each in samples.groups}
+                groups = {group: _with_waits(run, share) for group, run in each_group.items() if run}
+            else:
+                groups = {samples.groups[0].name if samples.groups else "all": all_groups}
+            if all_groups.layer_times:
+                times = all_groups.layer_times[MEAN].value.tolist()
+        run = NetworkRun(
+            name=name or None,
+            settings=(trace.processes[process].runtime, trace.processes[process].threads),
+            network=network,
+            layers=list(map(_outline, rows, times)),
+            placements=[Placement(row["layer"], row["backend"], row["timing"]) for row in rows],
+            has_all_layers=has_all_layers(trace, network),
+            failed=failed[network],
+            started=started[network],
+            data_types=data_types(rows),
+            groups=groups,
+            all_groups=all_groups,
         )
+        runs[process].networks.append(run)
+    return runs
 
 
-def _with_waits(run: GroupRun, share: float) -> GroupRun:
+def _with_waits(run: GroupRun, share: float | None) -> GroupRun:
+    if share is None:
+        return run
     return run._replace(was_quiet=True) if share < _NOTICEABLE_WAIT else run._replace(cpu_wait_share=share)
 
 
+def _undisturbed_ns(latencies: Ints) -> float:
+    return float(undisturbed(latencies[None])[0])
+
+
 def _outline(row: _Row, time_ns: float) -> Outline:
-    shapes = str((row["input_shapes"], row["output_shapes"])) if row["output_shapes"] else None
     tensors = row["input_shapes"], row["output_shapes"]
+    shapes = str(tensors) if row["output_shapes"] else None
     sizes = tuple(tuple(sorted(size or 0 for size in each[0] or ())) for each in tensors if each)
-    return Outline(
-        row["name"] or "", row["operator"], row["role"], shapes, time_ns, row["model_index"], sizes
-    )
+    name = row["name"] or ""
+    return Outline(name, row["operator"], row["role"], shapes, time_ns, row["model_index"], sizes)
 
 
 def _of_averages(totals: _Row, layer_totals: list[int]) -> GroupRun | None:
@@ -221,7 +210,7 @@ def _of_averages(totals: _Row, layer_totals: list[int]) -> GroupRun | None:
     )
 
 
-def _of_samples(samples: NetworkSamples, counted: NDArray[np.bool_], cost: ProfilerCost) -> GroupRun | None:
+def _of_samples(samples: NetworkSamples, cost: ProfilerCost) -> GroupRun | None:
     latencies = samples.steady_ns
     if not len(latencies):
         return None
@@ -229,19 +218,18 @@ def _of_samples(samples: NetworkSamples, counted: NDArray[np.bool_], cost: Profi
     sizes = group.sizes[samples.warmup :] if group and group.sizes is not None else None
     executions = samples.executions.sum() / len(latencies)
     costs = samples.cost_ns[:, samples.warmup :]
-    costs = costs if counted.all() else costs[counted]
+    if not samples.is_counted.all():
+        costs = costs[samples.is_counted]
     outside = np.maximum(latencies - costs.sum(axis=0) - round(cost.between_ns * executions), 0)
     if group and group.kind == GroupKind.VARYING:
         # Most of the spread would be the sizes of the inputs, and not noise.
         to_mean = latencies.mean() / np.maximum(latencies, 1)
         costs, outside = costs * to_mean, outside * to_mean
     layer_times: dict[str, Estimate] = {}
-    undisturbed_ns = float(undisturbed(latencies[None])[0])
+    undisturbed_ns = _undisturbed_ns(latencies)
     if executions:
-        times = np.vstack([costs, outside])
-        layer_times = {
-            each: _layer_percentiles(times, samples.presence[counted], each) for each in (P10, MEDIAN)
-        }
+        times, presence = np.vstack([costs, outside]), samples.presence[samples.is_counted]
+        layer_times = {each: _layer_percentiles(times, presence, each) for each in (P10, MEDIAN)}
         layer_times[MEAN] = estimate(times, MEAN, layer_times[P10].value)
         sum_ns = layer_times[P10].value.sum()
         # A busy machine disturbs every long inference, but seldom in the same layer.

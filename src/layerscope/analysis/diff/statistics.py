@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from layerscope.analysis.statistics import Floats, quantile
+from layerscope.analysis.statistics import Floats, Ints, quantile
 
 P10, MEDIAN, MEAN, P90, P99 = "p10", "median", "mean", "p90", "p99"
 _ERROR_RATE = 0.05
@@ -93,10 +93,13 @@ class Combined(NamedTuple):
     """A statistic over several runs."""
 
     value: Floats
-    runs: Floats
-    kept_runs: Floats
+    runs: Ints
+    kept_runs: Ints
     expected_variance: Floats  # of one run
     relative_squares: Floats  # the sum of the runs' squared deviations, as shares of `value`
+
+    def take(self, rows: Ints) -> "Combined":
+        return Combined._make(column[rows] for column in self)
 
 
 def combined(runs: Sequence[Estimate], statistic: str) -> Combined:
@@ -115,7 +118,7 @@ def combined(runs: Sequence[Estimate], statistic: str) -> Combined:
     value = values.sum(axis=0, where=is_kept) / kept
     winsorised = np.clip(values, values[trimmed, rows], values[count - trimmed - 1, rows])
     squares = np.nanvar(winsorised, axis=0) * count / np.maximum(value, 1) ** 2
-    return Combined(value, count * 1.0, kept * 1.0, variances.sum(axis=0, where=is_kept) / kept, squares)
+    return Combined(value, count, kept, variances.sum(axis=0, where=is_kept) / kept, squares)
 
 
 def difference(before: Combined, after: Combined) -> Difference:
@@ -128,7 +131,7 @@ def difference(before: Combined, after: Combined) -> Difference:
         # The runs of the other side do not show whether a single run was disturbed.
         expected += side.expected_variance * np.where(side.runs == 1, 1, weight / side.runs)
         measured += spread_seen * side.value**2 / side.kept_runs
-    variance = expected + measured
+    variance = np.maximum(expected + measured, 1)  # a layer that never ran has none
     degrees = degrees_seen * (variance / np.maximum(measured, variance / _NORMAL_ENOUGH)) ** 2
     return Difference(before.value, after.value, np.sqrt(variance), degrees)
 
