@@ -95,14 +95,14 @@ def _exclude(args: argparse.Namespace, option: str, others: tuple[str, ...]) -> 
 
 
 def remote_from(args: argparse.Namespace) -> Remote | None:
-    from layerscope.host.remote import Remote
+    from layerscope.host.remote import DEFAULT_PYTHON, Remote
 
     if args.ssh is None:
         if args.ssh_command or args.remote_python:
             raise InputError("--ssh-command and --remote-python need --ssh")
         return None
     try:
-        return Remote(args.ssh, shlex.split(args.ssh_command or "ssh"), args.remote_python or "python3")
+        return Remote(args.ssh, shlex.split(args.ssh_command or "ssh"), args.remote_python or DEFAULT_PYTHON)
     except ValueError as error:
         raise InputError(f"--ssh-command: {error}") from None
 

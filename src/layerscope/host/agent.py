@@ -29,9 +29,9 @@ _FIRST_TARGET_SECONDS, _NEXT_TARGET_SECONDS, _NOTICE_SECONDS = 30.0, 5.0, 1.0
 _WORK_SECONDS, _REST_SECONDS = 0.0014, 0.0001
 # The link is written in batches, so that the collector wakes seldom.
 _BATCH_BYTES, _BATCH_SECONDS = 1 << 18, 0.02
-_REMOTE_MODEL_BYTES = 64 << 20
 # The same signal reaches us and, through the collector, us again.
 _SAME_SIGNAL_SECONDS = 0.5
+_PRELOAD_BY_HAND = "LD_PRELOAD=$(layerscope record --library-path)"
 
 
 def main(link_in: int, link_out: int, remote: bool) -> None:
@@ -44,7 +44,7 @@ def main(link_in: int, link_out: int, remote: bool) -> None:
             plan = Plan.decode(link.read_message(file)[2])
         agent = Agent(plan, link_in, link_out, remote)
     except LayerscopeError as error:
-        os.write(link_out, link.encode(Kind.FAILED, 0, str(error)))
+        os.write(link_out, link.encode(Kind.FAILED, 0, os.fsencode(str(error))))
     except EOFError:
         return
     else:
@@ -103,37 +103,35 @@ class Agent:
         command = self._command
         if command is None or (self._link_lost and not self._remote):
             return self._stopping
-        if command.status is None or not command.has_children:
-            return command.status is not None
+        if command.status is None:
+            return False
+        if not command.has_children:
+            return True
+        # It has left processes in the background. If we are stopping, they get signals up to SIGKILL.
         return command.deadline == inf if self._stopping else now >= self._background_deadline
 
     def _send_models(self) -> None:
         """A board's models go over the link, as long as they are small enough to wait for."""
-        room = _REMOTE_MODEL_BYTES
+        room = link.MODEL_BYTES_LIMIT
         for path in self._listener.models.paths.values():
             with suppress(OSError), open(path, "rb") as file:
                 size = os.fstat(file.fileno()).st_size if self._remote else 0
                 if size > room:
-                    self._outbox.put(
-                        Kind.NOTICE, 0, f"{path} is too large to fetch. Copy it, and name it in `report`"
-                    )
+                    self._outbox.notify(f"{path} is too large to fetch. Copy it, and name it in `report`")
                     continue
                 room -= size
                 self._outbox.put(Kind.MODEL, 0, path)
-                for _ in range(0, size, _BATCH_BYTES):
-                    self._outbox.put(Kind.MODEL_DATA, 0, file.read(_BATCH_BYTES))
+                if self._remote:
+                    self._outbox.put(Kind.MODEL_DATA, 0, file.read(size))
 
     def _why_no_targets(self) -> str | None:
         plan = self._plan
         if self._listener.has_had_targets or self._listener.has_explained:
             return None
-        if plan.preload and not plan.command:
-            return (
-                "no program connected. Start it after the recorder, "
-                "with LD_PRELOAD=$(layerscope record --library-path)"
-            )
         if not plan.preload:
             return "no program connected"
+        if not plan.command:
+            return f"no program connected. Start it after the recorder, with {_PRELOAD_BY_HAND}"
         return preload.obstacle(plan.command[0]) or (
             "the command ran no network that can be recorded, or the preloaded library had no effect: "
             "it needs LD_PRELOAD, and a shared Arm NN that was linked without -Bsymbolic"
@@ -163,7 +161,7 @@ class Agent:
         if now >= self._background_notice:
             self._background_notice = inf
             text = "the command has ended. Waiting for the processes that it started; Ctrl-C stops"
-            self._outbox.put(Kind.NOTICE, 0, text)
+            self._outbox.notify(text)
         if self._background_deadline == inf or self._listener.has_launched_targets():
             patience = _NEXT_TARGET_SECONDS if self._listener.has_had_targets else _FIRST_TARGET_SECONDS
             self._background_deadline = now + patience

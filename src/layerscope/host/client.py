@@ -29,7 +29,7 @@ _PACING_BYTES, _PACING_SECONDS = 4 << 20, 0.25
 # After a target connects. A model may be opened before the runtime is created, or long after it.
 _MODEL_SEARCH_SECONDS = (0, 0.1, 1, 10, 60)
 # Waking the collector for each sample would cost more than taking it.
-_SAMPLE_BATCH_SECONDS, _MOST_HELD_SAMPLES = 0.5, 30_000
+_SAMPLE_BATCH_SECONDS, _HELD_SAMPLES = 0.5, 30_000
 _UNSENT_LIMIT, _RESEND_SECONDS = 32 << 20, 0.005
 _DROPPABLE = (Header.TIMELINE_MESSAGES, Header.PERIODIC_COUNTER_CAPTURE)
 _NOT_PRELOADED = (
@@ -95,7 +95,7 @@ class Client:
 
     def notify(self, text: str) -> None:
         name = self.conversation.metadata and self.conversation.metadata.process_name
-        self._outbox.put(Kind.NOTICE, 0, f"{name or 'a process'} (pid {self.pid}) {text}")
+        self._outbox.notify(f"{name or 'a process'} (pid {self.pid}) {text}")
 
     def ignore(self, why: str) -> None:
         self.ignored = True
@@ -192,7 +192,7 @@ class Client:
         self.closed, self.due = True, 0
         if self.number:
             conversation = self.conversation
-            self._outbox.put_data(self.number, bytes(conversation.framer.rest))
+            self._outbox.put(Kind.DATA, self.number, bytes(conversation.framer.rest))
             for name in conversation.unmatched_counters:
                 self.notify(f"had no counter {name!r}; --list-counters shows the names")
             if conversation.window and not (conversation.window.has_opened or conversation.guard_acted):
@@ -241,7 +241,7 @@ class Client:
         if self._outbox.size > self._plan.buffer_bytes or self._dropping:
             whole = self._drop_if_full(whole)
         if whole:
-            self._outbox.put_data(self.number, whole)
+            self._outbox.put(Kind.DATA, self.number, whole)
         if conversation.framer.error:
             self.notify(f"broke the protocol, and its capture ends there: {conversation.framer.error}")
             self.ignored = True
@@ -255,18 +255,14 @@ class Client:
 
     def _awaits_clock(self) -> bool:
         """Samples cannot be put on Arm NN's clock before it has sent a time of its own."""
-        is_expected = self.conversation.is_arm_nn and self._plan.timeline
-        return (
-            is_expected and not self.conversation.clock.times_seen and len(self._samples) < _MOST_HELD_SAMPLES
-        )
+        will_tell = self.conversation.is_arm_nn and self._plan.timeline
+        return will_tell and not self.conversation.clock.times_seen and len(self._samples) < _HELD_SAMPLES
 
     def _send_samples(self) -> None:
         offset_ns = self.conversation.clock.offset_ns()
         shifted = [PeriodicCapture(max(time_ns + offset_ns, 0), values) for time_ns, values in self._samples]
-        if shifted:
-            self._outbox.put(
-                Kind.SYSTEM, self.number, b"".join(each.to_packet().encode() for each in shifted)
-            )
+        if packets := b"".join(each.to_packet().encode() for each in shifted):
+            self._outbox.put(Kind.SYSTEM, self.number, packets)
         self._samples.clear()
 
     def _drop_if_full(self, whole: bytes) -> bytes:

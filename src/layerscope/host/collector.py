@@ -23,8 +23,8 @@ from layerscope.host.remote import Remote
 from layerscope.wire.handlers import CommandRegistry, PacketHandler
 
 _log = logging.getLogger("layerscope")
-_BANNER_LIMIT = 1 << 20
 _SIGNALS_BEFORE_ABORT = 3
+_OUTPUTS: dict[int, int] = {Kind.STDOUT: 1, Kind.STDERR: 2}
 
 
 class Collector:
@@ -59,7 +59,7 @@ class Collector:
         self._log = log
         self._status: int | None = None
         self._error: str | None = None
-        self._models: dict[str, list[bytes]] = {}
+        self._models: list[tuple[str, bytes | None]] = []
         self._remarks: list[str] = []
         self._files: CaptureFiles | None = None
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -106,9 +106,10 @@ class Collector:
         if not self._finished.wait(timeout):
             raise TimeoutError("the recording goes on")
         failures = self._feed.handlers.failures if self._feed else []
-        models = [(path, b"".join(parts) if self.remote else None) for path, parts in self._models.items()]
         timeline = self.plan.starts_timeline
-        return Recording(self.captures, self._status, self._error, failures, self._remarks, timeline, models)
+        return Recording(
+            self.captures, self._status, self._error, failures, self._remarks, timeline, self._models
+        )
 
     def stop_on_signal(self, number: int) -> None:
         """For `on_stop_signals`. The third signal gives up what a board or the handlers still hold."""
@@ -126,20 +127,18 @@ class Collector:
     def _send_plan(self) -> None:
         agent, where = self._agent, f" on {self.remote.destination}" if self.remote else ""
         try:
-            lines = iter(lambda: agent.reader.readline(_BANNER_LIMIT), b"")
-            if any(line.endswith(link.GREETING) for line in lines):
-                self._has_begun = True
-                self._write(link.encode(Kind.PLAN, 0, self.plan.encode()))
+            link.wait_for_greeting(agent.reader)
+            self._has_begun = True
+            self._write(link.encode(Kind.PLAN, 0, self.plan.encode()))
             kind, _, payload = link.read_message(agent.reader)
         except EOFError:
-            raise LayerscopeError(
-                f"could not start recording{where}: {self._why_the_agent_ended()}"
-            ) from None
+            cause = self._why_the_agent_ended()
+            raise LayerscopeError(f"could not start recording{where}: {cause}") from None
         except BaseException:
             agent.process.kill()
             raise
         if kind == Kind.FAILED:
-            raise LayerscopeError(json.loads(payload) + (f" ({where.strip()})" if where else ""))
+            raise LayerscopeError(os.fsdecode(payload) + (f" ({where.strip()})" if where else ""))
 
     def _why_the_agent_ended(self) -> str:
         status = self._agent.process.wait()
@@ -168,11 +167,12 @@ class Collector:
             self._write(message)
 
     def _forward_stdin(self) -> None:
-        data = None
-        while data != b"" and self._stdin_wanted.acquire() and not self._link_ended:
-            data = b""
-            with suppress(OSError):
+        """Sends a piece of our input each time that a board asks for one. An empty piece is the end."""
+        while self._stdin_wanted.acquire() and not self._link_ended:
+            try:
                 data = b"" if self._log else os.read(0, 1 << 16)
+            except OSError:
+                data = b""
             self._send(Kind.STDIN, 0, data)
 
     def _receive(self) -> None:
@@ -194,13 +194,13 @@ class Collector:
         elif kind == Kind.SYSTEM:
             self.captures[number - 1].write_system_counters(payload)
         elif kind == Kind.MODEL:
-            self._models[json.loads(payload)] = []
+            self._models.append((json.loads(payload), None))
         elif kind == Kind.MODEL_DATA:
-            next(reversed(self._models.values())).append(payload)
+            self._models[-1] = self._models[-1][0], payload
         elif kind == Kind.NOTICE:
             self._notify(json.loads(payload))
-        elif kind in (Kind.STDOUT, Kind.STDERR):
-            fd = self._log.fileno() if self._log else 1 if kind == Kind.STDOUT else 2
+        elif kind in _OUTPUTS:
+            fd = self._log.fileno() if self._log else _OUTPUTS[kind]
             with suppress(OSError), open(fd, "wb", closefd=False) as file:
                 file.write(payload)
         elif kind == Kind.WANT_STDIN:

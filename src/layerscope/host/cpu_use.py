@@ -85,9 +85,9 @@ class CpuMeter:
         rows = [line.split() for line in read_file("/proc/stat", 1 << 16).splitlines() if line[:3] == b"cpu"]
         own_rows = [row for row in rows[1:] if int(row[0][3:]) in self._cpus]
         # The first row is the sum over all CPUs, and is rounded only once.
-        idle_ticks = sum(
-            int(row[4]) + int(row[5]) for row in (rows[:1] if own_rows == rows[1:] else own_rows)
-        )
+        if own_rows == rows[1:]:
+            own_rows = rows[:1]
+        idle_ticks = sum(int(row[4]) + int(row[5]) for row in own_rows)
         return time.monotonic_ns(), time_ns, idle_ticks * _TICK_NS + recording_ns
 
 

@@ -23,9 +23,8 @@ def explain_death(status: int, captures: list[Capture]) -> str | None:
     The command's own output is never read, so the text is conditional. PyArmNN raises it as an exception.
     """
     aborted = status in (-signal.SIGABRT, 128 + signal.SIGABRT)
-    suspects = [
-        c for c in captures if c.is_arm_nn and c.has_timeline and c.is_readable and not c.is_preloaded
-    ]
+    unprotected = [each for each in captures if each.is_arm_nn and not each.is_preloaded]
+    suspects = [each for each in unprotected if each.has_timeline and each.is_readable]
     if not suspects or not (aborted or 0 < status < 128):
         return None
     opening = "if the program died of BufferExhaustion (No free buffers left), the cause is"

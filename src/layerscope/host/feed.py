@@ -75,15 +75,12 @@ class Feed:
                 return
             if self._written == self._read:
                 self._written = self._read = 0
-            message = link.encode(kind, number, payload)
-            self._ended = True
             self._changed.notify()
-            if self._written > LAG_LIMIT:
-                raise OSError(0, f"they have been behind for {LAG_LIMIT >> 20} MiB")
-            if os.pwrite(self._spool.fileno(), message, self._written) < len(message):
-                raise OSError(0, "the temporary folder is full")
-            self._written += len(message)
-            self._ended = False
+            try:
+                self._append(link.encode(kind, number, payload))
+            except OSError:
+                self._ended = True
+                raise
 
     def skip_the_rest(self) -> None:
         self._skipping = True
@@ -98,6 +95,13 @@ class Feed:
         self._spool.close()
         for connection in self._connections.values():
             self.handlers.deliver(None, connection)
+
+    def _append(self, message: bytes) -> None:
+        if self._written > LAG_LIMIT:
+            raise OSError(0, f"they have been behind for {LAG_LIMIT >> 20} MiB")
+        if os.pwrite(self._spool.fileno(), message, self._written) < len(message):
+            raise OSError(0, "the temporary folder is full")
+        self._written += len(message)
 
     def _run(self) -> None:
         while not self._skipping:

@@ -57,11 +57,13 @@ class Framer:
         while at + HEADER_SIZE <= size:
             header, length = unpack(data, at)
             end = at + HEADER_SIZE + length
+            # Nearly all packets take this short way.
             if header == _TIMELINE and end <= size and length <= LENGTH_LIMIT and header not in wanted:
                 last, at = at, end
                 continue
-            is_plain = header and length <= LENGTH_LIMIT and header & KIND_MASK not in wanted
-            if end > size or not (is_plain or not (header or length)):
+            # A header of 0 is metadata, which can change the byte order, unless it is a filler with no body.
+            can_skip = length <= LENGTH_LIMIT and header & KIND_MASK not in wanted if header else not length
+            if end > size or not can_skip:
                 frame = frame_at(data, at, self.order, self.offset)
                 if frame is None or frame.end > size:
                     self._needed = frame.end - at if frame else 0

@@ -12,12 +12,14 @@ from typing import IO, Any, Iterator
 
 from layerscope.errors import LayerscopeError
 
-# A login script can print before the agent starts. The link begins after this line.
-GREETING = b"\0layerscope agent\n"
+# A login script can print before our code starts on a board. A link begins after this line.
+GREETING = b"\0layerscope\n"
 HEARTBEAT_SECONDS = 2.0
 SILENCE_SECONDS = 60.0
-HEAD = struct.Struct("<BII")  # kind, stream, length
-_LENGTH_LIMIT = 32 << 20
+_HEAD = struct.Struct("<BII")  # kind, stream, length
+MODEL_BYTES_LIMIT = 64 << 20
+_LENGTH_LIMIT = 2 * MODEL_BYTES_LIMIT
+_BANNER_LIMIT = 1 << 20
 _BUFFERS_PER_WRITE = 512
 
 
@@ -26,7 +28,7 @@ class Kind(IntEnum):
 
     # From the agent.
     READY = 1
-    FAILED = 2
+    FAILED = 2  # text
     NOTICE = 3
     OPENED = 4
     DATA = 5  # the target's bytes
@@ -38,7 +40,7 @@ class Kind(IntEnum):
     FINISHED = 11
     SYSTEM = 12  # packets of the system's counters
     MODEL = 13  # the path of a model that a target named or opened
-    MODEL_DATA = 14  # on a board: the next bytes of that model
+    MODEL_DATA = 14  # from a board: the bytes of the model that was named last
     # From the collector.
     PLAN = 20
     SEND = 21  # a packet for the target
@@ -48,13 +50,23 @@ class Kind(IntEnum):
     HEARTBEAT = 25
 
 
-def encode(kind: Kind, stream: int = 0, payload: Any = b"") -> bytes:
-    data = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
-    return HEAD.pack(kind, stream, len(data)) + data
+# These wait for the next batch. All others are written at once.
+_BATCHED = {Kind.OPENED, Kind.DATA, Kind.SENT, Kind.SYSTEM}
 
 
-def decode_head(data: bytes | bytearray) -> tuple[int, int, int]:
-    kind, stream, length = HEAD.unpack_from(data)
+def encode(kind: Kind, stream: int = 0, data: bytes = b"") -> bytes:
+    return _HEAD.pack(kind, stream, len(data)) + data
+
+
+def wait_for_greeting(file: IO[bytes]) -> None:
+    """Skips what a login script prints. Raises `EOFError` if the link ends first."""
+    lines = iter(lambda: file.readline(_BANNER_LIMIT), b"")
+    if not any(line.endswith(GREETING) for line in lines):
+        raise EOFError
+
+
+def _decode_head(data: bytes | bytearray) -> tuple[int, int, int]:
+    kind, stream, length = _HEAD.unpack_from(data)
     if not Kind.READY <= kind <= Kind.HEARTBEAT or length > _LENGTH_LIMIT:
         raise LayerscopeError("something other than the agent wrote to its link")
     return kind, stream, length
@@ -62,9 +74,9 @@ def decode_head(data: bytes | bytearray) -> tuple[int, int, int]:
 
 def read_message(file: IO[bytes]) -> tuple[int, int, bytes]:
     """Waits for a whole message. Raises `EOFError` if the link ends first."""
-    head = file.read(HEAD.size)
-    if len(head) == HEAD.size:
-        kind, stream, length = decode_head(head)
+    head = file.read(_HEAD.size)
+    if len(head) == _HEAD.size:
+        kind, stream, length = _decode_head(head)
         payload = file.read(length)
         if len(payload) == length:
             return kind, stream, payload
@@ -73,12 +85,12 @@ def read_message(file: IO[bytes]) -> tuple[int, int, bytes]:
 
 def take_messages(buffer: bytearray) -> Iterator[tuple[int, int, bytes]]:
     """Takes the whole messages off the front of `buffer`."""
-    while len(buffer) >= HEAD.size:
-        kind, stream, length = decode_head(buffer)
-        end = HEAD.size + length
+    while len(buffer) >= _HEAD.size:
+        kind, stream, length = _decode_head(buffer)
+        end = _HEAD.size + length
         if len(buffer) < end:
             return
-        payload = bytes(buffer[HEAD.size : end])
+        payload = bytes(buffer[_HEAD.size : end])
         del buffer[:end]
         yield kind, stream, payload
 
@@ -94,13 +106,15 @@ class Outbox:
         self._buffers: deque[tuple[int, bytes | memoryview]] = deque()
 
     def put(self, kind: Kind, stream: int = 0, payload: Any = b"") -> None:
-        self.urgent = self.urgent or kind not in (Kind.OPENED, Kind.SENT, Kind.SYSTEM)
-        self._append(stream, encode(kind, stream, payload))
-
-    def put_data(self, stream: int, data: bytes) -> None:
-        """Queues a target's bytes without copying them."""
-        self._append(stream, HEAD.pack(Kind.DATA, stream, len(data)))
+        """Queues a message. Bytes are not copied, and any other payload becomes JSON."""
+        data = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
+        self.urgent = self.urgent or kind not in _BATCHED
+        self._append(stream, _HEAD.pack(kind, stream, len(data)))
         self._append(stream, data)
+
+    def notify(self, text: str) -> None:
+        """Queues a message for the user."""
+        self.put(Kind.NOTICE, 0, text)
 
     def flush(self) -> None:
         """Writes what fits."""

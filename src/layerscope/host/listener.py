@@ -7,14 +7,14 @@ import itertools
 import os
 import select
 import socket
-import subprocess
 from contextlib import suppress
 from math import inf
+from subprocess import DEVNULL, Popen
 
 from layerscope.errors import LayerscopeError
 from layerscope.host import notes, processes
 from layerscope.host.client import Client
-from layerscope.host.link import Kind, Outbox
+from layerscope.host.link import Outbox
 from layerscope.host.model_search import ModelSearch
 from layerscope.host.plan import Plan
 from layerscope.wire.address import socket_address
@@ -45,9 +45,8 @@ class Listener:
         poll.register(self._socket, select.EPOLLIN)
         self._notes = notes.NoteSocket()
         if plan.preload:
-            with suppress(
-                OSError, LayerscopeError
-            ):  # if the name is taken or too long, the library stands aside
+            # If the name is taken or too long, the library gets no answer and switches nothing on.
+            with suppress(OSError, LayerscopeError):
                 self._notes.listen(plan.socket)
                 poll.register(self._notes.socket, select.EPOLLIN)
 
@@ -171,22 +170,14 @@ class Listener:
         self._warnings.add(text)
         if len(self._warnings) == _WARNING_LIMIT:
             text += " (further processes are not named)"
-        self._outbox.put(Kind.NOTICE, 0, text)
+        self._outbox.notify(text)
 
 
 def _hold_until_closed(connection: socket.socket) -> None:
     """Leaves the connection to a process that discards what comes, and ends when the other side does."""
     connection.setblocking(True)
-    nowhere = subprocess.DEVNULL
-    with suppress(OSError), connection:
-        subprocess.Popen(
-            ["cat"],
-            stdin=connection.fileno(),
-            stdout=nowhere,
-            stderr=nowhere,
-            cwd="/",
-            start_new_session=True,
-        )
+    with suppress(OSError), open(connection.detach(), "rb") as file:
+        Popen(["cat"], stdin=file, stdout=DEVNULL, stderr=DEVNULL, cwd="/", start_new_session=True)
 
 
 def listen(name: str) -> socket.socket:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import socket
 import struct
-from contextlib import suppress
-from pathlib import Path
+
+from layerscope.host.sensors import read_file
 
 CREDENTIALS = struct.Struct("iII")
 _DEEPEST_TREE = 1024
@@ -20,11 +20,9 @@ def peer_of(connection: socket.socket) -> tuple[int, int]:
 
 
 def _parent_of(pid: int) -> int:
-    try:
-        # The name, in brackets before these fields, can hold anything.
-        return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
-    except (OSError, IndexError):
-        return 0
+    # The name, in brackets before these fields, can hold anything.
+    fields = read_file(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    return int(fields[1]) if fields else 0
 
 
 def is_descendant(pid: int) -> bool:
@@ -44,10 +42,8 @@ def threads_that_wrote(pid: int, size: int, writes: int) -> list[int] | None:
     if not os.access(f"/proc/{pid}/task/{pid}/io", os.R_OK):
         return None
     wanted = {b"wchar: %d" % size, b"syscw: %d" % writes}
-    found = []
-    with suppress(OSError):
-        for name in os.listdir(f"/proc/{pid}/task"):
-            with suppress(OSError), open(f"/proc/{pid}/task/{name}/io", "rb", buffering=0) as file:
-                if int(name) != pid and wanted <= set(file.read().splitlines()):
-                    found.append(int(name))
-    return found
+    try:
+        threads = [int(name) for name in os.listdir(f"/proc/{pid}/task") if int(name) != pid]
+    except OSError:
+        return []
+    return [tid for tid in threads if wanted <= set(read_file(f"/proc/{pid}/task/{tid}/io").splitlines())]

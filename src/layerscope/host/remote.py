@@ -12,6 +12,7 @@ from typing import NamedTuple, Sequence
 from layerscope.errors import InputError
 
 PACKAGE = Path(__file__).parent.parent
+DEFAULT_PYTHON = "python3"
 BOARD_PARTS = ("wire", "host", "errors.py", "text.py", "machine.py", "side_files.py", "system_counters.py")
 
 # On one line and without quotes or `!`, for any login shell. Python 2 can parse it, and so reach the check.
@@ -53,7 +54,7 @@ class Remote(NamedTuple):
 
     destination: str
     ssh: Sequence[str] = ("ssh",)
-    python: str = "python3"
+    python: str = DEFAULT_PYTHON
 
     def explain_failure(self, status: int) -> str:
         if status == 127:

@@ -46,7 +46,9 @@ class TimelineWatch:
         inferences = self._uses(WellKnown.INFERENCE, packet.body)
         self.inferences += inferences
         if inferences and len(packet.body) in _ASYNCHRONOUS_SIZES:
-            self.asynchronous_inferences += Counter(map(type, self._records(packet))) == _ASYNCHRONOUS_SHAPE
+            shape = Counter(map(type, self._records(packet)))
+            if shape == _ASYNCHRONOUS_SHAPE:
+                self.asynchronous_inferences += 1
         self.networks += self._uses(WellKnown.NETWORK, packet.body)
 
     def ends_inference(self, packet: Packet) -> bool:
@@ -75,4 +77,4 @@ class TimelineWatch:
     def _uses(self, kind: WellKnown, body: bytes) -> int:
         use, declaration = self._marks[kind]
         count = body.count(use)
-        return count and count - body.count(declaration)
+        return count - body.count(declaration) if count else 0

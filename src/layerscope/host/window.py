@@ -43,11 +43,11 @@ class Window:
         plan = self._plan
         if self._opened is None:
             self.early = seen
-            if now < self._opens or max(seen, (counted or 0) if self._paused else 0) < plan.skip:
-                may_pause = seen > 0 and (counted is not None or seen >= plan.skip)
-                self._paused = self._paused or (
-                    may_pause and self._seconds_until_open(now, seen) > _SHORTEST_PAUSE
-                )
+            # While the timeline pauses, only the counter shows the inferences.
+            done = max(seen, counted or 0) if self._paused else seen
+            if now < self._opens or done < plan.skip:
+                if not self._paused and seen > 0 and (counted is not None or seen >= plan.skip):
+                    self._paused = self._seconds_until_open(now, seen) > _SHORTEST_PAUSE
                 return not self._paused
             self._opened = now
             if not (self._paused or plan.delay):

@@ -6,8 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from layerscope.errors import LayerscopeError
-from layerscope.host.remote import BOARD_PARTS, Remote, board_files, start_on_board
-from layerscope.run.device.board import GREETING, receive, send
+from layerscope.host.link import wait_for_greeting
+from layerscope.host.remote import BOARD_PARTS, DEFAULT_PYTHON, Remote, board_files, start_on_board
+from layerscope.run.device.board import receive, send
 from layerscope.run.device.supervisor import PassProgress, Supervisor
 from layerscope.run.device.task import MissingRuntimeError, PassOutcome, PassResult, RunError, Task
 
@@ -33,17 +34,16 @@ with tempfile.TemporaryDirectory(prefix="layerscope-") as folder:
 class BoardLink:
     """Has the methods of a `Supervisor`, and passes them on to one on the board."""
 
-    def __init__(self, remote: Remote, python_was_chosen: bool) -> None:
+    def __init__(self, remote: Remote) -> None:
         self._remote = remote
         files = board_files((*BOARD_PARTS, "run/__init__.py", "run/device"))
-        self._process = start_on_board(
-            remote, _START.format(files=files, python_was_chosen=python_was_chosen)
-        )
+        source = _START.format(files=files, python_was_chosen=remote.python != DEFAULT_PYTHON)
+        self._process = start_on_board(remote, source)
         assert self._process.stdin and self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
         try:
-            # A login script can print before the greeting.
-            any(line.endswith(GREETING) for line in self._replies)
+            with suppress(EOFError):  # `_receive` says why
+                wait_for_greeting(self._replies)
             self._folder = self._receive()[0]["folder"]
         except BaseException:
             self._process.kill()
@@ -98,5 +98,4 @@ def open_device(ssh: str | Remote | None, python: str | None) -> Supervisor | Bo
     if ssh is None:
         return Supervisor(python)
     remote = Remote(ssh) if isinstance(ssh, str) else ssh
-    chosen = remote._replace(python=python) if python else remote
-    return BoardLink(chosen, python_was_chosen=chosen.python != Remote("").python)
+    return BoardLink(remote._replace(python=python or remote.python))

@@ -11,10 +11,9 @@ import sys
 from pathlib import Path
 from typing import IO, Any
 
+from layerscope.host.link import GREETING
 from layerscope.run.device.supervisor import Supervisor
 from layerscope.run.device.task import MissingRuntimeError, RunError, Task
-
-GREETING = b"\0layerscope run\n"
 
 
 def send(stream: IO[bytes], message: dict[str, Any], *blocks: bytes) -> None:
@@ -54,15 +53,12 @@ def serve(folder: str, python: str | None) -> None:
                 outcome, profile, system = supervisor.run(Task(**message["task"]), progress)
                 send(replies, {"outcome": outcome}, profile, system)
             else:
-                _append(Path(folder, message["file"]), blocks[0])
+                path = Path(folder, message["file"])
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with open(path, "ab") as file:
+                    file.writelines(blocks)
                 send(replies, {})
         except (EOFError, BrokenPipeError):
             return
         except (RunError, OSError) as error:
             send(replies, {"error": str(error), "missing": isinstance(error, MissingRuntimeError)})
-
-
-def _append(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "ab") as file:
-        file.write(data)
