@@ -95,7 +95,6 @@ class Top(App[Exception | None]):
         layers = shown[self._page].network.layers if shown else []
         self._first_layer = max(0, min(self._first_layer, len(layers) - 1))
         status = f"PAUSED  {status}" if self._is_paused else status
-        lines = render(
-            shown, self._page, status, notices, self.size.width, self.size.height - 1, self._first_layer
-        )
+        width, height = self.size
+        lines = render(shown, self._page, status, notices, width, height - 1, self._first_layer)
         self.query_one(Static).update(lines)

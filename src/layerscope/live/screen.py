@@ -77,10 +77,15 @@ def _number(value: float) -> str:
 
 
 def _target_line(target: TargetView) -> Text:
-    quiet = time.monotonic() - target.heard_at
-    state = "ended" if target.ended else f"quiet for {quiet:,.0f} s" if quiet > _QUIET_SECONDS else "live"
     name = fitted(target.name or "unnamed", 40)
-    return Text(f"{name} (pid {target.pid}), {target.size / 1e6:,.1f} MB, {state}")
+    return Text(f"{name} (pid {target.pid}), {target.size / 1e6:,.1f} MB, {_state(target)}")
+
+
+def _state(target: TargetView) -> str:
+    if target.ended:
+        return "ended"
+    quiet = time.monotonic() - target.heard_at
+    return f"quiet for {quiet:,.0f} s" if quiet > _QUIET_SECONDS else "live"
 
 
 def _rate(target: TargetView, network: NetworkView) -> str:
@@ -126,10 +131,8 @@ def _layer_table(layers: list[LayerView], width: int, rows: int, first: int) -> 
         table.append([fitted(name, width - bar_width - 30), fitted(backend or "", 9), *figures])
     heading, *lines = aligned(table, right={2, 3})
     bars = ("━" * round((layer.share or 0) / (layers[0].share or 1) * bar_width) for layer in shown)
-    return [
-        Text(heading, "bold"),
-        *(Text.assemble(f"{line} ", (bar, "cyan")) for line, bar in zip(lines, bars, strict=True)),
-    ]
+    with_bars = [Text.assemble(f"{line} ", (bar, "cyan")) for line, bar in zip(lines, bars, strict=True)]
+    return [Text(heading, "bold"), *with_bars]
 
 
 def _fastest_first(counter: CounterView) -> float:
@@ -141,8 +144,11 @@ def _counters(counters: list[CounterView], width: int, rows: int) -> list[Text]:
     columns = max(1, width // 40)
     cells = []
     for name, units, value, per_second in sorted(counters, key=_fastest_first):
-        rate = f" ({_number(per_second)}/s)" if per_second else ""
-        figure = f" {_number(value)}{f' {printable(units)}' if units and per_second is None else ''}{rate}"
+        figure = f" {_number(value)}"
+        if per_second:
+            figure += f" ({_number(per_second)}/s)"
+        elif units and per_second is None:
+            figure += f" {printable(units)}"
         cells.append(_cell(name, width // columns - 3 - len(figure)) + figure)
     if len(cells) > rows * columns:
         cells[rows * columns - 1 :] = [f"and {len(cells) - rows * columns + 1:,} more counters"]

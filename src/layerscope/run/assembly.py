@@ -12,26 +12,22 @@ from layerscope.run.device.task import PassOutcome, PassResult, RunError
 from layerscope.run.system_state import with_system_state
 from layerscope.run.variants import DRIVERS, Variant
 from layerscope.trace.load import join, read
-from layerscope.trace.model import ID, Problem, ProblemKind, Trace, table
+from layerscope.trace.model import Problem, ProblemKind, Trace, table
 from layerscope.trace.model_facts import SHAPE_DEPENDENT
 from layerscope.trace.readers.litert.runtime import STEP_BACKEND
 from layerscope.trace.source import open_bytes
 
-# The runtimes that measure a layer in whole microseconds, at least inside XNNPACK.
-_CLOCK_RESOLUTION_NS = {"litert": 1000, "onnxruntime": 1000, "executorch": 1000}
-
 
 def assemble(variant: Variant, rounds: Sequence[PassResult], profiled: PassResult) -> Trace:
     """`rounds` are the passes without the profiler."""
-    outcome, title = profiled.outcome, DRIVERS[variant.runtime].title
+    outcome, driver = profiled.outcome, DRIVERS[variant.runtime]
     try:
         trace = read(open_bytes(profiled.profile, "its profile"))
     except InputError as error:
         raise RunError(f"the model ran, but layerscope cannot use {error}") from None
     if trace.inferences.is_empty():
-        raise RunError(
-            " ".join(["the runtime's profile has no inferences.", *(p.message for p in trace.problems)])
-        )
+        causes = [problem.message for problem in trace.problems]
+        raise RunError(" ".join(["the runtime's profile has no inferences.", *causes]))
     trace = _with_model(_on_the_monotonic_clock(trace, outcome), variant, outcome)
 
     notes = list(dict.fromkeys([*rounds[0].outcome.notes, *outcome.notes]))
@@ -45,45 +41,31 @@ def assemble(variant: Variant, rounds: Sequence[PassResult], profiled: PassResul
     process = trace.metadata._replace(
         pid=outcome.pid,
         name=variant.model.name,
-        software_version=f"{title} {outcome.version}",
+        software_version=f"{driver.title} {outcome.version}",
         runtime=variant.runtime,
         machine=outcome.machine,
         threads=threads,
-        clock_resolution_ns=_CLOCK_RESOLUTION_NS.get(variant.runtime),
+        clock_resolution_ns=driver.clock_resolution_ns,
     )
     load_start, load_ns = rounds[0].outcome.load
-    load = {
-        "process": [0],
-        "name": ["load"],
-        "depth": [0],
-        "start_ns": [load_start],
-        "duration_ns": [load_ns],
-    }
+    load = {"start_ns": [load_start], "duration_ns": [load_ns]}
+    shapes = pl.lit([shape for _, _, shape in outcome.inputs], pl.List(pl.List(pl.Int64)))
+    types = pl.lit([data_type for _, data_type, _ in outcome.inputs], pl.List(pl.String))
     trace = replace(
         trace,
         processes=(process,),
         networks=trace.networks.with_columns(name=pl.lit(variant.label)),
-        inferences=table(
-            "inferences",
-            trace.inferences.with_columns(
-                input_shapes=pl.Series(
-                    [[shape for _, _, shape in outcome.inputs]], dtype=pl.List(pl.List(pl.Int64))
-                ).first(),
-                input_types=pl.Series(
-                    [[kind for _, kind, _ in outcome.inputs]], dtype=pl.List(pl.String)
-                ).first(),
-            ),
-        ),
+        inferences=trace.inferences.with_columns(input_shapes=shapes, input_types=types),
         unprofiled=pl.concat(_latencies(each.outcome, number) for number, each in enumerate(rounds)),
-        phases=table("phases", load),
+        phases=table("phases", load, process=0, name="load", depth=0),
         problems=(*trace.problems, *(Problem(ProblemKind.SETTING, note, network=0) for note in notes)),
     )
     return with_system_state(trace, rounds, profiled)
 
 
 def _latencies(outcome: PassOutcome, number: int) -> pl.DataFrame:
-    times = pl.DataFrame({"start_ns": outcome.starts_ns, "duration_ns": outcome.durations_ns})
-    return table("unprofiled", times.with_columns(network=pl.lit(0, ID), round=pl.lit(number, ID)))
+    times = {"start_ns": outcome.starts_ns, "duration_ns": outcome.durations_ns}
+    return table("unprofiled", times, network=0, round=number)
 
 
 def _on_the_monotonic_clock(trace: Trace, outcome: PassOutcome) -> Trace:
@@ -116,19 +98,15 @@ def _with_model(trace: Trace, variant: Variant, outcome: PassOutcome) -> Trace:
         joined = _with_operators_in_step_names(joined, tags=trace.layers["operator"])
     if not outcome.resized or model.format == "onnx":
         return joined
-    layers = joined.layers.with_columns(trace.layers.select(SHAPE_DEPENDENT))
-    return _without_sizes(
-        replace(joined, layers=layers), "the model file has them only for its own input shapes"
-    )
+    joined = replace(joined, layers=joined.layers.with_columns(trace.layers.select(SHAPE_DEPENDENT)))
+    return _without_sizes(joined, "the model file has them only for its own input shapes")
 
 
 def _with_operators_in_step_names(trace: Trace, tags: pl.Series) -> Trace:
     """XNNPACK names a step after its kernel, and may call a convolution `Fully Connected`."""
     is_placed = (pl.col("backend") == STEP_BACKEND) & pl.col("model_index").is_not_null()
-    named = pl.format("{} {} as {}", "model_index", "operator", pl.lit(tags))
-    return replace(
-        trace, layers=trace.layers.with_columns(name=pl.when(is_placed).then(named).otherwise("name"))
-    )
+    name = pl.when(is_placed).then(pl.format("{} {} as {}", "model_index", "operator", pl.lit(tags)))
+    return replace(trace, layers=trace.layers.with_columns(name=name.otherwise("name")))
 
 
 def _without_sizes(trace: Trace, cause: str) -> Trace:

@@ -29,7 +29,7 @@ _LAYER_COLUMNS = (
     *("operator", "role", "timing", "input_shapes", "output_shapes", "data_type"),
     *("macs", "weight_bytes", "activation_bytes", "model_index"),
 )
-_INFERENCE_COLUMNS = ("label", "input_shapes", "input_types")
+_INFERENCE_COLUMNS = ("failed", "label", "input_shapes", "input_types")
 _ROWS_IN_A_LABEL = 500
 _LARGEST_SAMPLE = (1 << 32) - 1
 _CATEGORY = "layerscope"
@@ -45,10 +45,8 @@ class _StreamEncoder:
     def __init__(self, trace: Trace, process: int) -> None:
         self._trace, self._process = trace, process
         self._networks = trace.networks.filter(process=process)
-        self._inferences = trace.inferences.filter(
-            pl.col("network").is_in(self._networks["network"].implode())
-        )
-        self._layers = trace.layers.filter(pl.col("network").is_in(self._networks["network"].implode()))
+        self._inferences = self._of_our_networks(trace.inferences)
+        self._layers = self._of_our_networks(trace.layers)
         spans = trace.spans.with_row_index("span")
         self._spans = spans.filter(pl.col("layer").is_in(self._layers["layer"].implode()))
         # Each row of these tables owns a block of GUIDs. All other records take theirs from `_guids`.
@@ -62,10 +60,8 @@ class _StreamEncoder:
     def packets(self) -> Iterator[OutgoingPacket]:
         process = self._trace.processes[self._process]
         machine = process.machine or process.hardware_version
-        name, software = escape(process.name), escape(process.software_version)
-        metadata = StreamMetadata(
-            process.pid or 0, name, MARKER, machine, software, largest_packet=LARGEST_PACKET
-        )
+        pid, name, software = process.pid or 0, escape(process.name), escape(process.software_version)
+        metadata = StreamMetadata(pid, name, MARKER, machine, software, largest_packet=LARGEST_PACKET)
         directory, samples = _counters(self._trace, self._process)
         yield from encode_packets([metadata, directory, *stream_preamble()])
         yield from encode_packets(self._structure())
@@ -73,12 +69,16 @@ class _StreamEncoder:
         yield from encode_packets(samples)
         yield from encode_packets(self._facts())
 
+    def _of_our_networks(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.filter(pl.col("network").is_in(self._networks["network"].implode()))
+
     def _guid(self, kind: str, row: Any) -> Any:
         """Takes a row number, or an expression for a column of them."""
         return self._first_guid[kind] + row * GUID_BLOCK
 
-    def _guid_column(self, kind: str, column: str) -> pl.Expr:
-        guids: pl.Expr = self._guid(kind, pl.col(column).cast(pl.Int64))
+    def _guid_column(self, kind: str) -> pl.Expr:
+        rows = pl.col("layer" if kind == "workload" else kind)
+        guids: pl.Expr = self._guid(kind, rows.cast(pl.Int64))
         return guids.alias(kind)
 
     def _labelled(self, head: int, attribute: WellKnown | Attribute, value: object) -> Iterable[Record]:
@@ -105,49 +105,39 @@ class _StreamEncoder:
             yield from typed(workload, WellKnown.WORKLOAD)
             yield from self._labelled(workload, WellKnown.BACKEND_ID, layer["backend"])
             yield self._retains(guid, workload, WellKnown.CHILD)
-        connections = self._trace.connections.join(self._networks, "network", "semi", maintain_order="left")
-        for _, producer, consumer in connections.rows():
-            yield self._retains(
-                self._guid("layer", producer), self._guid("layer", consumer), WellKnown.CONNECTION
-            )
+        for _, producer, consumer in self._of_our_networks(self._trace.connections).rows():
+            head, tail = self._guid("layer", producer), self._guid("layer", consumer)
+            yield self._retains(head, tail, WellKnown.CONNECTION)
 
     def _timeline(self) -> Iterator[OutgoingPacket]:
-        inference, end = (
-            self._guid_column("inference", "inference"),
-            pl.col("start_ns") + pl.col("duration_ns"),
-        )
+        inference, end = self._guid_column("inference"), pl.col("start_ns") + pl.col("duration_ns")
         tids = (self._trace.threads["tid"] % (1 << 32)).cast(pl.Int64)
         thread = pl.lit(tids).gather(pl.col("thread")).fill_null(0).alias("thread")
-        starts = self._inferences.select(
-            inference, self._guid_column("network", "network"), thread, "start_ns"
-        )
+        starts = self._inferences.select(inference, self._guid_column("network"), thread, "start_ns")
         yield from INFERENCE_START.encode(_rows(starts))
 
-        span, workload = self._guid_column("span", "span"), self._guid_column("workload", "layer")
+        span, workload = self._guid_column("span"), self._guid_column("workload")
         parent = inference.fill_null(STREAM_GUID)
         yield from SPAN.encode(_rows(self._spans.select(span, workload, parent, thread, "start_ns", end=end)))
 
-        made = np.bincount(self._spans["inference"].drop_nulls(), minlength=self._trace.inferences.height)
+        # The end of an inference has a label with the number of its spans.
+        counts = np.bincount(self._spans["inference"].drop_nulls(), minlength=self._trace.inferences.height)
         ended = self._inferences.drop_nulls("duration_ns")
-        counts = [
-            str(made[row]) if whole else INCOMPLETE
-            for row, whole in ended.select("inference", "whole").rows()
-        ]
-        labels = {text: static_guid(text) for text in dict.fromkeys(counts)}
+        rows = ended.select("inference", "whole").rows()
+        texts = [str(counts[row]) if whole else INCOMPLETE for row, whole in rows]
+        labels = {text: static_guid(text) for text in dict.fromkeys(texts)}
         yield from encode_packets(Label(guid, text) for text, guid in labels.items())
-        spans = pl.Series([labels[text] for text in counts], dtype=pl.UInt64)
-        yield from INFERENCE_END.encode(
-            _rows(ended.select(inference, thread, end=end).with_columns(spans=spans))
-        )
+        spans = pl.Series([labels[text] for text in texts], dtype=pl.UInt64)
+        yield from INFERENCE_END.encode(_rows(ended.select(inference, thread, end=end, spans=spans)))
         yield from encode_packets(self._inference_labels())
 
     def _inference_labels(self) -> Iterator[Record]:
         """Most inferences have the same shapes, so each text is sent once."""
         labels: dict[str, int] = {}
-        failed = self._inferences.select("inference", failed=pl.when("failed").then(1))
-        for frame in (failed, *(self._inferences.select("inference", name) for name in _INFERENCE_COLUMNS)):
-            attribute = Attribute[frame.columns[1].upper()].guid
-            for row, value in frame.drop_nulls().iter_rows():
+        inferences = self._inferences.with_columns(failed=pl.when("failed").then(1))
+        for column in _INFERENCE_COLUMNS:
+            attribute = Attribute[column.upper()].guid
+            for row, value in inferences.select("inference", column).drop_nulls().iter_rows():
                 text = as_text(value)
                 if text not in labels:
                     labels[text] = static_guid(escape(text))
@@ -157,27 +147,20 @@ class _StreamEncoder:
 
     def _facts(self) -> Iterator[Record]:
         trace, process = self._trace, self._trace.processes[self._process]
-        network = self._guid_column("network", "network")
-        unprofiled = trace.unprofiled.join(self._networks, "network", "semi", maintain_order="left")
-        kernels = trace.kernels.join(
-            self._spans.select("span", "layer", "start_ns"), "span", maintain_order="left"
-        )
-        problems = [each for each in trace.problems if each.process == self._process]
+        unprofiled = self._of_our_networks(trace.unprofiled).with_columns(self._guid_column("network"))
+        spans = self._spans.select("span", self._guid_column("layer"), "start_ns")
+        kernels = trace.kernels.join(spans, "span", maintain_order="left")
+        problems = [
+            (each.kind, each.message, None if each.network is None else self._guid("network", each.network))
+            for each in trace.problems
+            if each.process == self._process
+        ]
         tables: dict[Attribute, list[Any]] = {
-            Attribute.UNPROFILED: unprofiled.with_columns(network).rows(),
+            Attribute.UNPROFILED: unprofiled.rows(),
             Attribute.PHASES: trace.phases.filter(process=self._process).drop("process").rows(),
-            Attribute.KERNELS: kernels.select(
-                self._guid_column("layer", "layer"), "start_ns", "name", "duration_ns"
-            ).rows(),
+            Attribute.KERNELS: kernels.select("layer", "start_ns", "name", "duration_ns").rows(),
             Attribute.FALLBACKS: [each[:-1] for each in trace.fallbacks if each.process == self._process],
-            Attribute.PROBLEMS: [
-                (
-                    each.kind,
-                    each.message,
-                    None if each.network is None else self._guid("network", each.network),
-                )
-                for each in problems
-            ],
+            Attribute.PROBLEMS: problems,
         }
         for attribute, rows in tables.items():
             for first in range(0, len(rows), _ROWS_IN_A_LABEL):

@@ -70,8 +70,7 @@ def _open_model(path: str, name: str) -> ModelFile:
         raise InputError(f"{file.name} is compressed, which its runtime cannot read. Unpack it first")
     try:
         # The profile has the true shapes of an ONNX model.
-        return ModelFile(
-            path, name, reader.format, read(file._replace(options=ReadOptions(infer_shapes=False)))
-        )
+        operators = read(file._replace(options=ReadOptions(infer_shapes=False)))
     except InputError as error:
         return ModelFile(path, name, reader.format, None, str(error))
+    return ModelFile(path, name, reader.format, operators)

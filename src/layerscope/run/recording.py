@@ -38,7 +38,7 @@ def _add_sent_layers(capture: Capture) -> None:
         from layerscope.run.sent_profiles import convert_sent_profiles
 
         try:
-            convert_sent_profiles(capture.path.resolve())
+            convert_sent_profiles(capture.path)
             capture.size = capture.path.stat().st_size
             if capture.system_file:
                 capture.system_file.check_again()

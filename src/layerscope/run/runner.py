@@ -1,14 +1,13 @@
 """Runs models on their runtimes: first without the profiler, for the latency, and then with it."""
 
 import io
-import os
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from layerscope.errors import InputError
 from layerscope.files import protect_inputs, protect_new_file, whole_file
@@ -67,17 +66,15 @@ def run_model(
     if output is not None:
         protect_inputs(output, (model, *more, *input_paths(inputs)))
         protect_new_file(output, force)
+    task = Task("", shapes=dict(shapes or {}), runs=runs, seconds=duration, timeout=timeout)
     with tempfile.TemporaryDirectory(prefix="layerscope-") as folder:
         raw_inputs = write_raw_inputs(inputs, Path(folder))
         with closing(open_device(ssh, python)) as device:
             sent = [
-                (name, kind, shape, device.add_file(path, os.path.basename(path)))
-                for name, kind, shape, path in raw_inputs
+                (name, data_type, shape, device.add_file(path, Path(path).name))
+                for name, data_type, shape, path in raw_inputs
             ]
-            task = Task(
-                "", shapes=dict(shapes or {}), inputs=sent, runs=runs, seconds=duration, timeout=timeout
-            )
-            trace = _Schedule(device, variants, task, progress).run()
+            trace = _Schedule(device, variants, task._replace(inputs=sent), progress).run()
 
     # Reading the capture back makes this result the same as a later report on the file.
     capture = io.BytesIO()
@@ -91,9 +88,9 @@ def run_model(
 
 
 def _listed(value: T | Sequence[T]) -> list[T]:
-    return list(
-        dict.fromkeys(value if isinstance(value, Sequence) and not isinstance(value, str) else [value])
-    )
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return list(dict.fromkeys(value))
+    return [value]
 
 
 def _check_numbers(runs: int | None, duration: float | None, threads: Sequence[int], timeout: float) -> None:
@@ -141,14 +138,13 @@ class _Schedule:
         errors = [run.error for run in self._runs if run.error]
         if not traces:
             # Runs that differ only in their threads fail in the same way.
-            causes = {
-                (run.variant.model.path, run.variant.runtime): str(run.error) for run in self._runs[::-1]
-            }
-            raise type(errors[0])(". ".join(reversed(causes.values())))
+            causes: dict[tuple[str, str], str] = {}
+            for run in self._runs:
+                causes.setdefault((run.variant.model.path, run.variant.runtime), str(run.error))
+            raise type(errors[0])(". ".join(causes.values()))
         trace = combine(traces)
-        return replace(
-            trace, problems=(*trace.problems, *(Problem(ProblemKind.NOT_RUN, str(e)) for e in errors))
-        )
+        failures = [Problem(ProblemKind.NOT_RUN, str(error)) for error in errors]
+        return replace(trace, problems=(*trace.problems, *failures))
 
     def _for_each_run(self, make_pass: Callable[[_Run], None]) -> None:
         for run in self._runs:
@@ -161,10 +157,10 @@ class _Schedule:
             self._passes_done += 1
 
     def _time(self, run: _Run) -> None:
-        seconds = self._task.seconds and self._task.seconds / self._rounds
+        seconds = self._task.seconds
         if self._rounds > 1:
-            seconds = seconds or _ROUND_SECONDS
-        run.rounds.append(self._pass(run.variant, self._task._replace(runs=None, seconds=seconds), "Timing"))
+            seconds = seconds / self._rounds if seconds else _ROUND_SECONDS
+        run.rounds.append(self._pass("Timing", run.variant, runs=None, seconds=seconds))
 
     def _profile(self, run: _Run) -> None:
         model = run.variant.model
@@ -175,29 +171,27 @@ class _Schedule:
             most = max(_MOST_SPANS // spans, _FEWEST_PROFILED)
         else:
             most = min(max(_USUAL_SPANS // operators, _FEWEST_PROFILED), _MOST_PROFILED)
-        profiled = self._pass(run.variant, self._task._replace(profile=True, most_runs=most), "Profiling")
+        profiled = self._pass("Profiling", run.variant, profile=True, most_runs=most)
         if self._task.seconds and (outcome := profiled.outcome).runs == most:
             note = f"To limit its size, the profile has only {most:,} inferences of the whole duration."
             profiled = profiled._replace(outcome=outcome._replace(notes=[*outcome.notes, note]))
         run.trace = assemble(run.variant, run.rounds, profiled)
 
-    def _pass(self, variant: Variant, task: Task, doing: str) -> PassResult:
-        passes = len(self._runs) * (self._rounds + 1)
-        path = self._send(variant.model)
-        task = task._replace(
-            driver=variant.runtime, model=path, backend=variant.backend, threads=variant.threads
-        )
-        return self._device.run(
-            task,
-            lambda done: self._progress(f"{doing} {variant}", (self._passes_done + min(done, 1)) / passes),
-        )
+    def _pass(self, doing: str, variant: Variant, **settings: Any) -> PassResult:
+        def show(done: float) -> None:
+            passes = len(self._runs) * (self._rounds + 1)
+            self._progress(f"{doing} {variant}", (self._passes_done + min(done, 1)) / passes)
+
+        task = self._task._replace(driver=variant.runtime, backend=variant.backend, threads=variant.threads)
+        return self._device.run(task._replace(model=self._send(variant.model), **settings), show)
 
     def _send(self, model: ModelFile) -> str:
         if model.path not in self._paths:
             folder = f"model-{len(self._paths)}"
             self._paths[model.path] = self._device.add_file(model.path, f"{folder}/model.{model.format}")
-            for name in model.external_files() if isinstance(self._device, BoardLink) else ():
-                self._device.add_file(os.path.join(os.path.dirname(model.path), name), f"{folder}/{name}")
+            if isinstance(self._device, BoardLink):
+                for name in model.external_files():
+                    self._device.add_file(str(Path(model.path).parent / name), f"{folder}/{name}")
         return self._paths[model.path]
 
 

@@ -1,7 +1,5 @@
 """Turns the profiles that an unedited Python program has sent into layers of its capture."""
 
-import shutil
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from layerscope.errors import LayerscopeError
+from layerscope.files import whole_file
 from layerscope.run.capture import write_capture
 from layerscope.trace.combine import combine
 from layerscope.trace.load import read
@@ -36,12 +35,8 @@ def convert_sent_profiles(path: Path) -> None:
     traces = [_as_one_process(sessions, live.metadata)] if sessions else []
     if live.networks["process"].count() or problems:
         traces.append(replace(live, problems=tuple(problems)))
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        converted = Path(folder, path.name)
-        with converted.open("wb") as file:
-            write_capture(combine(traces), file)
-        shutil.copymode(path, converted)
-        converted.replace(path)
+    with whole_file(path) as file:
+        write_capture(combine(traces), file)
 
 
 def _after_the_end(profile: Trace, runs: pl.DataFrame) -> list[int]:

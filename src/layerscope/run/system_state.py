@@ -24,9 +24,8 @@ def with_system_state(trace: Trace, rounds: Sequence[PassResult], profiled: Pass
 def share_lost_to_others(passes: Sequence[PassResult]) -> float:
     """Returns the share of the time that the passes wanted a CPU in which other programs had it."""
     samples = _samples(passes)
-    used, waited = (
-        float(samples.filter(name=name)["value"].sum()) for name in (CPU_TIME, CPU_WAIT_FOR_OTHERS)
-    )
+    used = float(samples.filter(name=CPU_TIME)["value"].sum())
+    waited = float(samples.filter(name=CPU_WAIT_FOR_OTHERS)["value"].sum())
     return waited / max(used + waited, 1)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 from layerscope.errors import InputError
@@ -17,6 +18,7 @@ class Driver(NamedTuple):
     model_format: str
     backends: str  # a pattern for the backends that are meant for this runtime, in a sweep over several
     how_to_install: str
+    clock_resolution_ns: int | None = 1000  # most measure a layer in whole microseconds
 
 
 # The first driver for a format is its default.
@@ -32,6 +34,7 @@ DRIVERS = {
         "tflite",
         "|".join(armnn.BACKENDS) + "|.*Acc",
         "Put Arm NN's ExecuteNetwork on the PATH, or install PyArmNN (Debian: apt install python3-pyarmnn)",
+        clock_resolution_ns=None,
     ),
     "onnxruntime": Driver(
         "ONNX Runtime",
@@ -54,12 +57,8 @@ class Variant(NamedTuple):
 
     def __str__(self) -> str:
         settings = [f"--{name} {value}" for name in ("backend", "threads") if (value := getattr(self, name))]
-        return " ".join(
-            [
-                f"{self.model.name} on {DRIVERS[self.runtime].title}",
-                *(["with", *settings] if settings else []),
-            ]
-        )
+        text = f"{self.model.name} on {DRIVERS[self.runtime].title}"
+        return f"{text} with {' '.join(settings)}" if settings else text
 
 
 def variants_of(
@@ -77,15 +76,18 @@ def variants_of(
             raise InputError(f"{model.name} does not run on {' or '.join(runtimes)}. Use {' or '.join(able)}")
         pairs += [(model, name) for name in chosen]
     used = {name for _, name in pairs}
-    for name in set(runtimes) - used:
-        raise InputError(f"{name} runs only .{DRIVERS[name].model_format} models, and none was given")
+    for name in runtimes:
+        if name not in used:
+            raise InputError(f"{name} runs only .{DRIVERS[name].model_format} models, and none was given")
 
-    backends_of = {
-        name: [each for each in backends if len(used) == 1 or _is_for(each, name)] for name in used
-    }
+    # A single runtime gets every backend, and refuses one that it lacks with the list of its own.
+    backends_of: dict[str, list[str]] = {name: [] for name in used}
     for backend in backends:
-        if not any(backend in own for own in backends_of.values()):
+        owners = [name for name in used if len(used) == 1 or _is_for(backend, name)]
+        if not owners:
             raise InputError(f"none of these runtimes has a backend named {backend}")
+        for name in owners:
+            backends_of[name].append(backend)
     variants = [
         Variant(model, name, backend, count)
         for model, name in pairs
@@ -103,13 +105,12 @@ def _with_labels(variants: Sequence[Variant]) -> list[Variant]:
         (each.model.name, each.runtime, each.backend, each.threads and counted(each.threads, "thread"))
         for each in variants
     ]
-    differing = [index for index, values in enumerate(zip(*settings, strict=True)) if len(set(values)) > 1]
-    return [
-        variant._replace(
-            label=", ".join(str(own[index]) for index in differing if own[index]) or variant.model.name
-        )
-        for variant, own in zip(variants, settings, strict=True)
-    ]
+    differs = [len(set(values)) > 1 for values in zip(*settings, strict=True)]
+    labelled = []
+    for variant, own in zip(variants, settings, strict=True):
+        words = [str(value) for value in compress(own, differs) if value]
+        labelled.append(variant._replace(label=", ".join(words) or variant.model.name))
+    return labelled
 
 
 def _is_for(backend: str, runtime: str) -> bool:

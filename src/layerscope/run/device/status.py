@@ -7,9 +7,8 @@ import os
 import signal
 from typing import Any
 
-STATUS_FILE = "status"
-LOG_FILE = "log"
-# Parts the log, so that the errors of an earlier stage are not taken for the cause of a failure.
+TASK_FILE, STATUS_FILE, LOG_FILE, PROFILE_FILE = "task", "status", "log", "profile"
+# Divides the log, so that the errors of an earlier stage are not taken for the cause of a failure.
 STAGE_MARK = "--- next stage ---"
 
 

@@ -16,16 +16,9 @@ from pathlib import Path
 from typing import Any, Callable
 
 from layerscope.host.sampler import Sampler
-from layerscope.run.device.status import LOG_FILE, STAGE_MARK, STATUS_FILE
-from layerscope.run.device.task import (
-    PROFILE_FILE,
-    MissingRuntimeError,
-    PassOutcome,
-    PassResult,
-    RunError,
-    Task,
-)
-from layerscope.run.device.worker import TASK_FILE, worker_command
+from layerscope.run.device.status import LOG_FILE, PROFILE_FILE, STAGE_MARK, STATUS_FILE, TASK_FILE
+from layerscope.run.device.task import MissingRuntimeError, PassOutcome, PassResult, RunError, Task
+from layerscope.run.device.worker import worker_command
 
 # Gets the share of the pass that is done, about 40 times a second.
 PassProgress = Callable[[float], object]

@@ -7,7 +7,6 @@ from typing import Any, Mapping, NamedTuple, Sequence
 
 from layerscope.errors import LayerscopeError
 
-PROFILE_FILE = "profile"
 DEFAULT_TIMEOUT = 120.0
 
 

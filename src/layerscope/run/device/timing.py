@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import gc
 from array import array
+from statistics import median
 from time import monotonic_ns
 from typing import Callable, Sequence
 
 from layerscope.run.device.inputs import InputSpec, InputTensor, make_inputs
-from layerscope.run.device.status import StatusFile
-from layerscope.run.device.task import PROFILE_FILE, PassOutcome, Task
+from layerscope.run.device.status import PROFILE_FILE, StatusFile
+from layerscope.run.device.task import PassOutcome, Task
 
 # A pass without a profile keeps an even selection of at most this many latencies.
 KEPT_LIMIT = 10_000
-_REPORT_EVERY_NS = 50_000_000
+REPORT_EVERY_NS = 50_000_000
 _WARMUP_RUNS, _WARMUP_SECONDS = 10, 0.05
 # The median is steady when the two halves of the pass agree this closely.
 _STEADY = 0.01
@@ -101,7 +102,7 @@ def _repeat(
         count += 1
         if count == last:
             break
-        if end - reported >= _REPORT_EVERY_NS:
+        if end - reported >= REPORT_EVERY_NS:
             done = share_done(task, count, (end - began) / 1e9, durations)
             if done >= 1 or is_full():
                 break
@@ -126,15 +127,17 @@ def share_done(task: Task, count: int, seconds: float, durations: Sequence[int])
 
 def planned_runs(task: Task, seconds_each: float) -> int:
     """For a program that must be told the number of inferences before it starts."""
+    if task.runs:
+        return task.runs
     count = 1
-    while not task.runs and share_done(task, count, count * seconds_each, ()) < 1:
+    while share_done(task, count, count * seconds_each, ()) < 1:
         count += 1 + count // 50
-    return task.runs or min(count, task.most_runs or count)
+    return min(count, task.most_runs or count)
 
 
 def _is_steady(durations: Sequence[int]) -> bool:
     half = len(durations) // 2
     if half < _FEWEST_RUNS:
         return False
-    first, second = (sorted(part)[half // 2] for part in (durations[:half], durations[-half:]))
+    first, second = median(durations[:half]), median(durations[-half:])
     return abs(first - second) <= _STEADY * second

@@ -13,10 +13,9 @@ from pathlib import Path
 from layerscope.errors import LayerscopeError
 from layerscope.machine import this_machine
 from layerscope.run.device.drivers.armnn import prefers_pipe
-from layerscope.run.device.status import StatusFile
-from layerscope.run.device.task import PROFILE_FILE, MissingRuntimeError, Task
+from layerscope.run.device.status import PROFILE_FILE, TASK_FILE, StatusFile
+from layerscope.run.device.task import MissingRuntimeError, Task
 
-TASK_FILE = "task"
 _SECONDS_TO_WAIT = 5
 
 # Makes layerscope importable in any Python, and nothing else that is installed beside it.

@@ -11,9 +11,9 @@ from typing import Mapping, NamedTuple, Sequence
 
 from layerscope.run.device.drivers.armnn import DATA_TYPES, backends_of
 from layerscope.run.device.inputs import CODES, InputSpec, InputTensor, make_inputs
-from layerscope.run.device.status import StatusFile
-from layerscope.run.device.task import PROFILE_FILE, MissingRuntimeError, PassOutcome, Task
-from layerscope.run.device.timing import KEPT_LIMIT, planned_runs
+from layerscope.run.device.status import PROFILE_FILE, StatusFile
+from layerscope.run.device.task import MissingRuntimeError, PassOutcome, Task
+from layerscope.run.device.timing import KEPT_LIMIT, REPORT_EVERY_NS, planned_runs
 
 PROGRAM = "ExecuteNetwork"
 # The release that added this option also made the names and types of the inputs optional.
@@ -21,7 +21,6 @@ _RECENT_OPTION = b"--reuse-buffers"
 _VERSION = re.compile(r"ArmNN v(\S+)")
 _INPUT = re.compile(r"(.*), \[([0-9,]*)\], (\w+)")
 _INFERENCE = re.compile(r"Execution time: ([0-9.]+) ms")
-_REPORT_EVERY_NS = 50_000_000
 # The program keeps a few hundred bytes for each inference that it is asked to run.
 _RUNS_LIMIT = 200_000
 
@@ -74,10 +73,10 @@ def run(task: Task, status: StatusFile) -> PassOutcome:
 
 
 def _write_as_text(tensor: InputTensor, path: str) -> str:
+    # The program reads true and false as numbers.
+    code = CODES["uint8" if tensor.data_type == "bool" else tensor.data_type]
     with open(path, "w", encoding="ascii") as file:
-        file.writelines(
-            f"{+value}\n" for (value,) in struct.iter_unpack(CODES[tensor.data_type], tensor.data)
-        )
+        file.writelines(f"{value}\n" for (value,) in struct.iter_unpack(code, tensor.data))
     return path
 
 
@@ -101,7 +100,7 @@ def _execute(
             if match := _INFERENCE.search(line):
                 durations.append(round(float(match[1]) * 1e6))
                 starts.append(now - durations[-1])
-                if now - reported > _REPORT_EVERY_NS:
+                if now - reported > REPORT_EVERY_NS:
                     status.report(done=0 if is_trial else len(durations) / runs)
                     reported = now
             elif line.startswith(("Inputs in order", "Outputs in order")):
@@ -119,8 +118,6 @@ def _execute(
     if process.returncode or len(durations) != runs:
         status.report(exit_status=process.returncode)
         raise RuntimeError(f"{PROGRAM} stopped after {len(durations)} of {runs} inferences")
-    end_ns = starts[-1] + durations[-1]
-    outcome = PassOutcome(
-        version, None, (began, loaded - began), runs, starts, durations, end_ns, pid=process.pid
-    )
+    load, end_ns = (began, loaded - began), starts[-1] + durations[-1]
+    outcome = PassOutcome(version, None, load, runs, starts, durations, end_ns, pid=process.pid)
     return _Printed(outcome, specs, other_lines)

@@ -9,6 +9,7 @@ import re
 import sys
 from ctypes import byref, c_char_p, c_int, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import partial
+from operator import attrgetter
 from typing import Any, Callable, Sequence
 
 from layerscope.run.device.inputs import InputSpec, InputTensor, shape_text
@@ -28,6 +29,7 @@ _DATA_TYPES = {
 _CPU, _FOR_WRITING = 1, 1
 _SIGNATURE = c_size_t(0)
 _EVENTS_IN_BUFFER = 1 << 19
+_COLUMNS = ("tag", "type", "start_us", "elapsed_us", "meta1", "meta2")
 # The library calls this when it is done with the text of an option. We free nothing.
 _KEEP = ctypes.CFUNCTYPE(None, c_void_p)(lambda text: None)
 
@@ -97,14 +99,15 @@ class LiteRtSession(ModelSession):
         for identifier, text in self._options.items():
             self._call("AddOpaqueOptions", options, self._get("CreateOpaqueOptions", identifier, text, _KEEP))
         self._compiled = self._get("CreateCompiledModel", self._environment, model, options)
+        # Most calls begin with these two arguments.
+        self._method = self._compiled, _SIGNATURE
         self._signature = self._get("GetModelSignature", model, _SIGNATURE)
         return [self._spec(index, each) for index, each in enumerate(self._types("Input"))]
 
     def _types(self, side: str) -> list[_TensorType]:
         count = self._get(f"GetNumSignature{side}s", self._signature, kind=c_size_t).value
-        tensors = (
-            self._get(f"GetSignature{side}TensorByIndex", self._signature, c_size_t(n)) for n in range(count)
-        )
+        call = f"GetSignature{side}TensorByIndex"
+        tensors = [self._get(call, self._signature, c_size_t(index)) for index in range(count)]
         return [self._get("GetRankedTensorType", tensor, kind=_TensorType) for tensor in tensors]
 
     def _spec(self, index: int, tensor: _TensorType) -> InputSpec:
@@ -118,24 +121,20 @@ class LiteRtSession(ModelSession):
 
     def prepare(self, inputs: Sequence[InputTensor]) -> Callable[[], object]:
         input_types, output_types = self._types("Input"), self._types("Output")
-        resized = [
-            index for index, each in enumerate(inputs) if each.shape != input_types[index].layout.sizes
-        ]
-        for index in resized:
-            self._resize(index, inputs[index], input_types[index].layout)
-        if resized:
+        is_resized = False
+        for index, (tensor, input_type) in enumerate(zip(inputs, input_types)):
+            if tensor.shape != input_type.layout.sizes:
+                self._resize(index, tensor, input_type.layout)
+                is_resized = True
+        if is_resized:
             layouts = (_Layout * len(output_types))()
             count = c_size_t(len(layouts))
-            self._call(
-                "GetCompiledModelOutputTensorLayouts", self._compiled, _SIGNATURE, count, layouts, True
-            )
+            self._call("GetCompiledModelOutputTensorLayouts", *self._method, count, layouts, True)
             for output_type, layout in zip(output_types, layouts):
                 output_type.layout = layout
 
-        input_buffers, output_buffers = (
-            self._buffers("Input", input_types),
-            self._buffers("Output", output_types),
-        )
+        input_buffers = self._buffers("Input", input_types)
+        output_buffers = self._buffers("Output", output_types)
         for buffer, tensor in zip(map(c_void_p, input_buffers), inputs):
             address = c_void_p()
             self._call("LockTensorBuffer", buffer, byref(address), _FOR_WRITING)
@@ -145,23 +144,14 @@ class LiteRtSession(ModelSession):
         if self._task.profile:
             self._profiler = self._get("CompiledModelGetProfiler", self._compiled)
             self._call("StartProfiler", self._profiler)
-        infer = partial(
-            self._library.LiteRtRunCompiledModel,
-            self._compiled,
-            _SIGNATURE,
-            c_size_t(len(input_buffers)),
-            input_buffers,
-            c_size_t(len(output_buffers)),
-            output_buffers,
-        )
+        buffers = c_size_t(len(input_buffers)), input_buffers, c_size_t(len(output_buffers)), output_buffers
+        infer = partial(self._library.LiteRtRunCompiledModel, *self._method, *buffers)
         return lambda: _check(infer(), "RunCompiledModel")
 
     def _resize(self, index: int, tensor: InputTensor, layout: _Layout) -> None:
         sizes = (c_int32 * len(tensor.shape))(*tensor.shape)
         resize = self._library.LiteRtCompiledModelResizeInputTensor
-        if len(sizes) != layout.rank or resize(
-            self._compiled, _SIGNATURE, c_size_t(index), sizes, c_size_t(len(sizes))
-        ):
+        if len(sizes) != layout.rank or resize(*self._method, c_size_t(index), sizes, c_size_t(len(sizes))):
             own, asked = shape_text(layout.sizes), shape_text(tensor.shape)
             raise RunError(f"input {tensor.name} has the shape {own}, and the model does not allow {asked}")
         layout.dimensions[: len(sizes)] = tensor.shape
@@ -169,9 +159,7 @@ class LiteRtSession(ModelSession):
     def _buffers(self, side: str, types: Sequence[_TensorType]) -> ctypes.Array[c_void_p]:
         buffers = (c_void_p * len(types))()
         for index, tensor in enumerate(types):
-            needs = self._get(
-                f"GetCompiledModel{side}BufferRequirements", self._compiled, _SIGNATURE, c_size_t(index)
-            )
+            needs = self._get(f"GetCompiledModel{side}BufferRequirements", *self._method, c_size_t(index))
             buffers[index] = self._get(
                 "CreateManagedTensorBufferFromRequirements", self._environment, byref(tensor), needs
             )
@@ -190,24 +178,9 @@ class LiteRtSession(ModelSession):
         if len(events) >= _EVENTS_IN_BUFFER:
             raise RunError(f"the model makes more events than the {_EVENTS_IN_BUFFER:,} that LiteRT can keep")
         self._call("GetProfilerEvents", self._profiler, len(events), events)
-        rows = [
-            (
-                each.tag.decode(errors="replace"),
-                each.type,
-                each.start_us,
-                each.elapsed_us,
-                each.meta1,
-                each.meta2,
-            )
-            for each in events
-        ]
-        columns = ["tag", "type", "start_us", "elapsed_us", "meta1", "meta2"]
-        profile = {
-            "litert": self.version,
-            "kernels": self._kernels,
-            "columns": columns,
-            "events": rows,
-        }
+        numbers = attrgetter(*_COLUMNS[1:])
+        rows = [(each.tag.decode(errors="replace"), *numbers(each)) for each in events]
+        profile = {"litert": self.version, "kernels": self._kernels, "columns": _COLUMNS, "events": rows}
         with open(path, "w", encoding="ascii") as file:
             file.write(json.dumps(profile))
 

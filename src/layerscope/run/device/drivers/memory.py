@@ -57,7 +57,6 @@ class MemorySession(ModelSession):
 
 def _largest_cache() -> int | None:
     """Linux gives each size in KiB, as in `32768K`."""
-    sizes = [
-        path.read_text().strip() for path in Path("/sys/devices/system/cpu").glob("cpu*/cache/index*/size")
-    ]
+    files = Path("/sys/devices/system/cpu").glob("cpu*/cache/index*/size")
+    sizes = [file.read_text().strip() for file in files]
     return max((int(size[:-1]) << 10 for size in sizes if size[:-1].isdigit()), default=None)

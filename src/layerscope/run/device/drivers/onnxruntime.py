@@ -11,7 +11,7 @@ from layerscope.run.device.status import StatusFile
 from layerscope.run.device.task import PassOutcome, RunError, Task, import_runtime
 from layerscope.run.device.timing import ModelSession, time_session
 
-_DATA_TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
+_DATA_TYPES = {"float": "float32", "double": "float64"}
 _SUFFIX = "ExecutionProvider"
 
 
@@ -62,17 +62,10 @@ def _provider(name: str, available: Sequence[str]) -> str:
 
 def _spec(argument: Any) -> InputSpec:
     data_type = argument.type[len("tensor(") : -1] if argument.type.startswith("tensor(") else argument.type
-    sizes = argument.shape or []
-    is_fixed = [isinstance(size, int) and size >= 0 for size in sizes]
-    return InputSpec(
-        argument.name,
-        _DATA_TYPES.get(argument.type, data_type),
-        [size if fixed else 1 for size, fixed in zip(sizes, is_fixed)],
-        {
-            axis: size if isinstance(size, str) else ""
-            for axis, size in enumerate(sizes)
-            if not is_fixed[axis]
-        },
-        # An input whose rank the model does not state looks like a scalar.
-        may_be_resized=not sizes,
-    )
+    shape, open_axes = list(argument.shape or []), {}
+    for axis, size in enumerate(shape):
+        if not isinstance(size, int) or size < 0:
+            shape[axis], open_axes[axis] = 1, size if isinstance(size, str) else ""
+    data_type = _DATA_TYPES.get(data_type, data_type)
+    # An input whose rank the model does not state looks like a scalar.
+    return InputSpec(argument.name, data_type, shape, open_axes, may_be_resized=not shape)

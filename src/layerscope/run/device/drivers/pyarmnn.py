@@ -46,26 +46,21 @@ class PyArmnnSession(ModelSession):
         parser = armnn.ITfLiteParser()
         network = parser.CreateNetworkFromBinaryFile(self._model)
         backends = [armnn.BackendId(name) for name in self._backends]
-        optimised, _ = armnn.Optimize(
-            network, backends, self._runtime.GetDeviceSpec(), armnn.OptimizerOptions()
-        )
+        device = self._runtime.GetDeviceSpec()
+        optimised, _ = armnn.Optimize(network, backends, device, armnn.OptimizerOptions())
         self._network, _ = self._runtime.LoadNetwork(optimised)
         if self._logs_events:
             self._runtime.GetProfiler(self._network).EnableProfiling(True)
         names = parser.GetSubgraphInputTensorNames(0)
         self._inputs = [parser.GetNetworkInputBindingInfo(0, name) for name in names]
-        self._outputs = [
-            parser.GetNetworkOutputBindingInfo(0, name) for name in parser.GetSubgraphOutputTensorNames(0)
-        ]
-        types = {
-            getattr(armnn, f"DataType_{name}", None): data_type for name, data_type in DATA_TYPES.items()
-        }
+        output_names = parser.GetSubgraphOutputTensorNames(0)
+        self._outputs = [parser.GetNetworkOutputBindingInfo(0, name) for name in output_names]
+        types = {getattr(armnn, f"DataType_{name}", None): ours for name, ours in DATA_TYPES.items()}
         specs = []
         for name, (_, info) in zip(names, self._inputs):
             shape = [info.GetShape()[axis] for axis in range(info.GetNumDimensions())]
-            specs.append(
-                InputSpec(name, types.get(info.GetDataType(), f"number {info.GetDataType()}"), shape)
-            )
+            data_type = types.get(info.GetDataType(), f"number {info.GetDataType()}")
+            specs.append(InputSpec(name, data_type, shape))
         return specs
 
     def prepare(self, inputs: Sequence[InputTensor]) -> Callable[[], object]:
