@@ -271,6 +271,28 @@ def test_the_real_profiler_in_its_other_modes(mode, tmp_path):
         assert trace.inferences["input_shapes"].to_list() == [[[rows, 8]] for rows in (3, 5, 3, 5)]
 
 
+@pytest.mark.parametrize("generated", [[], ["graph_0_cpp_fused_relu_1"]])
+def test_a_compiled_model_is_not_one_layer(generated):
+    """The names and categories are those of torch 2.13."""
+    call = [
+        ("cpu_op", "Torch-Compiled Region: 0/0", 0, 70),
+        ("user_annotation", "## Call CompiledFxGraph fl3xzkg7 ##", 10, 50),
+        ("cpu_op", "aten::convolution", 20, 25),
+        *(("cpu_op", name, 50, 5) for name in generated),
+    ]
+    events = [
+        {"ph": "X", "cat": cat, "name": name, "ts": start + ts, "dur": dur}
+        for start in (0, 100, 200)
+        for cat, name, ts, dur in call
+    ]
+    trace = read_text(json.dumps({"traceEvents": events}))
+    assert trace.layers["name"].to_list() == ["aten::convolution", *generated]
+    assert trace.inferences["duration_ns"].to_list() == [70_000] * 3
+    assert ["KERNEL_PROFILE=1" in problem.message for problem in trace.problems] == (
+        [] if generated else [True]
+    )
+
+
 def test_a_method_that_begins_like_another_is_a_network_of_its_own():
     short = ["native_call_addmm.out", "native_call_relu.out"]
     trace = read(open_bytes(etdump([short, [*short, "native_call_addmm.out"]] * 2), "dump"))

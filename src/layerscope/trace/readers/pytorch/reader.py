@@ -6,7 +6,17 @@ import numpy as np
 import polars as pl
 
 from layerscope.errors import InputError
-from layerscope.trace.model import ID, ProblemKind, Process, Role, Timing, Trace, table, table_of_rows
+from layerscope.trace.model import (
+    ID,
+    Problem,
+    ProblemKind,
+    Process,
+    Role,
+    Timing,
+    Trace,
+    table,
+    table_of_rows,
+)
 from layerscope.trace.numbering import numbered
 from layerscope.trace.readers.pytorch.events import KERNEL, MODULE, OPERATOR, PYTHON, TorchEvents, read_events
 from layerscope.trace.readers.pytorch.marks import STEP, find_inferences, with_marks
@@ -17,15 +27,15 @@ from layerscope.trace.text import garbage_collector_paused
 
 # Deeper modules add nothing to a layer's name.
 _PATH_PARTS = 16
+# These have the category of an operator: the call of a TorchScript or compiled model, and an early step.
+_SCOPE = f"^(forward$|Torch-Compiled Region|{STEP})"
 _TIMES = ("thread", "start_ns", "duration_ns")
 
 
 @garbage_collector_paused()
 def read_torch_trace(file: OpenFile) -> Trace:
     parsed = read_events(file)
-    # The call of a TorchScript model has the category of an operator, and so has a step in early releases.
-    is_scope = (pl.col("name") == "forward") | pl.col("name").str.starts_with(STEP)
-    is_operator = (pl.col("cat") == OPERATOR) & ~is_scope
+    is_operator = (pl.col("cat") == OPERATOR) & ~pl.col("name").str.contains(_SCOPE)
     operators = _nested(parsed.table.filter(is_operator))
     if operators.is_empty():
         cause = parsed.problems[0].message if parsed.problems else "Profile with ProfilerActivity.CPU."
@@ -61,8 +71,20 @@ def read_torch_trace(file: OpenFile) -> Trace:
         inferences=table("inferences", inferences),
         spans=table("spans", spans),
         kernels=table("kernels", pl.concat([inner, gpu_kernels]).sort("span", maintain_order=True)),
-        problems=(*parsed.problems, *problems),
+        problems=(*parsed.problems, *problems, *_hidden_kernels(scopes, operators)),
     )
+
+
+def _hidden_kernels(scopes: pl.DataFrame, operators: pl.DataFrame) -> list[Problem]:
+    """On a CPU, torch.compile records the kernels that it generates only if it is asked to."""
+    is_compiled = scopes["name"].str.starts_with("## Call CompiledFxGraph").any()
+    if not is_compiled or operators["name"].str.contains("cpp_fused|triton_").any():
+        return []
+    message = (
+        "The trace has none of the kernels that torch.compile generates, so their time is outside any layer. "
+        "To see them, run the program with TORCHINDUCTOR_CPP_ENABLE_KERNEL_PROFILE=1."
+    )
+    return [Problem(ProblemKind.INCOMPLETE_STRUCTURE, message)]
 
 
 def _parents(events: pl.DataFrame) -> Ints:
