@@ -70,6 +70,7 @@ def test_a_point_of_the_roofline_leads_to_the_layers_explanation(visit, serve):
     page = visit(serve(trace, limits=limits).url)
     chart = page.get_by_label("Roofline")
     expect(chart).to_contain_text("Peak 20.0 GMAC/s")
+    expect(page.locator("main")).to_contain_text("bytes are known, which take 100.0% of the time")
     chart.scroll_into_view_if_needed()
     points = chart.locator(".points").bounding_box()
     page.mouse.click(points["x"] + points["width"] - 8, points["y"] + 8)
@@ -132,6 +133,7 @@ def test_a_sweep_is_ranked_and_leads_to_each_run(show):
     expect(page.locator(".sweep .loss")).to_contain_text("layer 09.00 µs against 3.00 µs")
     page.get_by_role("row", name="threads 2").click()
     expect(page.get_by_label("Median")).to_have_text("3.00 µs")
+    expect(page.locator(".latency h2")).to_contain_text("with the profiler on")
 
 
 def test_the_systems_counters_come_first_on_the_timeline_in_their_own_units(show_file):
@@ -170,3 +172,36 @@ def test_a_model_or_a_log_joins_its_run_and_is_no_second_run(files, sides, has_m
     assert [(len(trace.processes), trace.networks["model"].count() > 0) for trace in shown] == [
         (1, has_model)
     ] * sides
+
+
+def test_a_group_whose_row_adds_its_shape_can_be_chosen(show_file):
+    trace = run_of([[9000], [1000]] * 4)
+    page = show_file(
+        with_columns(trace, "inferences", label=["long", "short"] * 4, input_shapes=[[[1, 9]], [[1, 1]]] * 4)
+    )
+    page.get_by_role("row", name="long [1,9]").click()
+    expect(page.locator(".heading h2")).to_have_text("network 0, only long")
+    expect(page.get_by_label("Median")).to_have_text("9.00 µs")
+
+
+def test_nothing_is_blamed_where_layers_are_not_tied_to_inferences(show_file):
+    page = show_file(layerscope.load(ROOT / "tests/data/faults/parallel-and-concurrent.json"))
+    page.get_by_role("button", name="Slowest").click()
+    breakdown = page.get_by_label("Selected inference")
+    expect(breakdown).to_contain_text("against the median")
+    expect(breakdown).to_contain_text("does not say which layers ran")
+    expect(breakdown).not_to_contain_text("outside any layer")
+
+
+def test_the_time_to_queue_a_layer_does_not_pass_for_its_time(show_file):
+    page = show_file(layerscope.load(EVENT_LOGS / "made-up-gpu-timing-off.json"))
+    open_view(page, "Timeline")
+    expect(page.get_by_role("row", name="ClSoftmax")).to_contain_text("only the time to queue")
+
+
+def test_a_share_stands_beside_the_time_that_it_is_of(show_file):
+    trace = layerscope.load(PROFILES / "benchmark-model-while.csv")
+    page = show_file(trace)
+    open_view(page, "Graph")
+    expect(page.get_by_label("[i, y]:0")).to_contain_text("own 358 µs · 77.4%")
+    assert re.search(r">own time<.*>358 µs<[^%]*>77\.4%<", layerscope.to_html(layerscope.summarise(trace)))

@@ -2,16 +2,22 @@ import base64
 import gzip
 import json
 import re
+import shutil
 
 import numpy as np
 from playwright.sync_api import expect
 
+from layerscope.cli.main import main
 from layerscope.reporters.viewer.single_file import MOST_BYTES, single_file
 from layerscope.reporters.viewer.subject import ViewerSubject
 from layerscope.text import printable
-from tests.support import CAPTURES, HOSTILE_NAMES, chain, layerscope
+from tests.support import CAPTURES, HOSTILE_NAMES, ROOT, chain, layerscope
 from tests.viewer.browser import open_view, sharp_timeline
 from tests.viewer.traces import run_of
+
+
+def answers_in(page):
+    return json.loads(gzip.decompress(base64.b64decode(re.search('id="data">(.*)<', page)[1])))["answers"]
 
 
 def test_the_command_writes_a_page_that_needs_nothing_else(visit, tmp_path):
@@ -38,5 +44,17 @@ def test_a_trace_of_endless_names_still_fits_and_says_what_is_missing():
     names = [base64.b64encode(random.bytes(4500)).decode() for _ in range(2000)]
     page = single_file(ViewerSubject.of([run_of(random.integers(1, 10**6, (2, 2000)), names=names)]))
     assert len(page.encode()) < MOST_BYTES
-    contents = json.loads(gzip.decompress(base64.b64decode(re.search('id="data">(.*)<', page)[1])))
-    assert "cuts names" in " ".join(contents["answers"]["subject?"]["runs"][0]["notes"])
+    assert "cuts names" in " ".join(answers_in(page)["subject?"]["runs"][0]["notes"])
+
+
+def test_the_page_names_no_folder_and_keeps_files_of_one_name_apart(tmp_path):
+    files = [tmp_path / f"private {number}/run.json" for number in range(3)]
+    for file, name in zip(files, ("used", "used", "unused"), strict=True):
+        file.parent.mkdir()
+        shutil.copy(ROOT / f"tests/data/faults/{name}-session.json", file)
+    assert main(["view", "--together", *map(str, files), "-o", str(tmp_path / "page.html")]) == 0
+    answers = answers_in((tmp_path / "page.html").read_text("utf-8"))
+    assert "private" not in json.dumps(answers) and tmp_path.name not in json.dumps(answers)
+    (run,) = answers["subject?"]["runs"]
+    assert [process["source"] for process in run["processes"]] == ["run.json", "run.json (2)"]
+    assert "run.json: the ONNX Runtime profile has no nodes" in run["problems"][0]["message"]

@@ -39,9 +39,12 @@ def _text(value: object, tag: str, style: str = "") -> str:
     return f'<{tag} class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(text)}</{tag}>'
 
 
+def _more(count: int, noun: str) -> str:
+    return _text(f"And {count:,} more {noun}.", "p") if count > 0 else ""
+
+
 def _first(parts: Sequence[str], noun: str) -> str:
-    more = len(parts) - _MOST_ROWS
-    return "".join(parts[:_MOST_ROWS]) + (_text(f"And {more:,} more {noun}.", "p") if more > 0 else "")
+    return "".join(parts[:_MOST_ROWS]) + _more(len(parts) - _MOST_ROWS, noun)
 
 
 def _messages(title: str, messages: Iterable[str]) -> str:
@@ -55,10 +58,11 @@ def _problems(trace: Trace) -> str:
 
 def _table(titles: Sequence[str], rows: Iterable[Sequence[object]], numbers: range) -> str:
     def line(cells: Sequence[object], tag: str) -> str:
-        styles = (f"text-align: {'right' if index in numbers else 'left'}" for index in range(len(cells)))
-        return (
-            f"<tr>{''.join(_text(cell, tag, style) for cell, style in zip(cells, styles, strict=True))}</tr>"
+        parts = (
+            _text(cell, tag, "text-align: right" if column in numbers else "text-align: left")
+            for column, cell in enumerate(cells)
         )
+        return f"<tr>{''.join(parts)}</tr>"
 
     body = "".join(line(row, "td") for row in rows)
     return f"<table><thead>{line(titles, 'th')}</thead><tbody>{body}</tbody></table>" if body else ""
@@ -99,7 +103,7 @@ def _network_html(network: NetworkSummary, process: Process) -> str:
     html = _text(f"{network.name}: {facts}", "h4") + "".join(_text(line, "p") for line in lines if line)
     if len(network.groups) > 1:
         titles, *rows = report_wording.group_rows(network.groups[:_MOST_ROWS], network.stats.total_ns)
-        html += _table(titles, rows, range(1, len(titles)))
+        html += _table(titles, rows, range(1, len(titles))) + _more(len(network.groups) - len(rows), "groups")
     return html + _layers_html(network.layers) + _text(", ".join(report_wording.other_time(network)), "p")
 
 
@@ -114,15 +118,16 @@ def _layers_html(layers: Sequence[LayerSummary]) -> str:
             layer.operator or "",
             layer.backend or "",
             quantity(layer.macs) if layer.macs else "",
-            "" if layer.typical_ns is None else duration(layer.typical_ns),
+            "" if layer.typical_self_ns is None else duration(layer.typical_self_ns),
             report_wording.share_of(layer),
             "█" * round(_BAR_LETTERS * (layer.share or 0) / largest),
         )
         for layer in shown
     ]
-    rest = len(layers) - len(shown)
-    more = _text(f"Not listed: {rest:,} cheaper or constant layers.", "p") if rest else ""
-    return _table(("layer", "operator", "backend", "MACs", "time", "share", ""), rows, range(3, 6)) + more
+    # A share leaves out the layers inside a layer, so its time must do so too.
+    time = "own time" if any(layer.self_ns != layer.stats.total_ns for layer in shown) else "time"
+    titles = "layer", "operator", "backend", "MACs", time, "share", ""
+    return _table(titles, rows, range(3, 6)) + _more(len(layers) - len(shown), "layers")
 
 
 def _comparison_html(comparison: Comparison) -> str:
@@ -132,10 +137,9 @@ def _comparison_html(comparison: Comparison) -> str:
         + _table(diff_wording.Row._fields, diff_wording.rows(network), range(1, 5))
         for network in comparison.networks
     ]
-    sources = _text(
-        f"{diff_wording.sources(comparison.before)} → {diff_wording.sources(comparison.after)}", "p"
-    )
-    return sources + _messages("Warnings", diff_wording.warnings(comparison)) + _first(networks, "networks")
+    sources = " → ".join(map(diff_wording.sources, (comparison.before, comparison.after)))
+    warnings = _messages("Warnings", diff_wording.warnings(comparison))
+    return _text(sources, "p") + warnings + _first(networks, "networks")
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import polars as pl
 
 from layerscope.reporters.viewer.subject import Side
 from layerscope.reporters.viewer.timeline import SliceTrack
+from layerscope.reporters.viewer.usual import UsualTimes
 from layerscope.text import shapes_text
 
 _MOST_SHAPES = 3
@@ -30,7 +31,7 @@ def places(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
     }
     found = {}
     for row in own.join(extents, on="inference").iter_rows(named=True):
-        process = side.trace.networks["process"][row["network"]] if row["network"] is not None else 0
+        process = side.summary.networks[row["network"]].process
         found[row["inference"]] = {
             "start": str(row["start"] - timeline.origins[process]),
             "length": row["end"] - row["start"],
@@ -40,18 +41,23 @@ def places(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
     return found
 
 
-def _inputs(inference: dict[str, Any]) -> str:
-    """The inference's label, and the shapes of its first inputs."""
-    shapes = shapes_text((inference["input_shapes"] or [])[:_MOST_SHAPES])
-    return f"{inference['label'] or ''} {shapes}".strip()
-
-
-def _outside_ns(side: Side, inference: dict[str, Any]) -> int | None:
-    if not inference["whole"]:
-        return None
-    samples = side.networks[inference["network"]].summary.samples
-    column = samples.inferences.searchsorted(inference["inference"])
-    return int(samples.outside_ns[column])
+def _headline(side: Side, inference: int, usual: UsualTimes) -> dict[str, Any]:
+    """What stands above an inference's layers."""
+    row = side.inferences.row(inference, named=True)
+    shapes = shapes_text((row["input_shapes"] or [])[:_MOST_SHAPES])
+    extra_outside_ns = None
+    if row["whole"] and usual.outside_ns is not None:
+        samples = side.summary.networks[row["network"]].samples
+        extra_outside_ns = (
+            int(samples.outside_ns[samples.inferences.searchsorted(inference)]) - usual.outside_ns
+        )
+    return {
+        **{key: row[key] for key in ("network", "number", "state", "whole", "duration_ns")},
+        "id": inference,
+        "inputs": f"{row['label'] or ''} {shapes}".strip(),
+        "median_ns": usual.duration_ns,
+        "extra_outside_ns": extra_outside_ns,
+    }
 
 
 def breakdowns(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
@@ -68,14 +74,11 @@ def breakdowns(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
         .sort("start_ns", "layer")
         .update(on_gpu, on=keys, maintain_order="left")
     )
-    found, usual = {}, {}
+    found: dict[int, dict[str, Any]] = {}
+    usual = {}
     for inference, place in places(side, ids).items():
-        row = side.inferences.row(inference, named=True)
-        about = {key: row[key] for key in ("network", "number", "state", "duration_ns")}
-        about |= {"inputs": _inputs(row), "outside_ns": _outside_ns(side, row)}
-        usual[inference] = times = side.usual_times(inference)
-        about |= {"median_ns": times.duration_ns, "median_outside_ns": times.outside_ns}
-        found[inference] = {"id": inference, **about, **place, "layers": []}
+        usual[inference] = side.usual_times(inference)
+        found[inference] = _headline(side, inference, usual[inference]) | place | {"layers": []}
     for inference, layer, start_ns, length, cost_ns in layers.iter_rows():
         start = start_ns - int(found[inference]["clock"])
         median_ns = usual[inference].layers_ns.get(layer)

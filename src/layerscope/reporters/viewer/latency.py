@@ -15,12 +15,9 @@ from layerscope.reporters.viewer.subject import InferenceState
 def latency_points(inferences: pl.DataFrame, columns: int) -> dict[str, Any]:
     """Keeps the fastest and the slowest inference of each state in each column, so no outlier is lost."""
     timed = inferences.drop_nulls("duration_ns")
-    stretch = (
-        1
-        if timed.height <= 2 * columns
-        else math.ceil((timed["number"][-1] - timed["number"][0] + 1) / columns)
-    )
-    if stretch > 1:
+    stretch = 1
+    if timed.height > 2 * columns:
+        stretch = math.ceil((timed["number"][-1] - timed["number"][0] + 1) / columns)
         row, duration = pl.col("inference"), pl.col("duration_ns")
         extremes = timed.group_by(pl.col("number") // stretch, "state", "group").agg(
             fastest=row.get(duration.arg_min()), slowest=row.get(duration.arg_max())

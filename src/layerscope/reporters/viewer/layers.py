@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from layerscope.analysis.explanation import Explainer
 from layerscope.analysis.statistics import median
-from layerscope.reporters.viewer.subject import Side
+from layerscope.analysis.summary import Summary
 
 _DRAWN = ("spread", "fed by", "feeds", "runs after", "runs before")
 
@@ -32,11 +33,11 @@ def histogram(times_ns: NDArray[np.int64], most_bins: int) -> dict[str, Any] | N
     }
 
 
-def layer_histograms(side: Side, network: int, only: Container[int] | None = None) -> dict[int, Any]:
+def layer_histograms(summary: Summary, network: int, only: Container[int] | None = None) -> dict[int, Any]:
     """`only` limits the answer to these layers."""
-    if network not in range(len(side.networks)):
+    if network not in range(len(summary.networks)):
         return {}
-    samples = side.networks[network].summary.samples
+    samples = summary.networks[network].samples
     histograms = {}
     for layer, costs_ns, ran in zip(samples.layers.tolist(), samples.cost_ns, samples.presence, strict=True):
         if only is None or layer in only:
@@ -45,9 +46,9 @@ def layer_histograms(side: Side, network: int, only: Container[int] | None = Non
     return histograms
 
 
-def explanation(side: Side, layer: int) -> dict[str, Any]:
+def explanation(explainer: Explainer, layer: int) -> dict[str, Any]:
     """What `explain` says, less the facts that the page draws itself."""
-    explained = side.explainer.explain(layer)
+    explained = explainer.explain(layer)
     return {
         "facts": [list(fact) for fact in explained.facts if fact.title not in _DRAWN],
         "suggestions": [list(suggestion) for suggestion in explained.suggestions],

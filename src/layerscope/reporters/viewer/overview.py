@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from layerscope.analysis.layer_summary import LayerSummary
-from layerscope.analysis.summary import NetworkSummary
+from layerscope.analysis.summary import NetworkSummary, Summary
 from layerscope.reporters import report_wording as wording
 from layerscope.reporters.report_json import report_json
 from layerscope.reporters.viewer.labels import add_labels
@@ -48,9 +48,9 @@ def describe_subject(subject: ViewerSubject, limits: PageLimits, group: str | No
     return {"title": subject.title, "runs": runs, "diff": diff, "groups": groups, "group": group}
 
 
-def _run(whole: Side, group: str | None, limits: PageLimits) -> dict[str, Any]:
-    side = whole.of_group(group)
-    trace, report = side.trace, report_json(side.summary)
+def _run(side: Side, group: str | None, limits: PageLimits) -> dict[str, Any]:
+    trace, summary = side.trace, side.summary_of(group)
+    report = report_json(summary)
     notes: list[str] = []
 
     def first(items: list[Any], most: int | None, noun: str, which: str = "first") -> list[Any]:
@@ -62,25 +62,25 @@ def _run(whole: Side, group: str | None, limits: PageLimits) -> dict[str, Any]:
         described["line"] = wording.describe_process(process, 200)
     for problem, described in zip(trace.problems, report["problems"], strict=True):
         described["message"] = wording.describe_problem(trace, problem)
-    report["counters"] = wording.counters(side.summary)
+    report["counters"] = wording.counters(summary)
     lists = ("networks", "processes", "counters", "findings", "problems")
     run: dict[str, Any] = {name: first(report[name], limits.items, name) for name in lists}
 
     columns = max(min(limits.columns // max(len(run["networks"]), 1), _CHART_COLUMNS), 1)
-    networks = [_network(whole, side, network, columns) for network in run["networks"]]
+    networks = [_network(side, summary, network, columns) for network in run["networks"]]
     if report["other_spans"]:
         networks.append(_other_spans(side, report["other_spans"]))
     _label_networks(trace, networks)
     ranked = sorted((each for network in networks for each in network["layers"]), key=lambda x: -x["self_ns"])
     _keep_layers(trace, networks, first(ranked, limits.layers, "layers", "costliest"))
     facts = {"set_up": wording.set_up(trace)[: limits.items], "skipped": wording.skipped(trace)}
-    run["sweep"] = describe_sweep(side.summary)
+    run["sweep"] = describe_sweep(summary)
     return run | facts | {"networks": networks, "notes": notes, "inferences": side.inferences.height}
 
 
-def _network(whole: Side, side: Side, reported: dict[str, Any], columns: int) -> dict[str, Any]:
-    network, inferences = side.networks[reported["network"]]
-    every_group = whole.networks[network.network].summary
+def _network(side: Side, summary: Summary, reported: dict[str, Any], columns: int) -> dict[str, Any]:
+    network, every_group = summary.networks[reported["network"]], side.summary.networks[reported["network"]]
+    inferences = side.inferences_of(network)
     process, samples = side.trace.processes[network.process], network.samples
     _describe_layers(reported["layers"], network.layers, runtime_of(process).name_suffix)
     path = reported.pop("critical_path")
@@ -100,7 +100,7 @@ def _network(whole: Side, side: Side, reported: dict[str, Any], columns: int) ->
             "groups": wording.group_rows(every_group.groups, every_group.stats.total_ns),
             "time": wording.other_time(network),
             "sizes": wording.sizes(network),
-            "limits": wording.limits_used(network, side.summary.limits[network.process], in_full=True),
+            "limits": wording.limits_used(network, summary.limits[network.process], in_full=True),
         },
     }
 

@@ -31,10 +31,11 @@ def answer(subject: ViewerSubject, question: str, details: Mapping[str, str]) ->
     side = subject.sides[number("side", range(len(subject.sides)))]
     match question:
         case "histograms":
-            network = number("network", range(OTHER_SPANS, len(side.networks)))
-            return layers.layer_histograms(side.of_group(group), network)
+            network = number("network", range(OTHER_SPANS, side.trace.networks.height))
+            return layers.layer_histograms(side.summary_of(group), network)
         case "explanation":
-            return layers.explanation(side.of_group(group), number("layer", range(side.trace.layers.height)))
+            layer = number("layer", range(side.trace.layers.height))
+            return layers.explanation(side.explainer(group), layer)
         case "place" | "inference":
             inference = number("id", range(side.trace.inferences.height))
             describe = inferences.places if question == "place" else inferences.breakdowns
@@ -50,7 +51,6 @@ def answer(subject: ViewerSubject, question: str, details: Mapping[str, str]) ->
             return windows.tile(side.timeline, windows.TimeWindow(start, end, columns, tracks))
         case "find":
             after = number("start", _TIMES), number("track", range(-1, len(side.timeline.tracks)))
-            return windows.find(
-                side.timeline, details.get("text", ""), after, bool(number("backwards", range(2)))
-            )
+            backwards = number("backwards", range(2)) == 1
+            return windows.find(side.timeline, details.get("text", ""), after, backwards)
     raise BadQuestionError("the viewer has no such request")

@@ -1,6 +1,7 @@
 """Writes the viewer as one page that holds its own answers, small enough to attach to a bug report."""
 
 import gzip
+from bisect import bisect_right
 from itertools import accumulate, chain, zip_longest
 from typing import Any, NamedTuple
 
@@ -47,17 +48,17 @@ def _contents(subject: ViewerSubject, budget: _Budget) -> dict[str, Any]:
     answers: dict[str, Any] = {}
     runs: list[list[dict[str, Any]]] = [[] for _ in subject.sides]  # of each side: whole, then by group
     groups = subject.groups[: budget.limits.groups]
-    for group, of_group in [(None, {}), *((name, {"group": index}) for index, name in enumerate(groups))]:
+    for group in (None, *groups):
+        of_group = {} if group is None else {"group": groups.index(group)}
         described = answers[_request("subject", **of_group)] = describe_subject(subject, budget.limits, group)
         for number, (side, run) in enumerate(zip(subject.sides, described["runs"], strict=True)):
-            answers |= _about_layers(side.of_group(group), number, run, of_group)
+            answers |= _about_layers(side, group, run, {"side": number, **of_group})
             runs[number].append(run)
 
     tiles = []
     for number, (side, own_runs) in enumerate(zip(subject.sides, runs, strict=True)):
-        side_tiles, held, notes = _timeline(
-            side, [each for run in own_runs for each in run["networks"]], budget
-        )
+        networks = [network for run in own_runs for network in run["networks"]]
+        side_tiles, held, notes = _timeline(side, networks, budget)
         tiles.append(side_tiles)
         answers[_request("tracks", side=number)] = windows.describe_tracks(side.timeline, budget.tracks)
         for inference, place in inferences.places(side, _clickable(own_runs)).items():
@@ -82,15 +83,17 @@ def _request(question: str, **details: int) -> str:
     return f"{question}?{'&'.join(f'{name}={value}' for name, value in details.items())}"
 
 
-def _about_layers(side: Side, number: int, run: dict[str, Any], of_group: dict[str, int]) -> dict[str, Any]:
+def _about_layers(
+    side: Side, group: str | None, run: dict[str, Any], where: dict[str, int]
+) -> dict[str, Any]:
     answers: dict[str, Any] = {}
+    summary, explainer = side.summary_of(group), side.explainer(group)
     for network in run["networks"]:
         shown = {layer["id"] for layer in network["layers"]}
-        request = _request("histograms", side=number, network=network["id"], **of_group)
-        answers[request] = layers.layer_histograms(side, network["id"], shown)
+        histograms = layers.layer_histograms(summary, network["id"], shown)
+        answers[_request("histograms", **where, network=network["id"])] = histograms
         for layer in shown:
-            request = _request("explanation", side=number, layer=layer, **of_group)
-            answers[request] = layers.explanation(side, layer)
+            answers[_request("explanation", **where, layer=layer)] = layers.explanation(explainer, layer)
     return answers
 
 
@@ -116,26 +119,18 @@ def _timeline(
         return [windows.tile(timeline, whole)], side.inferences["inference"].to_list(), []
 
     # The tracks with the fewest entries stay exact, as far as half the budget goes.
-    fitting = [
-        size for size, used in zip(sizes, accumulate(sizes), strict=True) if used <= budget.entries // 2
-    ]
-    exact_up_to = min(sizes[len(fitting) :], default=budget.entries) - 1
+    fitting = bisect_right(list(accumulate(sizes)), budget.entries // 2)
+    exact_up_to = min(sizes[fitting:], default=budget.entries) - 1
     columns = max(min(_OUTLINE_COLUMNS, budget.entries // (2 * len(tracks) + 1)), 1)
     tiles = [windows.tile(timeline, whole._replace(columns=columns, exact_up_to=exact_up_to))]
 
-    ranked = [
-        [*network["landmarks"].values(), *latency.slowest(side.networks[network["id"]].inferences, _SLOWEST)]
-        for network in networks
-        if network["landmarks"]
-    ]
-    wanted = list(dict.fromkeys(each for turn in zip_longest(*ranked) for each in turn if each is not None))
+    wanted = _worth_holding(side, networks)
     places = inferences.places(side, wanted)
     held, left = [], budget.entries
     for inference in filter(places.__contains__, wanted):
         start, length = int(places[inference]["start"]), places[inference]["length"]
-        window = TimeWindow(
-            start - length // 8 - 1, start + length + length // 8 + 1, 1, tracks, budget.entries
-        )
+        margin_ns = length // 8 + 1
+        window = whole._replace(start_ns=start - margin_ns, end_ns=start + length + margin_ns)
         left -= _ENTRIES_PER_TRACK * len(tracks)
         if left <= 0 or places[inference]["track"] not in tracks:
             continue
@@ -144,6 +139,16 @@ def _timeline(
             held.append(inference)
             left -= size
     return tiles, held, [_selection_note(side, len(held), len(held) == len(wanted))]
+
+
+def _worth_holding(side: Side, networks: list[dict[str, Any]]) -> list[int]:
+    """The networks take turns, so that each gets its first, its typical and its slowest inferences."""
+    ranked = []
+    for network in networks:
+        if network["landmarks"]:
+            own = side.inferences_of(side.summary.networks[network["id"]])
+            ranked.append([*network["landmarks"].values(), *latency.slowest(own, _SLOWEST)])
+    return list(dict.fromkeys(each for turn in zip_longest(*ranked) for each in turn if each is not None))
 
 
 def _selection_note(side: Side, held: int, all_wanted: bool) -> str:

@@ -1,12 +1,13 @@
 """What the viewer shows: one trace, or two and their comparison."""
 
-from collections.abc import Sequence
-from copy import copy
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cached_property
-from pathlib import PurePath
-from typing import TYPE_CHECKING, NamedTuple, Self
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,7 @@ from layerscope.analysis.summary import NetworkSummary, Summary, summarise
 from layerscope.reporters.viewer.timeline import Timeline, build_timeline, numbered
 from layerscope.reporters.viewer.usual import NO_GROUP, UsualTimes, usual_times, work_of
 from layerscope.trace.model import Trace
+from layerscope.trace.source import PathLike
 
 if TYPE_CHECKING:
     from layerscope.analysis.diff import Comparison
@@ -30,48 +32,36 @@ class InferenceState(StrEnum):
     FAILED = "failed"
 
 
-class SideNetwork(NamedTuple):
-    summary: NetworkSummary
-    inferences: pl.DataFrame  # its rows of `Side.inferences`
-
-
 class Side:
     """One trace, with what the views need of it."""
 
     def __init__(self, trace: Trace, warmup: int | None, limits: GivenLimits | None) -> None:
-        self.trace, self._warmup, self._limits = trace, warmup, limits
-        self.summary = summarise(trace, warmup, limits=limits)
-        self.explainer = Explainer(self.summary)
+        self.trace = trace
+        self._summarise = cache(partial(summarise, trace, warmup, limits=limits))
+        self.summary = self._summarise()
+        self._explainer = cache(Explainer)
         # Each inference, with its `number`, its `state`, and its `group`'s place among those of its network.
         self.inferences = _described_inferences(self.summary)
-        parts = self.inferences.partition_by("network", as_dict=True)
-        none = self.inferences.clear()
-        self.networks = [
-            SideNetwork(each, parts.get((each.network,), none)) for each in self.summary.networks
-        ]
-        self.group_names = [each.group.name for network in self.summary.networks for each in network.groups]
-        self._of_group: dict[str, Self] = {}
+        self._of_network = self.inferences.partition_by("network", as_dict=True)
+        self._group_names = {each.group.name for network in self.summary.networks for each in network.groups}
         self._usual: dict[tuple[int, int, int | None], UsualTimes] = {}
 
-    def of_group(self, name: str | None) -> Self:
-        """The same trace, where each network that has a group of this name keeps only that group."""
-        if name is None or name not in self.group_names:
-            return self
-        if name not in self._of_group:
-            side = copy(self)
-            side.summary = summarise(self.trace, self._warmup, group=name, limits=self._limits)
-            side.explainer = Explainer(side.summary)
-            side.networks = []
-            for summary, (whole, inferences) in zip(side.summary.networks, self.networks, strict=True):
-                names = [each.group.name for each in whole.groups]
-                own = inferences.filter(group=names.index(name)) if name in names else inferences
-                side.networks.append(SideNetwork(summary, own))
-            self._of_group[name] = side
-        return self._of_group[name]
+    def summary_of(self, group: str | None) -> Summary:
+        """The report in which each network that has a group of this name keeps only that group."""
+        return self._summarise(group=group) if group in self._group_names else self.summary
+
+    def explainer(self, group: str | None) -> Explainer:
+        return self._explainer(self.summary_of(group))
+
+    def inferences_of(self, network: NetworkSummary) -> pl.DataFrame:
+        own = self._of_network.get((network.network,), self.inferences.clear())
+        if network.only_group:
+            return own.filter(pl.col("inference").is_in(network.samples.inferences))
+        return own
 
     def usual_times(self, inference: int) -> UsualTimes:
         network, group = self.inferences.select("network", "group").row(inference)
-        summary = self.networks[network].summary
+        summary = self.summary.networks[network]
         key = network, *work_of(summary, group, inference)
         if key not in self._usual:
             self._usual[key] = usual_times(summary, *key[1:])
@@ -92,10 +82,23 @@ class Side:
         return f"{first} and {len(more):,} more" if more else first
 
 
-def _without_folders(trace: Trace) -> Trace:
+def _without_folders(traces: Sequence[Trace], files: Iterable[PathLike]) -> Iterator[Trace]:
     """A page may be attached to a bug report, which should not tell where the files were."""
-    processes = tuple(each._replace(source=PurePath(each.source).name) for each in trace.processes)
-    return replace(trace, processes=processes)
+    sources = dict.fromkeys(process.source for trace in traces for process in trace.processes)
+    # Files of one name must stay apart, both for the reader and for the analysis.
+    names, uses = {}, Counter[str]()
+    for source in sources:
+        name = os.path.basename(source)
+        uses[name] += 1
+        names[source] = name if uses[name] == 1 else f"{name} ({uses[name]})"
+
+    folders = {os.path.dirname(path) for path in (*sources, *files)} - {"", os.sep}
+    longest_first = "|".join(re.escape(folder + os.sep) for folder in sorted(folders, key=len, reverse=True))
+    any_folder = re.compile(rf"(?<!\S)(?:{longest_first})")
+    for trace in traces:
+        processes = tuple(each._replace(source=names[each.source]) for each in trace.processes)
+        problems = tuple(each._replace(message=any_folder.sub("", each.message)) for each in trace.problems)
+        yield replace(trace, processes=processes, problems=problems)
 
 
 def _described_inferences(summary: Summary) -> pl.DataFrame:
@@ -124,10 +127,17 @@ class ViewerSubject:
 
     @classmethod
     def of(
-        cls, traces: Sequence[Trace], warmup: int | None = None, limits: GivenLimits | None = None
+        cls,
+        traces: Sequence[Trace],
+        warmup: int | None = None,
+        limits: GivenLimits | None = None,
+        files: Iterable[PathLike] = (),
     ) -> Self:
-        """Takes one trace, or one from before a change and one from after it."""
-        traces = [_without_folders(trace) for trace in traces]
+        """Takes one trace, or one from before a change and one from after it.
+
+        `files` are all that were read, since a problem may name one that gave no process.
+        """
+        traces = list(_without_folders(traces, files))
         sides = tuple(Side(trace, warmup, limits) for trace in traces)
         if len(traces) == 1:
             return cls(sides)

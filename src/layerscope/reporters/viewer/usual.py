@@ -34,10 +34,8 @@ def work_of(network: NetworkSummary, group: int, inference: int) -> tuple[int, i
 def usual_times(network: NetworkSummary, group: int, size: int | None) -> UsualTimes:
     if group == NO_GROUP:
         # With no whole inference, the report has each layer's median over its executions.
-        layers = (
-            [] if network.groups else [each for each in network.layers if each.self_ns == each.stats.total_ns]
-        )
-        return UsualTimes(None, None, {layer.layer: layer.stats.median_ns for layer in layers})
+        layers = [] if network.groups else network.layers
+        return UsualTimes(None, None, {layer.layer: layer.typical_self_ns for layer in layers})
     summary = network.groups[group]
     samples, sizes = summary.samples, summary.group.sizes
     columns = np.arange(samples.warmup, len(samples.inferences))
@@ -45,12 +43,12 @@ def usual_times(network: NetworkSummary, group: int, size: int | None) -> UsualT
         columns = columns[sizes[columns] == size]
         if len(columns) < _FEWEST_OF_A_SIZE:
             return UsualTimes(None, None, {})
-    durations = samples.duration_ns[columns]
-    outside = samples.outside_ns[columns]
     # A zero stands for an inference in which the layer did not run, unless the layer ran in all.
-    always_ran = samples.presence == len(samples.inferences) - samples.warmup
+    always_ran = samples.presence == len(samples.steady_ns)
     layers_ns = {}
     for layer, row, always in zip(samples.layers.tolist(), samples.cost_ns, always_ran, strict=True):
         costs = row[columns]
         layers_ns[layer] = stats_of(costs if always else costs[costs > 0]).median_ns
-    return UsualTimes(stats_of(durations).median_ns, stats_of(outside).median_ns, layers_ns)
+    # Where the input does not tie layers to inferences, the time outside them is not known.
+    outside_ns = stats_of(samples.outside_ns[columns]).median_ns if network.outside.count else None
+    return UsualTimes(stats_of(samples.duration_ns[columns]).median_ns, outside_ns, layers_ns)

@@ -20,9 +20,12 @@ export function openModel(subject, whole = null) {
   const layers = runs.flatMap((run) => [...run.layers.values()]);
   // Each change knows its layer on both sides, and each of those layers knows the change.
   const diffs = comparedGroups(subject);
-  for (const change of diffs.flatMap((network) => network.layers)) {
-    change.sides = change.ids.map((id, side) => runs[side].layers.get(id));
-    for (const layer of change.sides) if (layer) layer.change = change;
+  for (const diff of diffs) {
+    for (const change of diff.layers) {
+      change.group = diff.group;
+      change.sides = change.ids.map((id, side) => runs[side].layers.get(id));
+      for (const layer of change.sides) if (layer) layer.change = change;
+    }
   }
   const colours = whole?.colours ?? { operator: categories(layers, "operator"), backend: categories(layers, "backend") };
   return { ...subject, runs, diffs, colours };

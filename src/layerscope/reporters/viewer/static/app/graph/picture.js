@@ -2,7 +2,7 @@
 import { counted, duration, joined, percent, quantity, shortened } from "app/format.js";
 import { changeOf } from "app/graph/colouring.js";
 import { NODE } from "app/graph/layout.js";
-import { isUntimed, layerMatches } from "app/model.js";
+import { encloses, isUntimed, layerMatches } from "app/model.js";
 import { VERDICTS } from "app/palette.js";
 import { themeColours } from "app/theme.js";
 import { html } from "app/ui.js";
@@ -48,7 +48,8 @@ function caption(node, colourBy) {
   if (!layer.count) return layer.macs ? quantity(layer.macs, "MAC") : shortened(layer.operator ?? "not timed", 20);
   if (isUntimed(layer)) return "untimed";
   const detail = colourBy === "backend" ? shortened(layer.short_backend ?? "–", 12) : layer.share_text;
-  return `${duration(layer.typical_ns)} · ${detail}`;
+  // The share and the colour leave out the layers inside it, so the time must do so too.
+  return `${encloses(layer) ? "own " : ""}${duration(layer.typical_self_ns)} · ${detail}`;
 }
 
 export function Picture({ placed, graph, selected, search, colourBy, fill, onChoose }) {

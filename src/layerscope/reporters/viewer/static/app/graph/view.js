@@ -54,8 +54,8 @@ function Network({ app }) {
       ? rearrange({ open: [...opened, node.layers[0].id].join("_"), around: node.layers[0].id, layer: null })
       : app.selectLayer(node.layers[0]);
   const notes = [
-    !network.connections.length &&
-      "This input has no connections, so the layers are in the order in which they first ran.",
+    !network.connections.length && "This input has no connections, so the arrows show only the order of its layers.",
+    colourBy === "change" && app.diff.group && `These are the changes in the group ${app.diff.group}.`,
     graph.shortcuts > 0 && `Not drawn: ${counted(graph.shortcuts, "connection")} that a longer path repeats.`,
     graph.nodes.length > MOST_NODES &&
       `Showing ${MOST_NODES} of ${count(graph.nodes.length)} nodes. Search to find another.`,

@@ -1,4 +1,4 @@
-// The columns that tables of layers are made of. Each row has a `layer`, and in a diff a `change`.
+// The columns that tables of layers are made of. Each row has a `layer`, maybe a `note`, and in a diff a `change`.
 import { byteSize, count, duration, joined, percent, quantity, shapesText, signed } from "app/format.js";
 import { Sparkline } from "app/histogram.js";
 import { encloses, isUntimed } from "app/model.js";
@@ -15,8 +15,7 @@ const NUMBER = { title: "#", kind: "order", width: 56, spare: 3, value: field("i
 export const NAME = {
   title: "Layer",
   value: field("label"),
-  cell: ({ layer, change }) =>
-    html`<${Name} text=${layer.label} />${change?.note && html`<small>${change.note}</small>`}`,
+  cell: ({ layer, note }) => html`<${Name} text=${layer.label} />${note && html`<small>${note}</small>`}`,
 };
 
 const operator = ({ colours }) => ({

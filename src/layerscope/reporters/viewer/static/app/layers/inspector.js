@@ -14,8 +14,8 @@ const TIMINGS = {
 export function Inspector({ app, view }) {
   const { layer, run } = app;
   const network = run.networkOf.get(layer.network); // which need not be the one that the view shows
-  const histogram = useAnswer(app, "histograms", { network: network.id, ...app.ofGroup })?.[layer.id];
-  const explained = useAnswer(app, "explanation", { layer: layer.id, ...app.ofGroup });
+  const histogram = useAnswer(app, "histograms", { ...app.ofGroup, network: network.id })?.[layer.id];
+  const explained = useAnswer(app, "explanation", { ...app.ofGroup, layer: layer.id });
   const inference = shownInference(network === app.network ? app : { network, inference: null });
   const [before, after] = network.connections.length ? ["Fed by", "Feeds"] : ["Runs after", "Runs before"];
   const facts = [
@@ -69,7 +69,7 @@ function Neighbours({ app, title, ids }) {
 }
 
 const Change = ({ change }) => html`
-  <h3>Change</h3>
+  <h3>Change${change.group && ` in the group ${change.group}`}</h3>
   <${Facts} rows=${[
     ["verdict", html`<${Verdict} verdict=${change.verdict} />`],
     ["before", change.before_ns != null && duration(change.before_ns)],

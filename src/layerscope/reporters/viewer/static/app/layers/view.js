@@ -9,8 +9,12 @@ import { Checkbox, Empty, html, useAnswer } from "app/ui.js";
 /** A row of a diff shows the layer of the chosen file, or the `foreign` one where that file has none. */
 function rowsOf({ diff, hasChanges, network, side }) {
   if (!hasChanges) return network.layers.map((layer) => ({ layer }));
+  const rowOf = (change) => {
+    const own = change.sides[side];
+    return { change, note: change.note, layer: own ?? change.sides[1 - side], foreign: !own };
+  };
   return diff.layers
-    .map((change) => ({ change, layer: change.sides[side] ?? change.sides[1 - side], foreign: !change.sides[side] }))
+    .map(rowOf)
     .filter(({ layer }) => layer)
     .sort((a, b) => Math.abs(b.change.change_ns) - Math.abs(a.change.change_ns));
 }
@@ -22,7 +26,7 @@ export function Layers({ app }) {
 
 function LayerTable({ app }) {
   const { state, address } = app;
-  const histograms = useAnswer(app, "histograms", { network: app.network.id, ...app.ofGroup });
+  const histograms = useAnswer(app, "histograms", { ...app.ofGroup, network: app.network.id });
   const { columns, usualSort } = (app.hasChanges ? changeColumns : costColumns)(app, histograms);
   const sort = columns.some(({ title }) => [title, `-${title}`].includes(state.sort)) ? state.sort : usualSort;
   const filter = (state.filter ?? "").trim();
@@ -32,7 +36,7 @@ function LayerTable({ app }) {
   const isSelected = ({ layer, foreign }) => !foreign && layer.id === app.layer?.id;
   const wanted = (row) =>
     filter
-      ? layerMatches(row.layer, filter) || [row.change?.verdict, row.change?.note].some((text) => matches(text, filter))
+      ? layerMatches(row.layer, filter) || [row.change?.verdict, row.note].some((text) => matches(text, filter))
       : !folded || !isConstant(row.layer) || isSelected(row);
   const rows = sortedRows(all.filter(wanted), columns, sort);
   const constants = all.filter(({ layer }) => isConstant(layer)).length;

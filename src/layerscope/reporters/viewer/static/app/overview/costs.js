@@ -47,7 +47,7 @@ export function Costs({ app }) {
     <div class="split">
       <${LayerList} app=${app} title="Costliest layers" columns=${columns} layers=${layers}>
         ${network.words.time.length > 0 && html`
-          <p class="muted">In each inference: ${network.words.time.join(", ")}.</p>`}
+          <p class="muted">In an average inference: ${network.words.time.join(", ")}.</p>`}
       <//>
       ${[...operators, ...backends].some(({ name }) => name) && html`
         <section class="card totals">

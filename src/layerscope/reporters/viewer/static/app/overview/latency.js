@@ -71,9 +71,11 @@ export function Latency({ app }) {
       ["State", STATES[point.state].title],
     ],
   });
+  // The figures above the chart are then from other inferences, which were timed with the profiler off.
+  const title = network.unprofiled ? "Latency over the run, with the profiler on" : "Latency over the run";
   return html`
     <div class="split">
-      <${Card} title="Latency over the run" kind="latency"
+      <${Card} title=${title} kind="latency"
         aside=${html`<${Legend} entries=${legend} /><${Landmarks} app=${app} />`}>
         <${InferencePlot} label="Latency of each inference" ...${{ app, chart, describe }} />
         ${latency.stretch > 1 && html`

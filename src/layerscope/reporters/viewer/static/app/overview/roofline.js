@@ -1,8 +1,8 @@
 // Each layer's speed against its work for each byte, under the limits of the device.
 import { useMemo } from "preact-hooks";
-import { duration, measured, quantity, significant } from "app/format.js";
+import { duration, measured, percent, quantity, significant } from "app/format.js";
 import { reasonMarks } from "app/layers/columns.js";
-import { greatest } from "app/numbers.js";
+import { greatest, sum } from "app/numbers.js";
 import { Plot, logAxis } from "app/plot.js";
 import { Card, Legend, html } from "app/ui.js";
 
@@ -55,15 +55,17 @@ export function Roofline({ app }) {
   const limits = (network.words.limits.length && app.run.processes[network.process]?.limits) || [];
   const chart = useMemo(() => layers.length > 0 && roofline(layers, limits, colours), [network]);
   if (!chart) return null;
+  const share = percent(sum(layers.map((layer) => layer.share)));
   return html`
     <${Card} title="Roofline" aside=${html`<${Legend} entries=${colours.operator.legend(layers)} />`}>
       <${Plot} label="Roofline" height=${280} chart=${chart} describe=${describe} hint="Click to see why"
         isChosen=${({ layer }) => layer.id === app.layer?.id} onChoose=${({ layer }) => app.selectLayer(layer)} />
       <small class="caption">MACs a second (up) against MACs for each byte moved. A larger point took more time.</small>
       <p class="muted">
+        It shows only the layers whose MACs and bytes are known, which take ${share} of the time.${" "}
         ${limits.length > 0
           ? `Limits: ${network.words.limits.join(", ")}.`
-          : "The limits of the device are not known, so no roof is drawn. layerscope calibrate measures those of a CPU."}
+          : "No roof is drawn, as their device's limits are not known. layerscope calibrate measures those of a CPU."}
       </p>
       ${[...reasonMarks(layers).keys()].map((reason) => html`
         <p class="muted">A point is above the roof because ${reason}.</p>`)}

@@ -30,22 +30,25 @@ function timeTiles({ inferences, unprofiled, generation }) {
   ];
 }
 
-function countTile({ inferences, latency, has_losses: hasLosses }, isGroup) {
-  const others = isGroup ? 0 : inferences.seen - inferences.whole - inferences.failed;
-  const numbers = { "warm-up": inferences.warmup, failed: isGroup ? 0 : inferences.failed, incomplete: others };
-  const apart = Object.entries(numbers)
-    .filter(([, number]) => number > 0)
-    .map(([word, number]) => `${count(number)} ${word}`);
-  const notes = [apart.length > 0 && `and ${apart.join(", ")}`, hasLosses && "more may have been lost"].filter(Boolean);
-  return ["Inferences", count(inferences.count), notes.join("; ") || (latency.id.length ? "all whole" : "")];
+/** Inferences that failed or are incomplete belong to no group, so a group says nothing about them. */
+function countTile({ inferences, unprofiled, latency, only_group: onlyGroup, has_losses: hasLosses }) {
+  const { warmup, failed, seen, whole } = inferences;
+  const apart = joined(", ", [
+    warmup > 0 && `${count(warmup)} warm-up`,
+    !onlyGroup && failed > 0 && `${count(failed)} failed`,
+    !onlyGroup && seen > whole + failed && `${count(seen - whole - failed)} incomplete`,
+  ]);
+  const note = joined("; ", [apart && `and ${apart}`, hasLosses && "more may have been lost"]);
+  const usualNote = !onlyGroup && latency.id.length > 0 && "all whole";
+  return [unprofiled ? "Profiled inferences" : "Inferences", count(inferences.count), note || usualNote];
 }
 
-export function Statistics({ app: { network, model } }) {
+export function Statistics({ network }) {
   const { inferences } = network;
   const tiles = [
-    ...(inferences.count ? timeTiles(network) : []),
+    ...(inferences.count || network.unprofiled ? timeTiles(network) : []),
     inferences.warmup > 0 && ["First inference", duration(inferences.first_ns), "not in the statistics"],
-    countTile(network, network.groups.includes(model.group)),
+    countTile(network),
   ];
   return html`
     <dl class="statistics">
@@ -56,11 +59,13 @@ export function Statistics({ app: { network, model } }) {
 
 export function Groups({ app }) {
   const [titles, ...rows] = app.network.words.groups;
-  const choose = ([name]) => app.showNetwork(app.network.id, app.side, name === app.model.group ? null : name);
+  const nameOf = (row) => app.network.groups[rows.indexOf(row)]; // its first cell may add the shape to the name
+  const isSelected = (row) => nameOf(row) === app.model.group;
+  const choose = (row) => app.showNetwork(app.network.id, app.side, isSelected(row) ? null : nameOf(row));
   return html`
     <${Card} title="Groups of inferences" kind="listing"
       aside=${html`<small>Click a group to see only its inferences</small>`}>
       <${Table} columns=${textColumns(titles, 0, { p90: 1, p99: 3, share: 2 })} rows=${rows} first=${8}
-        isSelected=${([name]) => name === app.model.group} onChoose=${choose} />
+        isSelected=${isSelected} onChoose=${choose} />
     <//>`;
 }

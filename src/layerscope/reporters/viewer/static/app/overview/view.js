@@ -14,7 +14,7 @@ export function Overview({ app }) {
       <${Messages} app=${app} title="Problems" kind="problems" messages=${run.problems} />
       ${model.diff && html`<${DiffSummary} app=${app} />`}
       ${run.sweep && html`<${Sweep} app=${app} />`}
-      ${network ? html`<${Heading} app=${app} />` : html`<${NoNetwork} />`}
+      ${network ? html`<${Heading} network=${network} />` : html`<${NoNetwork} />`}
       <${Messages} app=${app} title="Findings" kind="findings" messages=${run.findings} />
       ${network && html`<${Charts} key=${network.id} app=${app} />`}
       <${Sources} run=${run} />
@@ -26,14 +26,14 @@ const NoNetwork = () => html`
     <${Empty} title="No network">Whatever else was recorded, such as counters, is on the timeline.<//>
   </section>`;
 
-function Heading({ app }) {
-  const { label, words, inferences, groups } = app.network;
-  const group = groups.includes(app.model.group) ? `, only ${app.model.group}` : "";
+function Heading({ network }) {
+  const { label, words, inferences } = network;
+  const group = network.only_group ? `, only ${network.only_group}` : "";
   return html`
     <header class="heading">
       <h2><${Name} text=${label + group} /></h2><span class="muted">${words.facts.join(", ")}</span>
     </header>
-    ${inferences.seen > 0 && html`<${Statistics} app=${app} />`}
+    ${(inferences.seen > 0 || network.unprofiled) && html`<${Statistics} network=${network} />`}
     ${words.notes.length > 0 && html`<p class="remarks">${words.notes.join(" ")}</p>`}`;
 }
 

@@ -2,7 +2,7 @@
 import { count, duration, percent, signed } from "app/format.js";
 import { shownInference } from "app/landmarks.js";
 import { NAME } from "app/layers/columns.js";
-import { encloses, isConstant, layerMatches } from "app/model.js";
+import { encloses, isConstant, isUntimed, layerMatches } from "app/model.js";
 import { STATES } from "app/palette.js";
 import { Table, numberColumn } from "app/table.js";
 import { Empty, Link, html, useAnswer } from "app/ui.js";
@@ -27,6 +27,7 @@ const compared = ({ layers }, inference) =>
     .map((span) => ({
       ...span,
       layer: layers.get(span.layer),
+      note: isUntimed(layers.get(span.layer)) && "only the time to queue its work",
       excess: span.median_ns == null ? null : span.cost_ns - span.median_ns,
     }));
 
@@ -41,11 +42,8 @@ function Spans({ app, inference, colourBy }) {
   const median = inference.median_ns;
   const isOver = (span) => span.excess > Math.max(OVER_ITSELF * span.median_ns, OVER_INFERENCE * inference.length);
   const isSlow = median != null && inference.duration_ns > median && inference.id !== app.network.landmarks.typical;
-  const worst = worstOf(
-    isSlow ? spans : spans.filter(isOver),
-    spans.some(({ layer }) => layer.timing === "kernels"),
-  );
-  const outside = inference.outside_ns - inference.median_outside_ns;
+  const hasKernels = spans.some(({ layer }) => layer.timing === "kernels");
+  const worst = worstOf(isSlow ? spans : spans.filter(isOver), hasKernels);
   const isSelected = ({ layer }) => layer.id === app.layer?.id;
   const rows = spans.filter(
     (span) => isSelected(span) || (app.search ? layerMatches(span.layer, app.search) : !isConstant(span.layer)),
@@ -60,16 +58,15 @@ function Spans({ app, inference, colourBy }) {
     span === worst || isOver(span)
       ? html`<span class="slower">▲ ${signed(duration, span.excess)}</span>`
       : html`<span class="muted">${signed(duration, span.excess)}</span>`;
+  const againstMedians = [
+    numberColumn("Median", (span) => span.median_ns, duration, 1),
+    { title: "Difference", kind: "number", width: 110, cell: difference },
+  ];
   const columns = [
     NAME,
     { title: "When", width: Math.round(innerWidth / 4), spare: 2, cell: when },
     numberColumn(spans.some(({ layer }) => encloses(layer)) ? "Own time" : "Time", (span) => span.cost_ns, duration),
-    ...(spans.every(({ excess }) => excess == null)
-      ? []
-      : [
-          numberColumn("Median", (span) => span.median_ns, duration, 1),
-          { title: "Difference", kind: "number", width: 110, cell: difference },
-        ]),
+    ...(spans.some(({ excess }) => excess != null) ? againstMedians : []),
   ];
   return html`
     <section class="breakdown" aria-label="Selected inference">
@@ -78,15 +75,17 @@ function Spans({ app, inference, colourBy }) {
         <b>${duration(inference.duration_ns)}</b>
         ${inference.state !== "steady" && html`<span class="tag">${STATES[inference.state].title}</span>`}
         ${inference.inputs && html`<span class="tag">${inference.inputs}</span>`}
-        ${median > 0 && inference.outside_ns != null && html`
+        ${median > 0 && inference.whole && html`
           <span class="muted">${signed(percent, inference.duration_ns / median - 1)} against the median</span>`}
         ${worst && html`
           <${Link} onClick=${() => app.selectLayer(worst.layer)}>
             ${signed(duration, worst.excess)} in ${worst.layer.label}
           <//>`}
-        ${isSlow && inference.outside_ns != null && outside > (worst?.excess ?? 0) && html`
-          <span>${signed(duration, outside)} outside any layer</span>`}
+        ${isSlow && inference.extra_outside_ns > (worst?.excess ?? 0) && html`
+          <span>${signed(duration, inference.extra_outside_ns)} outside any layer</span>`}
       </header>
+      ${!inference.layers.length && html`
+        <p class="footnote">The input does not say which layers ran in this inference.</p>`}
       <div class="scroll">
         <${Table} ...${{ columns, rows, isSelected }} follow=${app.layer && `${app.layer.id} ${inference.id}`}
           onChoose=${({ layer }) => app.selectLayer(layer)}
