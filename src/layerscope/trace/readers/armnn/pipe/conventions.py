@@ -50,9 +50,7 @@ def apply(trace: Trace, graph: Graph) -> Trace:
     trace = _without_outside_network(trace, stated)
     lost_spans = _count_lost_spans(trace)
     trace = _without_withdrawn_inferences(trace, stated)
-    # Spans outside inferences are no loss, and the advice on loss is about Arm NN.
-    problems = [problem for problem in trace.problems if problem.kind != ProblemKind.LOSS]
-    trace = with_names(replace(trace, problems=(*problems, *_problems(trace, stated, lost_spans))))
+    trace = with_names(replace(trace, problems=(*trace.problems, *_problems(trace, stated, lost_spans))))
     if any(map(stated.has, _STORED_TABLES)):
         from layerscope.trace.readers.armnn.pipe.stored_tables import add_stored_tables
 

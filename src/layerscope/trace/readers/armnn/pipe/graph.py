@@ -18,6 +18,7 @@ from layerscope.wire.layouts import is_old_dialect
 from layerscope.wire.records import Event, Relationship, RelationshipType
 
 Rows = NDArray[np.int32]
+Mask = NDArray[np.bool_]
 # Arm NN counts its GUIDs up from 0, and will never get this far.
 _COUNTED_GUIDS = 1 << 40
 
@@ -28,6 +29,9 @@ class Links(NamedTuple):
     order: Ints
     head: Rows
     tail: Rows
+
+    def where(self, mask: Mask) -> "Links":
+        return Links(self.order[mask], self.head[mask], self.tail[mask])
 
 
 @dataclass(eq=False)
@@ -42,7 +46,7 @@ class Graph:
     layer_links: Links  # from a network, every time that they were stated
     connections: Links
     replayed_links: Links  # to the workloads that have more than one parent
-    replayed_backends: pl.DataFrame  # order, row and label of the same workloads' backends
+    replayed_backends: dict[str, NDArray[Any]]  # the order, workload and backend of their label links
     restated_runs: Rows  # entities that started or ended twice
     other_links: pl.DataFrame  # relationships that mean nothing to Arm NN's own model, or lack their event
     other_events: pl.DataFrame  # events that start or end nothing
@@ -54,8 +58,8 @@ class Graph:
         column: Ints = self.fields[field]
         return column
 
-    def is_a(self, word: WellKnown) -> NDArray[np.bool_]:
-        found: NDArray[np.bool_] = self[link.TYPE] == self.words[word]
+    def is_a(self, word: WellKnown) -> Mask:
+        found: Mask = self[link.TYPE] == self.words[word]
         return found
 
     def texts(self, labels: Ints) -> list[str | None]:
@@ -69,63 +73,71 @@ def build_graph(gathered: GatheredStream) -> Graph:
     words = vocabulary(labels, gathered.class_names)
     directory = gathered.stream.guessed_directory or gathered.stream.directory
     if directory and is_old_dialect(directory):
-        old = _frame(Relationship, columns), _frame(Event, events)
+        old = _frame(Relationship, columns, np.s_[:]), _frame(Event, events, np.s_[:])
         upgraded, words = upgrade(*old, labels, list(gathered.class_names), words)
         columns = [column.to_numpy(writable=True) for column in upgraded.select(Relationship._fields)]
     types, guids, heads, tails, attributes = columns
     (mentioned,) = gathered.mentioned.take()
 
-    def stating(kind: RelationshipType, word: WellKnown, among: Ints) -> Ints:
-        found: Ints = among[(types[among] == kind) & (attributes[among] == words[word])]
+    # Relationships that fill no column take no row, which leaves room for the rows of their ends.
+    nodes = link.Nodes(types, columns[1:], events, link_words(words), spare=len(mentioned) + 1)
+    mentioned_rows = nodes.rows(mentioned)
+    # Packets can overtake each other, so GUIDs that count up give a better order than the stream does.
+    guids_count_up = _count_up(guids)
+
+    def stating(kind: RelationshipType, word: WellKnown, among: Ints) -> Mask:
+        found: Mask = (types[among] == kind) & (attributes[among] == words[word])
         return found
 
     def order(chosen: Ints) -> Ints:
-        """Packets can overtake each other, so GUIDs that count give a better order than the stream does."""
-        return guids[chosen] if counted else chosen
+        return guids[chosen] if guids_count_up else chosen
 
     def links(chosen: Ints) -> Links:
         chosen = chosen[np.argsort(order(chosen), kind="stable")]
         return Links(order(chosen), nodes.rows(heads[chosen]), nodes.rows(tails[chosen]))
 
-    # Relationships that fill no column take no row, which leaves room for the rows of their ends.
-    nodes = link.Nodes(types, columns[1:], events, link_words(words), spare=len(mentioned) + 1)
-    some = guids[:: len(guids) // 1000 + 1].view(np.uint64)
-    counted = 2 * np.count_nonzero(some < _COUNTED_GUIDS) > len(some)
-    mentioned_rows = nodes.rows(mentioned)
+    # Layers and replayed workloads need every statement of their parent and backend, not only the first.
     others, repeats = np.flatnonzero(nodes.owners == link.OTHER), np.flatnonzero(nodes.owners == link.REPEAT)
-    connections = stating(RelationshipType.RETENTION, WellKnown.CONNECTION, others)
-
-    second_parents = stating(RelationshipType.RETENTION, WellKnown.CHILD, repeats)
-    second_backends = stating(RelationshipType.LABEL, WellKnown.BACKEND_ID, repeats)
-    has_more_parents = np.zeros(nodes.count + 2, np.bool_)
-    has_more_parents[nodes.rows(tails[second_parents])] = True
-    of_interest = has_more_parents.copy()
-    of_interest[: nodes.count] |= nodes[link.TYPE] == words[WellKnown.LAYER]
-    firsts = np.flatnonzero(of_interest[nodes.owners])
-    parents = links(
-        np.concatenate([stating(RelationshipType.RETENTION, WellKnown.CHILD, firsts), second_parents])
-    )
+    second_parents = repeats[stating(RelationshipType.RETENTION, WellKnown.CHILD, repeats)]
+    needs_all = np.zeros(nodes.count + 2, np.bool_)  # the owners OTHER and REPEAT index the last two
+    needs_all[: nodes.count] = nodes[link.TYPE] == words[WellKnown.LAYER]
+    needs_all[nodes.rows(tails[second_parents])] = True
+    stated = np.concatenate([np.flatnonzero(needs_all[nodes.owners]), repeats])
+    parents = links(stated[stating(RelationshipType.RETENTION, WellKnown.CHILD, stated)])
+    backends = stated[stating(RelationshipType.LABEL, WellKnown.BACKEND_ID, stated)]
     to_layer = nodes[link.TYPE][parents.tail] == words[WellKnown.LAYER]
-    backends = np.concatenate(
-        [stating(RelationshipType.LABEL, WellKnown.BACKEND_ID, firsts), second_backends]
-    )
-    restated = repeats[types[repeats] == RelationshipType.EXECUTION]
 
-    parts: dict[str, Any] = {
-        "layer_links": Links(*(column[to_layer] for column in parents)),
-        "replayed_links": Links(*(column[~to_layer] for column in parents)),
-        "replayed_backends": pl.DataFrame(
-            {"order": order(backends), "workload": nodes.rows(heads[backends]), "backend": tails[backends]}
-        ),
-        "connections": links(connections),
-        "restated_runs": nodes.rows(heads[restated]),
-        "other_links": _frame(Relationship, [c[np.setdiff1d(others, connections, True)] for c in columns]),
-        "other_events": _frame(Event, [column[nodes.event_owners == link.OTHER] for column in events]),
-    }
+    is_connection = stating(RelationshipType.RETENTION, WellKnown.CONNECTION, others)
+    connections = links(others[is_connection])
+    with_backend = nodes.rows(heads[backends])
+    restated_runs = nodes.rows(heads[repeats[types[repeats] == RelationshipType.EXECUTION]])
+    # No rows are added from here on.
     nodes.guids[nodes.count], nodes.fields[nodes.count] = NONE, NONE
-    guid, fields = nodes.guids[: nodes.count + 1], nodes.fields[: nodes.count + 1].T
-    return Graph(labels, words, guid, fields, mentioned_rows, **parts)
+    return Graph(
+        labels,
+        words,
+        guid=nodes.guids[: nodes.count + 1],
+        fields=nodes.fields[: nodes.count + 1].T,
+        mentioned=mentioned_rows,
+        layer_links=parents.where(to_layer),
+        connections=connections,
+        replayed_links=parents.where(~to_layer),
+        replayed_backends={"order": order(backends), "workload": with_backend, "backend": tails[backends]},
+        restated_runs=restated_runs,
+        other_links=_frame(Relationship, columns, others[~is_connection]),
+        other_events=_frame(Event, events, np.flatnonzero(nodes.event_owners == link.OTHER)),
+    )
 
 
-def _frame(record: type[Relationship | Event], columns: list[NDArray[Any]]) -> pl.DataFrame:
-    return pl.DataFrame(dict(zip(record._fields, columns, strict=True)))
+def _count_up(guids: Ints) -> bool:
+    """Tells from a sample whether most of the GUIDs come from a counter."""
+    sample = guids[:: len(guids) // 1000 + 1].view(np.uint64)
+    return 2 * int(np.count_nonzero(sample < _COUNTED_GUIDS)) > len(sample)
+
+
+def _frame(
+    record: type[Relationship | Event], columns: list[NDArray[Any]], rows: Ints | slice
+) -> pl.DataFrame:
+    return pl.DataFrame(
+        [pl.Series(name, each[rows]) for name, each in zip(record._fields, columns, strict=True)]
+    )

@@ -2,13 +2,17 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
+from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
 from layerscope.wire.counter_directory import INFERENCES_RUN
 from layerscope.wire.counters import CAPTURE_HEADS
 from layerscope.wire.packets import Header
 
 _PENDING_LIMIT = 10_000
+# A damaged multiplier can make a count negative or infinite.
+_COUNTS_INFERENCES = (pl.col("name") == INFERENCES_RUN) & pl.col("value").is_between(0, 1 << 32)
 
 
 class Losses(NamedTuple):
@@ -72,31 +76,32 @@ class CounterCheck:
         self._first_start: int | None = None
         self._last_start = -1
         self._has_times = True
-        self._samples = pl.DataFrame(schema={"time_ns": pl.Int64, "value": pl.Float64})
-        self._starts_after_samples = pl.Series(dtype=pl.Int64)
+        # Samples after the last start, and starts after the last sample that was counted.
+        self._times, self._counts = np.empty(0, np.int64), np.empty(0)
+        self._starts_after_samples: Ints = np.empty(0, np.int64)
 
-    def add(self, counters: pl.DataFrame, new_starts: pl.Series) -> None:
+    def add(self, counters: pl.DataFrame, new_starts: Ints) -> None:
+        """`new_starts` has a time for each inference that arrived, or NONE if its start did not."""
         self._arrived += len(new_starts)
-        if len(starts := new_starts.drop_nulls().sort()):
+        if len(starts := np.sort(new_starts[new_starts != NONE])):
             self._first_start = self._first_start or starts[0]
             self._last_start = max(self._last_start, starts[-1])
-        # A damaged multiplier can make a count negative or infinite.
-        is_count = pl.col("value").is_between(0, 1 << 32)
-        new = counters.lazy().filter(is_count, name=INFERENCES_RUN).select("time_ns", "value").collect()
+        new = counters.lazy().filter(_COUNTS_INFERENCES).select("time_ns", "value").collect()
+        new_times, new_counts = (column.to_numpy() for column in new)
         # Some backends write the period in place of the time.
-        self._has_times &= bool((new["time_ns"].diff() > 0).all())
-        samples, time = pl.concat([self._samples, new]), pl.col("time_ns")
-        due = samples.filter(time <= self._last_start)
+        self._has_times &= bool((np.diff(new_times) > 0).all())
+        times, counts = np.append(self._times, new_times), np.append(self._counts, new_counts)
+        due, later = np.flatnonzero(times <= self._last_start), np.flatnonzero(times > self._last_start)
         if self._samples_to_skip and self._first_start is not None:
-            after_start = due.filter(time > self._first_start)
-            due = after_start.slice(self._samples_to_skip)
-            self._samples_to_skip -= after_start.height - due.height
-        self._counted += int(due["value"].sum())
-        starts = self._starts_after_samples.append(starts)
-        if due.height:
-            starts = starts.filter(starts > due["time_ns"][-1])
-        self._starts_after_samples = starts.tail(_PENDING_LIMIT).rechunk()
-        self._samples = samples.filter(time > self._last_start).tail(_PENDING_LIMIT).rechunk()
+            after_start = due[times[due] > self._first_start]
+            due = after_start[self._samples_to_skip :]
+            self._samples_to_skip -= len(after_start) - len(due)
+        self._counted += int(counts[due].sum())
+        starts = np.append(self._starts_after_samples, starts)
+        if len(due):
+            starts = starts[starts > times[due[-1]]]
+        self._starts_after_samples = starts[-_PENDING_LIMIT:]
+        self._times, self._counts = times[later[-_PENDING_LIMIT:]], counts[later[-_PENDING_LIMIT:]]
 
     def missing(self, ended: bool) -> int:
         """Until the end, later inferences make up for those that other threads have not sent yet."""

@@ -3,11 +3,10 @@
 import numpy as np
 import polars as pl
 
-from layerscope.trace.model import ID, Role, Timing, table
+from layerscope.trace.model import Role, Timing, table
 from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
-from layerscope.trace.readers.armnn.pipe.graph import Graph
+from layerscope.trace.readers.armnn.pipe.graph import Graph, Mask
 from layerscope.trace.readers.armnn.pipe.link import END, NAME, START, THREAD, TYPE, is_finished
-from layerscope.trace.readers.armnn.pipe.runs import Mask
 from layerscope.wire.labels import WellKnown
 from layerscope.wire.records import RelationshipType
 
@@ -15,6 +14,8 @@ _UNNAMED = "<Unnamed>"
 
 
 class PlainSpans:
+    """An entity that starts and ends is a span. One that only starts, or any other event, is an instant."""
+
     def __init__(self, graph: Graph, is_run: Mask, class_names: dict[int, int]) -> None:
         self._graph, self._class_names = graph, class_names
         start, end = graph[START], graph[END]
@@ -22,14 +23,17 @@ class PlainSpans:
         finished = is_finished(start[rows], end[rows])
         self._span_rows, halves = rows[finished], rows[~finished]
         self._instant_rows = halves[start[halves] != NONE]
-        ties = graph.other_links.filter(pl.col("type") == RelationshipType.EXECUTION.value)
-        self._ties = ties.unique("tail", keep="first")
-        lifelines = pl.col("attribute").is_in(
-            [graph.words[WellKnown.START_OF_LIFE], graph.words[WellKnown.END_OF_LIFE]]
+        # An end with no start, and a start or an end whose event is missing, show that data was lost.
+        self._is_tie = graph.other_links["type"].to_numpy() == RelationshipType.EXECUTION
+        classes = graph.other_links["attribute"].to_numpy()[self._is_tie]
+        lifelines = [graph.words[WellKnown.START_OF_LIFE], graph.words[WellKnown.END_OF_LIFE]]
+        self.strays = len(halves) - len(self._instant_rows) + int(np.isin(classes, lifelines).sum())
+
+    def thread_ids(self) -> Ints:
+        threads, events = self._graph[THREAD], self._graph.other_events
+        return np.concatenate(
+            [threads[self._span_rows], threads[self._instant_rows], events["thread"].to_numpy()]
         )
-        self.strays = len(halves) - len(self._instant_rows) + ties.filter(lifelines).height
-        threads = graph[THREAD][self._span_rows], graph[THREAD][self._instant_rows]
-        self.tids: Ints = np.concatenate([*threads, graph.other_events["thread"].to_numpy()])
 
     def add_spans(
         self, layers: pl.DataFrame, spans: pl.DataFrame, tids: Ints
@@ -39,11 +43,8 @@ class PlainSpans:
         if not len(rows):
             return layers, spans
         labels, index = np.unique(self._labels(rows), return_inverse=True)
-        names = pl.DataFrame({"name": self._names(labels)}).with_columns(
-            layer=pl.int_range(pl.len(), dtype=ID) + layers.height,
-            role=pl.lit(Role.COMPUTE.value),
-            timing=pl.lit(Timing.WALL.value),
-        )
+        names = {"layer": layers.height + np.arange(len(labels)), "name": self._names(labels)}
+        new_layers = table("layers", names, role=Role.COMPUTE.value, timing=Timing.WALL.value)
         duration = graph[END][rows] - graph[START][rows]
         columns = {
             "layer": index + layers.height,
@@ -52,7 +53,7 @@ class PlainSpans:
             "duration_ns": duration,
             "cost_ns": duration,
         }
-        return pl.concat([layers, table("layers", names)]), pl.concat([spans, table("spans", columns)])
+        return pl.concat([layers, new_layers]), pl.concat([spans, table("spans", columns)])
 
     def instants(self, tids: Ints) -> pl.DataFrame:
         """An instant is named after its entity, or else after its event class."""
@@ -61,7 +62,8 @@ class PlainSpans:
             return table("instants")
         named = np.flatnonzero(graph[NAME] != NONE)
         names = pl.DataFrame({"head": graph.guid[named], "label": graph[NAME][named]})
-        events = graph.other_events.join(self._ties, left_on="guid", right_on="tail", how="left")
+        ties = graph.other_links.filter(self._is_tie).unique("tail", keep="first")
+        events = graph.other_events.join(ties, left_on="guid", right_on="tail", how="left")
         events = events.join(names, on="head", how="left")
         of_class = events["attribute"].replace_strict(self._class_names, default=NONE, return_dtype=pl.Int64)
         labels = np.concatenate([self._labels(rows), events["label"].fill_null(of_class).fill_null(NONE)])

@@ -1,22 +1,23 @@
 """A capture of the pipe, as a Trace."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from layerscope.trace.combine import combine
 from layerscope.trace.model import Problem, ProblemKind, Process, Trace, table
 from layerscope.trace.readers.armnn.pipe import conventions
 from layerscope.trace.readers.armnn.pipe.counters import counter_tables
-from layerscope.trace.readers.armnn.pipe.decode import EVENT_GUID, NONE, TIME
+from layerscope.trace.readers.armnn.pipe.decode import EVENT_GUID, TIME
 from layerscope.trace.readers.armnn.pipe.gather import GatheredStream, gather
 from layerscope.trace.readers.armnn.pipe.graph import build_graph
-from layerscope.trace.readers.armnn.pipe.link import START, THREAD
 from layerscope.trace.readers.armnn.pipe.plain import PlainSpans
 from layerscope.trace.readers.armnn.pipe.runs import Runs
 from layerscope.trace.readers.armnn.pipe.scan import retry_if_joined
 from layerscope.trace.readers.armnn.pipe.short_clock import fits_short_clock, repair_times
 from layerscope.trace.readers.armnn.pipe.streams import Stream
 from layerscope.trace.readers.armnn.pipe.structure import build_structure
-from layerscope.trace.readers.armnn.pipe.wholeness import DamageSigns, mark_whole
+from layerscope.trace.readers.armnn.pipe.wholeness import DamageSigns, check_inferences
 from layerscope.trace.source import Data, Progress
 
 NO_TIMELINE = Problem(
@@ -31,53 +32,46 @@ def read_pipe(
     data: Data, source: str, progress: Progress | None = None, keep_all_samples: bool = True
 ) -> Trace:
     """Each stream in the data becomes a process."""
-    return retry_if_joined(
-        lambda thorough: combine(
-            [
-                _read_stream(each, source)
-                for each in gather(data, source, progress, thorough, keep_all_samples)
-            ]
-        )
-    )
+
+    def read(thorough: bool) -> list[Trace]:
+        streams = gather(data, source, progress, thorough, keep_all_samples)
+        return [_read_stream(each, source) for each in streams]
+
+    return combine(retry_if_joined(read))
 
 
 def _read_stream(gathered: GatheredStream, source: str) -> Trace:
     stream = gathered.stream
     process, problems = _process(stream, source), stream.problems
+    is_ours = conventions.are_used(process)
     if not gathered.spans.length and fits_short_clock(stream, gathered.events[TIME], gathered.samples[TIME]):
         problems += repair_times(gathered.events[TIME], gathered.events[EVENT_GUID], gathered.samples[TIME])
-    counters = counter_tables(gathered)
-    is_ours = conventions.are_used(process)
+    # A capture that is cut before its timeline says nothing about the options.
+    if not (stream.has_records or stream.directory or problems or is_ours):
+        problems = [NO_TIMELINE]
+    trace = Trace((process,), **counter_tables(gathered), problems=tuple(problems))
     if not stream.has_records:
-        # A capture that is cut before its timeline says nothing about the options.
-        timeline_was_off = stream.directory is None and not problems and not is_ours
-        trace = Trace(
-            (process,), **counters, problems=(NO_TIMELINE,) if timeline_was_off else tuple(problems)
-        )
         return conventions.with_names(trace) if is_ours else trace
 
     graph = build_graph(gathered)
     runs = Runs(gathered, graph)
     plain = PlainSpans(graph, runs.is_run, gathered.class_names)
     structure = build_structure(graph, runs.inference_rows, runs.network_run, runs.run_counts)
-    started = runs.inference_rows[graph[START][runs.inference_rows] != NONE]
-    tids = np.unique(np.concatenate([runs.tids, plain.tids, graph[THREAD][started]]))
-    inferences, spans, counts = runs.tables(structure.network_of, structure.layer_of, tids)
-    restated = np.isin(runs.inference_rows, graph.restated_runs)
-    signs = DamageSigns(restated, plain.strays, counters["counters"], stream.activations)
-    inferences, found = mark_whole(inferences, counts, structure, signs, not is_ours)
-    layers, spans = plain.add_spans(structure.layers, spans, tids)
-    trace = Trace(
-        (process,),
+    tids = np.unique(np.concatenate([runs.thread_ids(), plain.thread_ids()]))
+    inferences, orphans = runs.assign(structure.network_of, structure.layer_of)
+    signs = DamageSigns(orphans, plain.strays, trace.counters, stream.activations)
+    problems += check_inferences(inferences, structure, signs, is_armnn=not is_ours)
+    layers, spans = plain.add_spans(structure.layers, runs.span_table(tids), tids)
+    trace = replace(
+        trace,
         networks=structure.networks,
         layers=layers,
         connections=structure.connections,
-        threads=table("threads", {"process": np.zeros(len(tids), np.uint32), "tid": tids.view(np.uint64)}),
-        inferences=inferences,
+        threads=table("threads", {"tid": tids.view(np.uint64)}, process=0),
+        inferences=inferences.to_table(tids),
         spans=spans,
         instants=plain.instants(tids),
-        **counters,
-        problems=(*problems, *found),
+        problems=tuple(problems),
     )
     return conventions.apply(trace, graph) if is_ours else trace
 

@@ -1,4 +1,4 @@
-"""The tables of inferences and spans."""
+"""Finds a stream's inferences and spans, and builds their tables."""
 
 from typing import Any, NamedTuple
 
@@ -7,15 +7,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from layerscope.trace.jit import kernel
-from layerscope.trace.model import ID, table
+from layerscope.trace.model import table
 from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
 from layerscope.trace.readers.armnn.pipe.gather import GatheredStream
-from layerscope.trace.readers.armnn.pipe.graph import Graph, Rows
+from layerscope.trace.readers.armnn.pipe.graph import Graph, Mask, Rows
 from layerscope.trace.readers.armnn.pipe.link import END, PARENT, RUNS, START, THREAD, TYPE, is_finished
 from layerscope.wire.labels import WellKnown
 
-Mask = NDArray[np.bool_]
-_NEVER = np.iinfo(np.int64).max
+# What `_assign` finds out about the spans of each inference.
+_SPANS, _WITH_LAYER, _FIRST_START, _LAST_END = range(4)
 
 
 @kernel
@@ -30,26 +30,47 @@ def _count_runs(parents: Any, workloads: Any, rows: Any, parent_seen: Any, run_c
 
 @kernel
 def _assign(
-    parents: Any, workloads: Any, starts: Any, durations: Any, inference_of: Any, layer_of: Any, counts: Any
+    parents: Any, workloads: Any, starts: Any, durations: Any, inference_of: Any, layer_of: Any, found: Any
 ) -> None:
-    """Turns the spans' rows into ids, and fills the first four of `SpanCounts`."""
+    """Turns the spans' rows into ids. The last row of `found` is for the spans with no inference."""
     for span in range(len(parents)):
         inference, layer = inference_of[parents[span]], layer_of[workloads[span]]
         parents[span], workloads[span] = inference, layer
-        counts[inference, 0] += 1
-        counts[inference, 1] += layer >= 0
-        counts[inference, 2] = min(counts[inference, 2], starts[span])
-        counts[inference, 3] = max(counts[inference, 3], starts[span] + durations[span])
+        found[inference, _SPANS] += 1
+        if layer != NONE:
+            found[inference, _WITH_LAYER] += 1
+        found[inference, _FIRST_START] = min(found[inference, _FIRST_START], starts[span])
+        found[inference, _LAST_END] = max(found[inference, _LAST_END], starts[span] + durations[span])
 
 
-class SpanCounts(NamedTuple):
-    """What arrived of each inference's spans. The last row is for the spans with no inference."""
+class InferenceColumns(NamedTuple):
+    """What arrived of each inference, by network and then by start. `wholeness` corrects the last four."""
 
+    network: Rows
+    guid: Ints
+    tid: Ints
     spans: Ints
-    with_layer: Ints
-    first_start: Ints
+    with_layer: Ints  # spans whose layer is known
+    first_start: Ints  # of its spans
     last_end: Ints
-    unfinished: Ints
+    restated: Mask  # it starts or ends twice
+    start: Ints
+    end: Ints
+    timed: Mask
+    whole: Mask
+    excused: Mask  # it is not whole, but that is no sign of lost packets
+
+    def to_table(self, tids: Ints) -> pl.DataFrame:
+        """`tids` are the sorted thread ids of the stream."""
+        columns = {
+            "network": self.network.view(np.uint32),
+            "guid": self.guid.view(np.uint64),
+            "thread": null_where(np.searchsorted(tids, self.tid), self.start == NONE),
+            "start_ns": null_where(self.start, self.start == NONE),
+            "duration_ns": null_where(self.end - self.start, ~self.timed),
+            "whole": self.whole,
+        }
+        return table("inferences", columns)
 
 
 class Runs:
@@ -74,70 +95,67 @@ class Runs:
         executions = np.flatnonzero(is_execution)
         start, end = graph[START][executions], graph[END][executions]
         finished = is_finished(start, end)
-        self._unfinished, late = executions[~finished], executions[finished]
-        places = len(graph.mentioned) + np.arange(len(late))
-        gathered.spans.extend([places, places + len(late), start[finished], (end - start)[finished]], 1)
-        gathered.threads.extend([graph[THREAD][late], np.ones_like(late)], 1)
-        rows = np.concatenate([graph.mentioned, graph[PARENT][late], graph[RUNS][late]], dtype=np.int32)
+        self._unfinished, split = executions[~finished], executions[finished]
+        places = len(graph.mentioned) + np.arange(len(split))
+        gathered.spans.extend([places, places + len(split), start[finished], (end - start)[finished]], 1)
+        gathered.threads.extend([graph[THREAD][split], np.ones_like(split)], 1)
+        rows = np.concatenate([graph.mentioned, graph[PARENT][split], graph[RUNS][split]], dtype=np.int32)
 
         self._parents, self._workloads, self._starts, self._durations = gathered.spans.take()
-        self.tids, self._streaks = gathered.threads.take()
+        self._tids, self._streaks = gathered.threads.take()
         parent_seen, self.run_counts = np.full(len(graph), NONE, np.int32), np.zeros(len(graph), np.int64)
-        _count_runs.sized(len(self._parents))(
-            self._parents, self._workloads, rows, parent_seen, self.run_counts
-        )
+        count_runs = _count_runs.sized(len(self._parents))
+        count_runs(self._parents, self._workloads, rows, parent_seen, self.run_counts)
         self.run_counts[NONE], parent_seen[NONE] = 0, NONE
         self.network_run: Rows = graph[RUNS][parent_seen].astype(np.int32)
 
-    def tables(
-        self, network_of: Rows, layer_of: Rows, tids: Ints
-    ) -> tuple[pl.DataFrame, pl.DataFrame, SpanCounts]:
-        """Returns the inferences, none of them yet whole, and the spans. `tids` are the sorted thread ids."""
+    def thread_ids(self) -> Ints:
+        started = self.inference_rows[self._graph[START][self.inference_rows] != NONE]
+        return np.concatenate([self._tids, self._graph[THREAD][started]])
+
+    def assign(self, network_of: Rows, layer_of: Rows) -> tuple[InferenceColumns, int]:
+        """Gives each span its inference and layer. Also returns how many executions have no inference."""
         graph, rows = self._graph, self.inference_rows
         rows = rows[network_of[graph[RUNS][rows]] >= 0]
-        start, end = graph[START][rows], graph[END][rows]
-        rows = rows[np.lexsort((np.where(start == NONE, end, start), network_of[graph[RUNS][rows]]))]
-        self.inference_rows, start, end = rows, graph[START][rows], graph[END][rows]
+        network, start, end = network_of[graph[RUNS][rows]], graph[START][rows], graph[END][rows]
+        order = np.lexsort((np.where(start == NONE, end, start), network))
+        rows, network, start, end = rows[order], network[order], start[order], end[order]
         inference_of = np.full(len(graph), NONE, np.int32)
         inference_of[rows] = np.arange(len(rows))
 
-        counts = np.zeros((len(rows) + 1, 4), np.int64)
-        counts[:, 2] = _NEVER
+        found = np.zeros((len(rows) + 1, 4), np.int64)
+        found[:, _FIRST_START] = np.iinfo(np.int64).max
         assign = _assign.sized(len(self._parents))
-        assign(self._parents, self._workloads, self._starts, self._durations, inference_of, layer_of, counts)
-        threads = np.repeat(np.searchsorted(tids, self.tids).astype(np.int32), self._streaks)
-        unfinished = np.bincount(
-            inference_of[graph[PARENT][self._unfinished]] % len(counts), None, len(counts)
-        )
+        assign(self._parents, self._workloads, self._starts, self._durations, inference_of, layer_of, found)
+        with_unfinished = inference_of[graph[PARENT][self._unfinished]]
+        orphans = int(found[NONE, _SPANS] + np.count_nonzero(with_unfinished == NONE))
 
-        inferences = pl.DataFrame(
-            [
-                ids_or_null("network", network_of[graph[RUNS][rows]]),
-                pl.Series("guid", graph.guid[rows].view(np.uint64)),
-                null_where(pl.Series("thread", np.searchsorted(tids, graph[THREAD][rows])), start == NONE),
-                null_where(pl.Series("start_ns", start), start == NONE),
-                null_where(pl.Series("duration_ns", end - start), ~is_finished(start, end)),
-            ]
-        )
-        durations = pl.Series("duration_ns", self._durations)
-        spans = pl.DataFrame(
-            [
-                *map(
-                    ids_or_null, ("inference", "layer", "thread"), (self._parents, self._workloads, threads)
-                ),
-                pl.Series("start_ns", self._starts),
-                durations,
-                durations.alias("cost_ns"),
-            ]
-        )
-        found = SpanCounts._make((*counts.T, unfinished))
-        return table("inferences", inferences), table("spans", spans), found
+        timed, restated = is_finished(start, end), np.isin(rows, graph.restated_runs)
+        whole = timed & ~restated
+        whole[with_unfinished[with_unfinished != NONE]] = False
+        identity = network, graph.guid[rows], graph[THREAD][rows]
+        columns = *identity, *found[:-1].T, restated, start, end, timed, whole, np.zeros_like(whole)
+        return InferenceColumns._make(columns), orphans
+
+    def span_table(self, tids: Ints) -> pl.DataFrame:
+        """Call `assign` first."""
+        columns = {
+            "inference": _ids_or_null(self._parents),
+            "layer": _ids_or_null(self._workloads),
+            "thread": np.repeat(np.searchsorted(tids, self._tids).astype(np.uint32), self._streaks),
+            "start_ns": self._starts,
+            "duration_ns": self._durations,
+            "cost_ns": self._durations,
+        }
+        return table("spans", columns)
 
 
-def null_where(series: pl.Series, mask: Mask) -> pl.Series:
+def null_where(values: NDArray[Any], mask: Mask) -> pl.Series:
+    series = pl.Series(values)
     return series.scatter(np.flatnonzero(mask), None) if mask.any() else series
 
 
-def ids_or_null(name: str, ids: Rows) -> pl.Series:
-    series = pl.Series(name, ids.view(np.uint32), ID)
-    return null_where(series, ids < 0) if len(ids) and ids.min() < 0 else series
+def _ids_or_null(ids: Rows) -> pl.Series:
+    # A large capture seldom needs the mask, which would take memory.
+    unsigned = ids.view(np.uint32)
+    return null_where(unsigned, ids == NONE) if ids.min(initial=0) == NONE else pl.Series(unsigned)

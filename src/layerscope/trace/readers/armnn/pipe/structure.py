@@ -1,18 +1,19 @@
 """Networks, their layers and connections, and the layer that each workload belongs to."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from layerscope.trace.model import Role, Timing, table
 from layerscope.trace.operators import role_of
 from layerscope.trace.readers.armnn.backends import GPU_BACKENDS
 from layerscope.trace.readers.armnn.names import infer_operator
 from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
-from layerscope.trace.readers.armnn.pipe.graph import Graph, Links, Rows
+from layerscope.trace.readers.armnn.pipe.graph import Graph, Links, Mask, Rows
 from layerscope.trace.readers.armnn.pipe.link import BACKEND, NAME, PARENT, RUNS, START
+from layerscope.trace.readers.armnn.pipe.runs import null_where
 from layerscope.wire.labels import WellKnown
 from layerscope.wire.records import RelationshipType
 
@@ -31,6 +32,7 @@ class StreamStructure(NamedTuple):
     runs: Ints  # for each layer, its executions
     lost_runs: int  # workloads that were made for one inference, of which nothing else arrived
     undeclared: int  # relationships whose attribute is no known label, if that leaves no network
+    unlabelled: int  # layers whose name or backend is lost
 
 
 class _Layers:
@@ -58,6 +60,11 @@ class _Layers:
         found = (np.append(self._keys, NONE)[places] == keys) & (rows >= 0)
         return np.where(found, self._layer_of_key[places], NONE)
 
+    def runs(self, layer_of: Rows, run_counts: Ints) -> Ints:
+        """Adds up the executions of each layer's workloads."""
+        workloads = np.flatnonzero(layer_of >= 0)
+        return np.bincount(layer_of[workloads], run_counts[workloads], len(self.row)).astype(np.int64)
+
     def being_described(self, order: Ints, rows: Rows) -> Ints:
         """Returns the layers that the rows meant at those points of the stream."""
         if not self.are_shared:
@@ -71,11 +78,7 @@ def build_structure(
     graph: Graph, inference_rows: Ints, network_run: Rows, run_counts: Ints
 ) -> StreamStructure:
     """For each workload that ran, `network_run` is the row of its network and `run_counts` how often."""
-    is_network = graph.is_a(WellKnown.NETWORK)
-    is_network[graph[RUNS][inference_rows]] = is_network[graph.layer_links.head] = True
-    is_network[NONE] = False
-    network_rows = np.flatnonzero(is_network)
-    network_rows = network_rows[_by_first_layer(graph, network_rows)]
+    network_rows = _network_rows(graph, inference_rows)
     network_of = np.full(len(graph), NONE, np.int32)
     network_of[network_rows] = np.arange(len(network_rows))
 
@@ -93,51 +96,44 @@ def build_structure(
 
     # A replay that stops within its first layer shows no second parents. That layer then seems to run
     # many times in an inference, and the output's workloads belong to a layer that nobody described.
-    workloads = np.flatnonzero(layer_of >= 0)
-    runs = np.bincount(layer_of[workloads], run_counts[workloads], len(layers.row))
-    inferences = np.bincount(network_of[graph[RUNS][inference_rows]] + 1, minlength=len(network_rows) + 1)
-    cut_short = late.intersection(network_of[network_run[(layer_of < 0) & (run_counts > 0)]].tolist())
-    for layer in np.flatnonzero(runs > 1.5 * inferences[layers.network + 1]).tolist() if cut_short else ():
-        if (network := int(layers.network[layer])) in cut_short:
-            unknown[network] = 1, int(np.count_nonzero(layer_of == layer))
-            layer_of[layer_of == layer] = NONE
+    if cut_short := late.intersection(network_of[network_run[(layer_of < 0) & (run_counts > 0)]].tolist()):
+        inferences = np.bincount(network_of[graph[RUNS][inference_rows]] + 1, minlength=len(network_rows) + 1)
+        runs_too_often = layers.runs(layer_of, run_counts) > 1.5 * inferences[layers.network + 1]
+        for layer in np.flatnonzero(runs_too_often).tolist():
+            if (network := int(layers.network[layer])) in cut_short:
+                unknown[network] = 1, int(np.count_nonzero(layer_of == layer))
+                layer_of[layer_of == layer] = NONE
 
     connections = _connections(graph, layers)
-    names = graph.texts(graph[NAME][network_rows])
-    networks = table(
-        "networks",
-        {
-            "process": np.zeros(len(names), np.uint32),
-            "guid": graph.guid[network_rows].view(np.uint64),
-            "name": names,
-        },
-    )
-    frame = _layer_table(graph, layers, layer_of, backend_of, connections, run_counts)
-    again = layers.described_again
+    frame, unlabelled = _layer_table(graph, layers, layer_of, backend_of, connections, run_counts)
     workloads = np.flatnonzero(layer_of >= 0)
-    runs = np.bincount(layer_of[workloads], run_counts[workloads], len(layers.row)).astype(np.int64)
-    lost = _lost_runs(frame, layer_of[workloads], graph.guid[workloads], run_counts[workloads] > 0)
-    # The usual GUIDs replace lost well-known labels, but other platforms have others.
-    undeclared = 0
-    if not len(network_rows):
-        stated = graph.other_links.filter(pl.col("type") != RelationshipType.EXECUTION.value)["attribute"]
-        undeclared = int((~stated.is_in([0, *graph.words.values(), *graph.labels])).sum())
+    networks = {
+        "guid": graph.guid[network_rows].view(np.uint64),
+        "name": graph.texts(graph[NAME][network_rows]),
+    }
     return StreamStructure(
-        networks,
+        table("networks", networks, process=0),
         frame,
         connections,
         network_of,
         layer_of,
-        late | again,
-        bool(again),
-        unknown,
-        runs,
-        lost,
-        undeclared,
+        replayed=late | layers.described_again,
+        described_again=bool(layers.described_again),
+        unknown=unknown,
+        runs=layers.runs(layer_of, run_counts),
+        lost_runs=_lost_runs(frame, layer_of[workloads], graph.guid[workloads], run_counts[workloads] > 0),
+        undeclared=0 if len(network_rows) else _count_undeclared(graph),
+        unlabelled=unlabelled,
     )
 
 
-def _lost_runs(layers: pl.DataFrame, layer: Rows, guids: Ints, ran: NDArray[np.bool_]) -> int:
+def _count_undeclared(graph: Graph) -> int:
+    """The usual GUIDs replace lost well-known labels, but other platforms have others."""
+    stated = graph.other_links.filter(pl.col("type") != RelationshipType.EXECUTION.value)["attribute"]
+    return int((~stated.is_in([0, *graph.words.values(), *graph.labels])).sum())
+
+
+def _lost_runs(layers: pl.DataFrame, layer: Rows, guids: Ints, ran: Mask) -> int:
     """An input's workload is made just before it runs, so an idle one before a later run shows a loss."""
     if ran.all():
         return 0
@@ -150,11 +146,15 @@ def _lost_runs(layers: pl.DataFrame, layer: Rows, guids: Ints, ran: NDArray[np.b
     return int(inputs.group_by("network").agg(pl.col("lost").max())["lost"].sum())
 
 
-def _by_first_layer(graph: Graph, network_rows: Ints) -> Ints:
-    """Sorts networks as they were described. Those without a description come last."""
+def _network_rows(graph: Graph, inference_rows: Ints) -> Ints:
+    """Returns the networks as they were described. Those without a description come last."""
+    is_network = graph.is_a(WellKnown.NETWORK)
+    is_network[graph[RUNS][inference_rows]] = is_network[graph.layer_links.head] = True
+    is_network[NONE] = False
+    rows = np.flatnonzero(is_network)
     first_link = np.full(len(graph), len(graph.layer_links.head), np.int32)
     first_link[graph.layer_links.head[::-1]] = np.arange(len(graph.layer_links.head))[::-1]
-    return np.argsort(first_link[network_rows], kind="stable")
+    return rows[np.argsort(first_link[rows], kind="stable")]
 
 
 def _undo_replay(
@@ -178,7 +178,7 @@ def _undo_replay(
         .then("network")
         .otherwise(pl.col("network").max().over("workload"))
     )
-    backends = graph.replayed_backends.sort("order")
+    backends = pl.DataFrame(graph.replayed_backends).sort("order")
     links = links.join_asof(backends, on="order", by="workload", check_sortedness=False)
     links = links.unique(["network", "parent", "workload"], keep="first", maintain_order=True)
     # The same parent twice is a packet that came twice, or the replay of a network of one layer.
@@ -218,41 +218,41 @@ def _layer_table(
     backend_of: Ints,
     connections: pl.DataFrame,
     run_counts: Ints,
-) -> pl.DataFrame:
+) -> tuple[pl.DataFrame, int]:
+    """Also counts the layers that lack a name or a backend, where others have one."""
+    # The workloads are in reverse, so that each layer's first one is written last.
     count, workloads = len(layers.row), np.flatnonzero(layer_of >= 0)[::-1]
-    first_workload = np.full(count, NONE)
+    first_workload, backend = np.full((2, count), NONE)
     first_workload[layer_of[workloads]] = workloads
     with_backend = workloads[backend_of[workloads] != NONE]
-    backend = np.full(count, NONE)
     backend[layer_of[with_backend]] = backend_of[with_backend]
     names = [UNKNOWN_NAME if name is None else name for name in graph.texts(graph[NAME][layers.row])]
-    operators = [infer_operator(name) for name in names]
-    is_reused = run_counts[first_workload] > 1
-    feeds, is_fed = np.zeros((2, count), np.bool_)
-    feeds[connections["producer"].to_numpy()] = is_fed[connections["consumer"].to_numpy()] = True
+    operators, backends = [infer_operator(name) for name in names], graph.texts(backend)
 
     # Inputs and outputs are the graph's ends. A constant of unknown name looks like an input, but it
     # keeps one workload, where an input gets a new one for each inference.
-    is_end = pl.col("operator").is_null() & pl.Series(~is_reused)
-    role = (
-        pl.when(is_end & pl.Series(feeds & ~is_fed))
-        .then(pl.lit(Role.INPUT.value))
-        .when(is_end & pl.Series(is_fed & ~feeds))
-        .then(pl.lit(Role.OUTPUT.value))
-        .otherwise(pl.Series([role_of(operator).value for operator in operators], dtype=pl.String))
-    )
-    frame = pl.DataFrame(
-        [
-            pl.Series("network", layers.network),
-            pl.Series("guid", graph.guid[layers.row].view(np.uint64)),
-            pl.Series("name", names, pl.String),
-            pl.Series("operator", operators, pl.String),
-            pl.Series("backend", graph.texts(backend), pl.String),
-            pl.Series("workload_guid", graph.guid[first_workload].view(np.uint64)).scatter(
-                np.flatnonzero(first_workload == NONE), None
-            ),
-        ]
-    )
-    on_gpu = pl.col("backend").is_in(GPU_BACKENDS)
-    timing = pl.when(on_gpu).then(pl.lit(Timing.QUEUE.value)).otherwise(pl.lit(Timing.WALL.value))
-    return table("layers", frame.with_columns(role=role, timing=timing))
+    feeds, is_fed = np.zeros((2, count), np.bool_)
+    feeds[connections["producer"].to_numpy()] = is_fed[connections["consumer"].to_numpy()] = True
+    may_be_end = _are(operators, None) & (run_counts[first_workload] <= 1)
+    roles = np.array([role_of(operator).value for operator in operators], object)
+    roles[may_be_end & feeds & ~is_fed] = Role.INPUT.value
+    roles[may_be_end & is_fed & ~feeds] = Role.OUTPUT.value
+
+    has_workload = first_workload != NONE
+    columns = {
+        "network": layers.network,
+        "guid": graph.guid[layers.row].view(np.uint64),
+        "name": names,
+        "operator": operators,
+        "backend": backends,
+        "role": roles.tolist(),
+        "timing": [(Timing.QUEUE if each in GPU_BACKENDS else Timing.WALL).value for each in backends],
+        "workload_guid": null_where(graph.guid[first_workload].view(np.uint64), ~has_workload),
+    }
+    no_name, no_backend = _are(names, UNKNOWN_NAME), _are(backends, None) & has_workload
+    unlabelled = (no_name & ~no_name.all()) | (no_backend & (has_workload & ~no_backend).any())
+    return table("layers", columns), int(unlabelled.sum())
+
+
+def _are(texts: Sequence[str | None], wanted: str | None) -> Mask:
+    return np.array([text == wanted for text in texts], np.bool_)

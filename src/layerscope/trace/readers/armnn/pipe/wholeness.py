@@ -7,33 +7,20 @@ import polars as pl
 
 from layerscope.trace.model import Problem, ProblemKind, Role
 from layerscope.trace.readers.armnn.pipe.decode import Ints
+from layerscope.trace.readers.armnn.pipe.graph import Mask
 from layerscope.trace.readers.armnn.pipe.link import is_finished
 from layerscope.trace.readers.armnn.pipe.loss import Activations, CounterCheck, Losses
-from layerscope.trace.readers.armnn.pipe.runs import Mask, SpanCounts, null_where
-from layerscope.trace.readers.armnn.pipe.structure import UNKNOWN_NAME, StreamStructure
+from layerscope.trace.readers.armnn.pipe.runs import InferenceColumns
+from layerscope.trace.readers.armnn.pipe.structure import StreamStructure
 
 _LOSS_CAUSES = "Arm NN drops packets when its reader stalls, and a program that dies loses its last ones."
 
 
 class DamageSigns(NamedTuple):
-    restated: Mask  # for each inference: it starts or ends twice
+    orphans: int  # executions whose inference did not arrive
     strays: int  # starts and ends that belong to nothing
     counters: pl.DataFrame
     activations: Activations
-
-
-class _InferenceColumns(NamedTuple):
-    """The checks of one network get slices of these, and change the last four in place."""
-
-    spans: Ints
-    with_layer: Ints
-    first_start: Ints
-    last_end: Ints
-    start: Ints
-    end: Ints
-    timed: Mask
-    whole: Mask
-    excused: Mask  # not whole, but no sign of lost packets
 
 
 class _LayerColumns(NamedTuple):
@@ -44,52 +31,48 @@ class _LayerColumns(NamedTuple):
     has_inputs: Mask
 
 
-def mark_whole(
-    inferences: pl.DataFrame,
-    counts: SpanCounts,
-    structure: StreamStructure,
-    signs: DamageSigns,
-    fixed_graph: bool,
-) -> tuple[pl.DataFrame, list[Problem]]:
-    """With a `fixed_graph`, as in Arm NN, every inference of a network runs the same number of workloads."""
-    timed = inferences["duration_ns"].is_not_null().to_numpy(writable=True)
-    start = inferences["start_ns"].fill_null(0).to_numpy()
-    end = start + inferences["duration_ns"].fill_null(0).to_numpy()
-    spans, with_layer, first_start, last_end, unfinished = (column[:-1] for column in counts)
-    whole, excused = timed & (unfinished == 0) & ~signs.restated, np.zeros_like(timed)
-    runs = _InferenceColumns(spans, with_layer, first_start, last_end, start, end, timed, whole, excused)
+def check_inferences(
+    runs: InferenceColumns, structure: StreamStructure, signs: DamageSigns, is_armnn: bool
+) -> list[Problem]:
+    """Corrects `runs` in place, and returns what is wrong with them."""
     problems = [_unknown_attribution(number, *sizes) for number, sizes in structure.unknown.items()]
-    if fixed_graph:
-        problems += _check_networks(runs, inferences["network"].to_numpy(), structure)
-        if not any(problem.kind == ProblemKind.INCOMPLETE_STRUCTURE for problem in problems):
-            problems += _unlabelled(structure.layers)
+    # In Arm NN, every inference of a network runs the same workloads. Our own target counts its losses.
+    if is_armnn:
+        problems += _check_networks(runs, structure)
+        kinds = {problem.kind for problem in problems}
+        if structure.unlabelled and ProblemKind.INCOMPLETE_STRUCTURE not in kinds:
+            message = (
+                f"The name or backend of {structure.unlabelled:,} layers is lost. The times are still right."
+            )
+            problems.append(Problem(ProblemKind.INCOMPLETE_STRUCTURE, message))
+        if sentence := _losses(runs, structure, signs, ProblemKind.ASYNCHRONOUS in kinds).sentence():
+            problems.append(Problem(ProblemKind.LOSS, f"{sentence} {_LOSS_CAUSES}"))
+    if runs.restated.any():
+        message = f"{runs.restated.sum():,} inferences start or end twice, so their GUIDs were reused."
+        problems.append(Problem(ProblemKind.REUSED_GUID, message))
+    return problems
 
-    lacks_latency = any(problem.kind == ProblemKind.ASYNCHRONOUS for problem in problems)
+
+def _losses(
+    runs: InferenceColumns, structure: StreamStructure, signs: DamageSigns, lacks_latency: bool
+) -> Losses:
     stayed_on = not (structure.described_again or signs.activations.came_on_again)
-    # Switching the timeline off can separate an inference from its inputs too.
-    inputs_show_loss = fixed_graph and stayed_on and not lacks_latency
     check = CounterCheck(came_on_late=bool(structure.replayed) or signs.activations.came_on_late)
     if signs.counters.height and stayed_on:
-        check.add(signs.counters, inferences["start_ns"])
-    losses = Losses(
-        inferences=len(whole),
-        incomplete=int((~whole & ~excused).sum()),
-        orphans=int(counts.spans[-1] + counts.unfinished[-1]),
+        check.add(signs.counters, runs.start)
+    return Losses(
+        inferences=len(runs.whole),
+        incomplete=int((~runs.whole & ~runs.excused).sum()),
+        orphans=signs.orphans,
         missing=check.missing(ended=True),
-        only_inputs=structure.lost_runs if inputs_show_loss else 0,
+        # Switching the timeline off can separate an inference from its inputs too.
+        only_inputs=structure.lost_runs if stayed_on and not lacks_latency else 0,
         undeclared=structure.undeclared,
         strays=0 if lacks_latency else signs.strays,
     )
-    if sentence := losses.sentence():
-        problems.append(Problem(ProblemKind.LOSS, f"{sentence} {_LOSS_CAUSES}"))
-    if signs.restated.any():
-        message = f"{signs.restated.sum():,} inferences start or end twice, so their GUIDs were reused."
-        problems.append(Problem(ProblemKind.REUSED_GUID, message))
-    durations = null_where(pl.Series("duration_ns", end - start), ~timed)
-    return inferences.with_columns(durations, pl.Series("whole", whole)), problems
 
 
-def _check_networks(runs: _InferenceColumns, networks: Ints, structure: StreamStructure) -> list[Problem]:
+def _check_networks(runs: InferenceColumns, structure: StreamStructure) -> list[Problem]:
     layers, roles = structure.layers, structure.layers["role"].to_numpy()
     has_workload, is_output = layers["workload_guid"].is_not_null().to_numpy(), roles == Role.OUTPUT.value
     columns = _LayerColumns(
@@ -100,19 +83,17 @@ def _check_networks(runs: _InferenceColumns, networks: Ints, structure: StreamSt
         has_inputs=np.bincount(structure.connections["consumer"].to_numpy(), minlength=layers.height) > 0,
     )
     numbers, problems = np.arange(structure.networks.height + 1), []
-    run_at = np.searchsorted(networks, numbers).tolist()
+    run_at = np.searchsorted(runs.network, numbers).tolist()
     layer_at = np.searchsorted(layers["network"].to_numpy(), numbers).tolist()
     for number in range(structure.networks.height):
-        own_runs = _InferenceColumns._make(column[run_at[number] : run_at[number + 1]] for column in runs)
-        own_layers = _LayerColumns._make(
-            column[layer_at[number] : layer_at[number + 1]] for column in columns
-        )
+        own_runs = InferenceColumns._make(each[run_at[number] : run_at[number + 1]] for each in runs)
+        own_layers = _LayerColumns._make(each[layer_at[number] : layer_at[number + 1]] for each in columns)
         problems += _check_asynchronous(number, own_runs, own_layers)
         problems += _check_counts(number, own_runs, own_layers, structure)
     return problems
 
 
-def _check_asynchronous(network: int, runs: _InferenceColumns, layers: _LayerColumns) -> list[Problem]:
+def _check_asynchronous(network: int, runs: InferenceColumns, layers: _LayerColumns) -> list[Problem]:
     """Arm NN ends such an inference before its layers start. Its true end is that of its last layer."""
     ends_early = runs.timed & (runs.spans > 0) & (runs.first_start > runs.end)
     # A small one can lose all its layers with its last packet.
@@ -138,7 +119,7 @@ def _check_asynchronous(network: int, runs: _InferenceColumns, layers: _LayerCol
 
 
 def _check_counts(
-    network: int, runs: _InferenceColumns, layers: _LayerColumns, structure: StreamStructure
+    network: int, runs: InferenceColumns, layers: _LayerColumns, structure: StreamStructure
 ) -> list[Problem]:
     """An inference is whole if it ran as many workloads as the others of its network."""
     whole = runs.whole
@@ -177,16 +158,6 @@ def _expected(layers: _LayerColumns, inferences: int) -> tuple[int, int]:
     constant_runs = layers.runs >= max(min(2, inferences), inferences / 4)
     normally_runs = np.where(layers.is_constant, constant_runs, computes)
     return int((layers.is_fixed & normally_runs).sum()), int((layers.runs > 0).sum())
-
-
-def _unlabelled(layers: pl.DataFrame) -> list[Problem]:
-    """Arm NN gives every layer a name, and every workload a backend."""
-    has_workload = layers["workload_guid"].is_not_null().to_numpy()
-    no_name = layers["name"].to_numpy() == UNKNOWN_NAME
-    no_backend = layers["backend"].is_null().to_numpy() & has_workload
-    lacking = (no_name & ~no_name.all()) | (no_backend & (has_workload & ~no_backend).any())
-    message = f"The name or backend of {lacking.sum():,} layers is lost. The times are still right."
-    return [Problem(ProblemKind.INCOMPLETE_STRUCTURE, message)] if lacking.any() else []
 
 
 def _unknown_attribution(network: int, layers: int, workloads: int) -> Problem:

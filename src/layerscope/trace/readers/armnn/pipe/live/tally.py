@@ -7,6 +7,7 @@ import polars as pl
 
 from layerscope.trace.model import ProblemKind, Role, Timing, Trace
 from layerscope.trace.readers.armnn.pipe import conventions
+from layerscope.trace.readers.armnn.pipe.decode import NONE
 from layerscope.trace.readers.armnn.pipe.live.views import CounterView, LayerView, NetworkView
 from layerscope.trace.readers.armnn.pipe.loss import Activations, CounterCheck, Losses
 
@@ -62,7 +63,7 @@ class InferenceTally:
         # A window shows only part of a running total.
         has_totals = trace.counter_tracks["is_total"].any()
         if is_armnn and not has_totals and not self.activations.came_on_again:
-            self._check.add(trace.counters, new_starts)
+            self._check.add(trace.counters, new_starts.fill_null(NONE).to_numpy())
 
         self._classify(trace, fresh, networks, steps)
         self._settled = trace.inferences.filter(~pl.col("guid").is_in(self._pending()))["guid"]
