@@ -142,15 +142,28 @@ def table(name: str, columns: pl.DataFrame | Mapping[str, Any] | None = None, /,
     """
     if columns is None:
         return _empty_table(name).clone()
-    if not isinstance(columns, pl.DataFrame):
-        columns = pl.DataFrame(dict(columns), schema={column: SCHEMAS[name][column] for column in columns})
-    return columns.select(_into_schema(name, tuple(columns.columns), **same))
+    if isinstance(columns, pl.DataFrame):
+        return columns.select(_into_schema(name, tuple(columns.columns), **same))
+    # A query takes several times as long as putting a small table together.
+    given = {column: pl.Series(column, each, SCHEMAS[name][column]) for column, each in columns.items()}
+    height = max(map(len, given.values()), default=0)
+    constants = _one_row(name, **same)
+    frame = pl.DataFrame([given.get(each.name, each.new_from_index(0, height)) for each in constants])
+    if (numbers := _ROW_NUMBERS[name]) in frame and numbers not in given:
+        frame.drop_in_place(numbers)
+        return frame.with_row_index(numbers)
+    return frame
 
 
-# Both are cached, since for a small file it takes longer to describe a table than to fill it.
+# These are cached, since for a small file it takes longer to describe a table than to fill it.
 @cache
 def _empty_table(name: str) -> pl.DataFrame:
     return pl.DataFrame(schema=SCHEMAS[name])
+
+
+@cache
+def _one_row(name: str, /, **same: Any) -> list[pl.Series]:
+    return [pl.Series(column, [same.get(column)], kind) for column, kind in SCHEMAS[name].items()]
 
 
 @cache

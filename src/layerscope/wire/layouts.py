@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from functools import lru_cache
 from typing import NamedTuple
 
 from layerscope.wire.records import RECORD_TYPES, Label, Relationship
@@ -56,6 +57,7 @@ def layouts(directory: TimelineDirectory) -> dict[int, Layout]:
     return found
 
 
+@lru_cache(maxsize=16)
 def is_old_dialect(directory: TimelineDirectory) -> bool:
     """Recognises releases 20.02 and 20.05 by their relationships, which have no attribute."""
     kind = RECORD_TYPES.index(Relationship)

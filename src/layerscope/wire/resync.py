@@ -115,19 +115,13 @@ def walk(
 
 def hidden_stream(data: Bytes, start: int, stop: int) -> int | None:
     """Returns the first place in that range where whole stream metadata begins."""
-    found = None
-    for magic, order in MAGIC_ORDERS.items():
-        at = data.find(magic, start + HEADER_SIZE, stop + HEADER_SIZE + 3)
-        while at >= 0 and not _is_metadata(data, at - HEADER_SIZE, order):
-            at = data.find(magic, at + 1, stop + HEADER_SIZE + 3)
-        if at >= 0:
-            found = stop = at - HEADER_SIZE
-    return found
+    return _first_metadata(data, start, stop, _is_whole_metadata)
 
 
-def _is_metadata(data: Bytes, at: int, order: ByteOrder) -> bool:
+def _is_whole_metadata(data: Bytes, at: int) -> bool:
     """The magic number alone could be part of a time or a GUID."""
-    return bool(metadata_order(data, at) and _small_packet(data, at, order, StreamMetadata.from_packet))
+    order = metadata_order(data, at)
+    return bool(order and _small_packet(data, at, order, StreamMetadata.from_packet))
 
 
 def _small_packet(data: Bytes, at: int, order: ByteOrder, decode: Callable[[Packet], T]) -> T | None:
@@ -186,10 +180,16 @@ def _occurrences(data: Bytes, pattern: bytes, start: int, stop: int) -> Iterator
         at = data.find(pattern, at + 1, stop + len(pattern) - 1)
 
 
-def _first_metadata(data: Bytes, start: int, stop: int) -> int | None:
-    magics = (_occurrences(data, magic, start + HEADER_SIZE, stop + HEADER_SIZE) for magic in MAGIC_ORDERS)
-    starts = (at - HEADER_SIZE for found in magics for at in found)
-    return min((at for at in starts if metadata_order(data, at)), default=None)
+def _first_metadata(
+    data: Bytes, start: int, stop: int, is_metadata: Callable[[Bytes, int], object] = metadata_order
+) -> int | None:
+    found = None
+    for magic in MAGIC_ORDERS:
+        for at in _occurrences(data, magic, start + HEADER_SIZE, stop + HEADER_SIZE):
+            if is_metadata(data, at - HEADER_SIZE):
+                found = stop = at - HEADER_SIZE
+                break
+    return found
 
 
 def _next_packet(data: Bytes, start: int, order: ByteOrder) -> int:

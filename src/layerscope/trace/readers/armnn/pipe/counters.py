@@ -1,74 +1,79 @@
 """Counter samples, with the names and meaning that the directories give them."""
 
-from typing import Any
+from bisect import bisect_left, bisect_right
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from layerscope.trace.model import ID, table
+from layerscope.trace.model import table
+from layerscope.trace.readers.armnn.pipe.decode import Ints
 from layerscope.trace.readers.armnn.pipe.gather import COUNT, HIGHEST, LOWEST, SUM, GatheredStream
 from layerscope.wire.counter_directory import ARMNN_CATEGORY, CounterClass, CounterDirectory
 
-_MEANING = {
-    "name": pl.Categorical,
-    "units": pl.Categorical,
-    "delta": pl.Boolean,
-    "multiplier": pl.Float64,
-    "is_total": pl.Boolean,
-}
-Meaning = tuple[str, str | None, bool, float, bool]
+
+class _CounterMeaning(NamedTuple):
+    uid: int
+    name: str
+    units: str | None = None
+    delta: bool = False
+    is_total: bool = False
+    multiplier: float = 1.0
 
 
 def counter_tables(gathered: GatheredStream) -> dict[str, Any]:
-    """Returns the Trace's three tables of counters."""
+    """Returns those of the Trace's three tables of counters that have rows."""
     times, uids, raw = gathered.samples.take()
     if not len(times):
-        return {"counters": table("counters")}
-    frame = pl.DataFrame({"uid": uids, "time_ns": times, "raw": raw})
+        return {}
+    totals = gathered.sample_totals
+    is_sampled = np.zeros(1 << 16, np.bool_) if totals is None else totals[:, COUNT] > 0
+    is_sampled[uids] = True
+    sampled = np.flatnonzero(is_sampled)
+    meanings = _meanings(sampled.tolist(), gathered.stream.counter_directories)
+    tracks = dict(zip(_CounterMeaning._fields, zip(*meanings, strict=True), strict=True))
+    multipliers = tracks.pop("multiplier")
+
+    track_of = np.zeros(sampled[-1] + 1, np.uint32)
+    track_of[sampled] = np.arange(len(sampled))
+    samples = pl.DataFrame({"uid": uids, "time_ns": times, "raw": raw, "track": track_of[uids]})
     if gathered.sample_jobs.length:
         rows, jobs = gathered.sample_jobs.take()
         no_jobs = pl.Series("job", dtype=pl.UInt64).clear(len(raw))
-        frame = frame.with_columns(no_jobs.scatter(rows, jobs.view(np.uint64)))
-
-    sampled, totals = frame["uid"].unique().sort(), gathered.sample_totals
-    if totals is not None:
-        sampled = sampled.append(pl.Series(np.flatnonzero(totals[:, COUNT]), dtype=pl.UInt16)).unique().sort()
-    meanings = _meanings(sampled.to_numpy(), gathered.stream.counter_directories)
-    known = pl.DataFrame(list(meanings.values()), schema=_MEANING, orient="row")
-    place_of = np.zeros(1 << 16, np.uint32)
-    place_of[sampled.to_numpy()] = np.arange(len(sampled))
-    places = pl.Series(place_of).gather(frame["uid"])
-    # What all counters agree on stays a constant, which takes no memory.
-    frame = frame.with_columns(
-        pl.lit(column[0], column.dtype).alias(column.name)
-        if column.n_unique() == 1
-        else column.gather(places)
-        for column in known
-    ).with_columns(track=places)
-
+        samples = samples.with_columns(no_jobs.scatter(rows, jobs.view(np.uint64)))
     amount = pl.col("raw")
-    if known["is_total"].any():
-        frame = frame.sort("time_ns", maintain_order=True)
+    if any(tracks["is_total"]):
+        samples = samples.sort("time_ns", maintain_order=True)
         change = (amount.cast(pl.Int64) - amount.shift(fill_value=0).over("uid")) % (1 << 32)
-        amount = pl.when("is_total").then(change).otherwise(amount)
-    process = pl.lit(0, ID)
-    return {
-        "counter_totals": table("counter_totals")
-        if totals is None
-        else _totals(totals[sampled.to_numpy()], known),
-        "counter_tracks": table("counter_tracks", known.with_columns(sampled, process=process)),
-        "counters": table(
-            "counters", frame.with_columns(process=process, value=amount * pl.col("multiplier"))
-        ),
+        amount = pl.when(_by_track(tracks["is_total"], pl.Boolean)).then(change).otherwise(amount)
+    samples = samples.with_columns(
+        name=_by_track(tracks["name"], pl.Categorical),
+        units=_by_track(tracks["units"], pl.Categorical),
+        delta=_by_track(tracks["delta"], pl.Boolean),
+        value=amount * _by_track(multipliers, pl.Float64),
+    )
+    tables = {
+        "counter_tracks": table("counter_tracks", tracks, process=0),
+        "counters": table("counters", samples, process=0),
     }
+    if totals is not None:
+        tables["counter_totals"] = _totals(totals[sampled], pl.Series(multipliers))
+    return tables
 
 
-def _totals(of_tracks: np.ndarray, known: pl.DataFrame) -> pl.DataFrame:
+def _by_track(values: tuple[Any, ...], dtype: type[pl.DataType]) -> pl.Expr:
+    """Gives each sample its track's value. What all tracks agree on is a constant, which takes no memory."""
+    if len(set(values)) == 1:
+        return pl.lit(values[0], dtype)
+    return pl.lit(pl.Series(values, dtype=dtype)).gather(pl.col("track"))
+
+
+def _totals(of_tracks: Ints, multipliers: pl.Series) -> pl.DataFrame:
     def scaled(column: int) -> pl.Series:
-        return pl.Series(of_tracks[:, column]) * known["multiplier"]
+        return pl.Series(of_tracks[:, column]) * multipliers
 
     totals = pl.select(
-        track=pl.int_range(known.height),
+        track=pl.int_range(len(multipliers)),
         samples=pl.Series(of_tracks[:, COUNT]),
         total=scaled(SUM),
         min=pl.min_horizontal(scaled(LOWEST), scaled(HIGHEST)),  # a multiplier can be negative
@@ -78,24 +83,21 @@ def _totals(of_tracks: np.ndarray, known: pl.DataFrame) -> pl.DataFrame:
     return table("counter_totals", totals.filter(pl.col("samples") > 0))
 
 
-def _meanings(uids: np.ndarray, directories: list[CounterDirectory]) -> dict[int, Meaning]:
-    """A counter that no directory lists keeps its raw values."""
-    meanings: dict[int, Meaning] = {uid: (f"counter {uid}", None, False, 1.0, False) for uid in uids.tolist()}
-    unnamed = np.ones(len(uids), np.bool_)
+def _meanings(uids: list[int], directories: list[CounterDirectory]) -> list[_CounterMeaning]:
+    """Takes sorted uids. The latest directory counts, and a counter that none lists keeps its raw values."""
+    meanings = {uid: _CounterMeaning(uid, f"counter {uid}") for uid in uids}
+    unnamed = list(uids)
     for directory in reversed(directories):
         for category in directory.categories:
-            is_total = directory.running_totals and category.name == ARMNN_CATEGORY
             for counter in category.counters:
-                first, end = np.searchsorted(uids, [counter.uid, counter.last_uid + 1])
                 delta = counter.counter_class is CounterClass.DELTA
-                for uid in uids[first:end][unnamed[first:end]].tolist():
+                is_total = delta and directory.running_totals and category.name == ARMNN_CATEGORY
+                own = slice(bisect_left(unnamed, counter.uid), bisect_right(unnamed, counter.last_uid))
+                for uid in unnamed[own]:
                     core = f" (core {uid - counter.uid})" if len(counter.uids) > 1 else ""
-                    meanings[uid] = (
-                        counter.name + core,
-                        counter.units,
-                        delta,
-                        counter.multiplier,
-                        is_total and delta,
+                    name = counter.name + core
+                    meanings[uid] = _CounterMeaning(
+                        uid, name, counter.units, delta, is_total, counter.multiplier
                     )
-                unnamed[first:end] = False
-    return meanings
+                del unnamed[own]
+    return list(meanings.values())

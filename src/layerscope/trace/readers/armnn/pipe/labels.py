@@ -21,8 +21,13 @@ def label_texts(guids: Ints, text: NDArray[np.uint8], references: Sequence[Ints]
     if references and len(rows) > _FEW:
         wanted = pl.concat(pl.Series(column).unique() for column in references)
         rows = rows[pl.Series(guids[rows]).is_in(wanted.implode()).to_numpy()]
-    rows = rows[np.sort(np.unique(guids[rows], return_index=True)[1])]
+    rows = rows[first_of_each(guids[rows])]
     ends = np.flatnonzero(text == 0)
     starts = np.where(rows > 0, ends[rows - 1] + 1, 0)
     places = zip(guids[rows].tolist(), starts.tolist(), ends[rows].tolist(), strict=True)
     return {guid: str(text.data[start:end], errors="replace") for guid, start, end in places}
+
+
+def first_of_each(values: Ints) -> Ints:
+    """Returns the index at which each value first appears, in order."""
+    return np.sort(np.unique(values, return_index=True)[1])

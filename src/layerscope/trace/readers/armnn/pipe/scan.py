@@ -18,13 +18,14 @@ from layerscope.wire.layouts import is_old_dialect
 from layerscope.wire.messages import decode_message
 from layerscope.wire.packets import KIND_MASK, Header, Packet, frame_at
 from layerscope.wire.resync import capture_order, hidden_stream
-from layerscope.wire.streams import WAIT_LIMIT, guess_directory
+from layerscope.wire.streams import guess_directory
 from layerscope.wire.timeline import TimelineCodec
 from layerscope.wire.timeline_directory import RELEASED_DIRECTORIES, TimelineDirectory
 
 T = TypeVar("T")
 
 WORKERS = min(8, usable_cores())
+_BYTES_TO_GUESS_FROM = 1 << 17
 
 
 @dataclass
@@ -95,7 +96,7 @@ class Scan(Generic[T]):
     def _first_records(self, chunk: Chunk) -> list[Packet]:
         packets, at, size = [], chunk.start, 0
         with suppress(DecodeError):
-            while size < WAIT_LIMIT and (frame := frame_at(self.data, at, chunk.stream.order)):
+            while size < _BYTES_TO_GUESS_FROM and (frame := frame_at(self.data, at, chunk.stream.order)):
                 if frame.end > chunk.end:
                     break
                 if frame.header & KIND_MASK == Header.TIMELINE_MESSAGES:

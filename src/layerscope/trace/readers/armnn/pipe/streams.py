@@ -21,8 +21,8 @@ from layerscope.wire.resync import Gap, walk
 from layerscope.wire.streams import StreamBoundaries
 from layerscope.wire.timeline_directory import TimelineDirectory
 
-# A stream's first chunk is read before the others start, so it is short.
-_FIRST_CHUNK = 1 << 17
+# A stream's first chunk is read before the others start, so it is short. A small capture needs no other.
+_FIRST_CHUNK = 1 << 20
 _PROBLEMS_LISTED = 10
 # Each of these costs about a millisecond, however few bytes it takes.
 STREAM_LIMIT = 4096

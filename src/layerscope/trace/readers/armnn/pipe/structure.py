@@ -12,6 +12,7 @@ from layerscope.trace.readers.armnn.backends import GPU_BACKENDS
 from layerscope.trace.readers.armnn.names import infer_operator
 from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
 from layerscope.trace.readers.armnn.pipe.graph import Graph, Links, Mask, Rows
+from layerscope.trace.readers.armnn.pipe.labels import first_of_each
 from layerscope.trace.readers.armnn.pipe.link import BACKEND, NAME, PARENT, RUNS, START
 from layerscope.trace.readers.armnn.pipe.runs import null_where
 from layerscope.wire.labels import WellKnown
@@ -20,19 +21,31 @@ from layerscope.wire.records import RelationshipType
 UNKNOWN_NAME = "<unknown>"
 
 
+class LayerColumns(NamedTuple):
+    """What the search for lost data needs to know of each layer."""
+
+    network: Ints
+    runs: Ints  # its executions
+    is_input: Mask
+    is_constant: Mask
+    is_fixed: Mask  # it keeps one workload, unlike an input or an output
+    is_idle_output: Mask
+    has_inputs: Mask
+    is_unlabelled: Mask  # it has no name or no backend, though other layers do
+
+
 class StreamStructure(NamedTuple):
     networks: pl.DataFrame
     layers: pl.DataFrame
     connections: pl.DataFrame
+    layer_columns: LayerColumns
     network_of: Rows  # for each row of the graph that is a network
     layer_of: Rows  # for each row of the graph that is a workload
     replayed: set[int]  # networks that a late activation described
     described_again: bool
     unknown: dict[int, tuple[int, int]]  # networks whose replay cannot be undone: their layers and workloads
-    runs: Ints  # for each layer, its executions
     lost_runs: int  # workloads that were made for one inference, of which nothing else arrived
     undeclared: int  # relationships whose attribute is no known label, if that leaves no network
-    unlabelled: int  # layers whose name or backend is lost
 
 
 class _Layers:
@@ -105,7 +118,7 @@ def build_structure(
                 layer_of[layer_of == layer] = NONE
 
     connections = _connections(graph, layers)
-    frame, unlabelled = _layer_table(graph, layers, layer_of, backend_of, connections, run_counts)
+    frame, columns = _layer_table(graph, layers, layer_of, backend_of, connections, run_counts)
     workloads = np.flatnonzero(layer_of >= 0)
     networks = {
         "guid": graph.guid[network_rows].view(np.uint64),
@@ -115,15 +128,14 @@ def build_structure(
         table("networks", networks, process=0),
         frame,
         connections,
+        columns,
         network_of,
         layer_of,
         replayed=late | layers.described_again,
         described_again=bool(layers.described_again),
         unknown=unknown,
-        runs=layers.runs(layer_of, run_counts),
-        lost_runs=_lost_runs(frame, layer_of[workloads], graph.guid[workloads], run_counts[workloads] > 0),
+        lost_runs=_lost_runs(columns, layer_of[workloads], graph.guid[workloads], run_counts[workloads] > 0),
         undeclared=0 if len(network_rows) else _count_undeclared(graph),
-        unlabelled=unlabelled,
     )
 
 
@@ -133,17 +145,17 @@ def _count_undeclared(graph: Graph) -> int:
     return int((~stated.is_in([0, *graph.words.values(), *graph.labels])).sum())
 
 
-def _lost_runs(layers: pl.DataFrame, layer: Rows, guids: Ints, ran: Mask) -> int:
+def _lost_runs(layers: LayerColumns, layer: Rows, guids: Ints, ran: Mask) -> int:
     """An input's workload is made just before it runs, so an idle one before a later run shows a loss."""
     if ran.all():
         return 0
-    last_run = np.full(layers.height, NONE)
+    last_run = np.full(len(layers.network), NONE)
     np.maximum.at(last_run, layer[ran], guids[ran])
-    lost = np.bincount(layer[~ran & (guids < last_run[layer])], minlength=layers.height)
-    if not lost.any():
-        return 0
-    inputs = layers.select("network", "role").with_columns(lost=lost).filter(role=Role.INPUT.value)
-    return int(inputs.group_by("network").agg(pl.col("lost").max())["lost"].sum())
+    lost = np.bincount(layer[~ran & (guids < last_run[layer])], minlength=len(last_run))
+    # One lost inference shows at each input of its network.
+    of_networks = np.zeros(layers.network.max(initial=0) + 1, np.int64)
+    np.maximum.at(of_networks, layers.network[layers.is_input], lost[layers.is_input])
+    return int(of_networks.sum())
 
 
 def _network_rows(graph: Graph, inference_rows: Ints) -> Ints:
@@ -168,21 +180,20 @@ def _undo_replay(
     if not len(replayed.order):
         return {}
     layer = layers.being_described(replayed.order, replayed.head)
-    links = pl.DataFrame(
-        {"order": replayed.order, "parent": replayed.head, "layer": layer, "workload": replayed.tail}
-    )
+    network = np.append(layers.network, NONE)[layer]
+    columns = {"order": replayed.order, "parent": replayed.head, "workload": replayed.tail}
     # A parent whose own description is lost still takes its turn, so that the others keep theirs.
-    network = pl.lit(pl.Series(np.append(layers.network, NONE)[layer]))
-    links = links.with_columns(network=network).with_columns(
-        network=pl.when(pl.col("layer") >= 0)
-        .then("network")
-        .otherwise(pl.col("network").max().over("workload"))
+    any_network = pl.col("network").max().over("workload")
+    backends = pl.LazyFrame(graph.replayed_backends).sort("order")
+    links = (
+        pl.LazyFrame(columns | {"layer": layer, "network": network})
+        .with_columns(network=pl.when(pl.col("layer") >= 0).then("network").otherwise(any_network))
+        .join_asof(backends, on="order", by="workload", check_sortedness=False)
+        .unique(["network", "parent", "workload"], keep="first", maintain_order=True)
+        # The same parent twice is a packet that came twice, or the replay of a network of one layer.
+        .filter(pl.col("network") >= 0, pl.len().over("workload") > 1)
+        .collect()
     )
-    backends = pl.DataFrame(graph.replayed_backends).sort("order")
-    links = links.join_asof(backends, on="order", by="workload", check_sortedness=False)
-    links = links.unique(["network", "parent", "workload"], keep="first", maintain_order=True)
-    # The same parent twice is a packet that came twice, or the replay of a network of one layer.
-    links = links.filter(pl.col("network") >= 0, pl.len().over("workload") > 1)
     for (number,), stated in links.partition_by("network", as_dict=True).items():
         chosen = stated.unique("workload", keep="first", maintain_order=True)
         if not chosen["parent"].is_unique().all():
@@ -206,9 +217,11 @@ def _connections(graph: Graph, layers: _Layers) -> pl.DataFrame:
     consumer = layers.being_described(graph.connections.order, graph.connections.tail)
     network = np.append(layers.network, NONE)[consumer]
     producer = layers.find(network, graph.connections.head)
-    known = (consumer >= 0) & (producer >= 0)
-    columns = {"network": network[known], "producer": producer[known], "consumer": consumer[known]}
-    return table("connections", columns).unique(maintain_order=True)
+    known = np.flatnonzero((consumer >= 0) & (producer >= 0))
+    kept = known[first_of_each(producer[known] * len(layers.row) + consumer[known])]
+    return table(
+        "connections", {"network": network[kept], "producer": producer[kept], "consumer": consumer[kept]}
+    )
 
 
 def _layer_table(
@@ -218,8 +231,7 @@ def _layer_table(
     backend_of: Ints,
     connections: pl.DataFrame,
     run_counts: Ints,
-) -> tuple[pl.DataFrame, int]:
-    """Also counts the layers that lack a name or a backend, where others have one."""
+) -> tuple[pl.DataFrame, LayerColumns]:
     # The workloads are in reverse, so that each layer's first one is written last.
     count, workloads = len(layers.row), np.flatnonzero(layer_of >= 0)[::-1]
     first_workload, backend = np.full((2, count), NONE)
@@ -237,6 +249,7 @@ def _layer_table(
     roles = np.array([role_of(operator).value for operator in operators], object)
     roles[may_be_end & feeds & ~is_fed] = Role.INPUT.value
     roles[may_be_end & is_fed & ~feeds] = Role.OUTPUT.value
+    is_input, is_output = roles == Role.INPUT.value, roles == Role.OUTPUT.value
 
     has_workload = first_workload != NONE
     columns = {
@@ -250,8 +263,16 @@ def _layer_table(
         "workload_guid": null_where(graph.guid[first_workload].view(np.uint64), ~has_workload),
     }
     no_name, no_backend = _are(names, UNKNOWN_NAME), _are(backends, None) & has_workload
-    unlabelled = (no_name & ~no_name.all()) | (no_backend & (has_workload & ~no_backend).any())
-    return table("layers", columns), int(unlabelled.sum())
+    return table("layers", columns), LayerColumns(
+        network=layers.network,
+        runs=layers.runs(layer_of, run_counts),
+        is_input=is_input,
+        is_constant=roles == Role.CONSTANT.value,
+        is_fixed=has_workload & ~is_input & ~is_output,
+        is_idle_output=is_output & ~has_workload,
+        has_inputs=is_fed,
+        is_unlabelled=(no_name & ~no_name.all()) | (no_backend & (has_workload & ~no_backend).any()),
+    )
 
 
 def _are(texts: Sequence[str | None], wanted: str | None) -> Mask:

@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from layerscope.trace.model import Problem, ProblemKind, Role
+from layerscope.trace.model import Problem, ProblemKind
 from layerscope.trace.readers.armnn.pipe.decode import Ints
-from layerscope.trace.readers.armnn.pipe.graph import Mask
 from layerscope.trace.readers.armnn.pipe.link import is_finished
 from layerscope.trace.readers.armnn.pipe.loss import Activations, CounterCheck, Losses
 from layerscope.trace.readers.armnn.pipe.runs import InferenceColumns
-from layerscope.trace.readers.armnn.pipe.structure import StreamStructure
+from layerscope.trace.readers.armnn.pipe.structure import LayerColumns, StreamStructure
 
 _LOSS_CAUSES = "Arm NN drops packets when its reader stalls, and a program that dies loses its last ones."
 
@@ -23,14 +22,6 @@ class DamageSigns(NamedTuple):
     activations: Activations
 
 
-class _LayerColumns(NamedTuple):
-    runs: Ints
-    is_fixed: Mask  # it keeps one workload, unlike an input or an output
-    is_constant: Mask
-    is_idle_output: Mask
-    has_inputs: Mask
-
-
 def check_inferences(
     runs: InferenceColumns, structure: StreamStructure, signs: DamageSigns, is_armnn: bool
 ) -> list[Problem]:
@@ -40,10 +31,9 @@ def check_inferences(
     if is_armnn:
         problems += _check_networks(runs, structure)
         kinds = {problem.kind for problem in problems}
-        if structure.unlabelled and ProblemKind.INCOMPLETE_STRUCTURE not in kinds:
-            message = (
-                f"The name or backend of {structure.unlabelled:,} layers is lost. The times are still right."
-            )
+        unlabelled = structure.layer_columns.is_unlabelled.sum()
+        if unlabelled and ProblemKind.INCOMPLETE_STRUCTURE not in kinds:
+            message = f"The name or backend of {unlabelled:,} layers is lost. The times are still right."
             problems.append(Problem(ProblemKind.INCOMPLETE_STRUCTURE, message))
         if sentence := _losses(runs, structure, signs, ProblemKind.ASYNCHRONOUS in kinds).sentence():
             problems.append(Problem(ProblemKind.LOSS, f"{sentence} {_LOSS_CAUSES}"))
@@ -73,27 +63,19 @@ def _losses(
 
 
 def _check_networks(runs: InferenceColumns, structure: StreamStructure) -> list[Problem]:
-    layers, roles = structure.layers, structure.layers["role"].to_numpy()
-    has_workload, is_output = layers["workload_guid"].is_not_null().to_numpy(), roles == Role.OUTPUT.value
-    columns = _LayerColumns(
-        runs=structure.runs,
-        is_fixed=has_workload & (roles != Role.INPUT.value) & ~is_output,
-        is_constant=roles == Role.CONSTANT.value,
-        is_idle_output=is_output & ~has_workload,
-        has_inputs=np.bincount(structure.connections["consumer"].to_numpy(), minlength=layers.height) > 0,
-    )
+    layers = structure.layer_columns
     numbers, problems = np.arange(structure.networks.height + 1), []
     run_at = np.searchsorted(runs.network, numbers).tolist()
-    layer_at = np.searchsorted(layers["network"].to_numpy(), numbers).tolist()
+    layer_at = np.searchsorted(layers.network, numbers).tolist()
     for number in range(structure.networks.height):
         own_runs = InferenceColumns._make(each[run_at[number] : run_at[number + 1]] for each in runs)
-        own_layers = _LayerColumns._make(each[layer_at[number] : layer_at[number + 1]] for each in columns)
+        own_layers = LayerColumns._make(each[layer_at[number] : layer_at[number + 1]] for each in layers)
         problems += _check_asynchronous(number, own_runs, own_layers)
         problems += _check_counts(number, own_runs, own_layers, structure)
     return problems
 
 
-def _check_asynchronous(network: int, runs: InferenceColumns, layers: _LayerColumns) -> list[Problem]:
+def _check_asynchronous(network: int, runs: InferenceColumns, layers: LayerColumns) -> list[Problem]:
     """Arm NN ends such an inference before its layers start. Its true end is that of its last layer."""
     ends_early = runs.timed & (runs.spans > 0) & (runs.first_start > runs.end)
     # A small one can lose all its layers with its last packet.
@@ -119,7 +101,7 @@ def _check_asynchronous(network: int, runs: InferenceColumns, layers: _LayerColu
 
 
 def _check_counts(
-    network: int, runs: InferenceColumns, layers: _LayerColumns, structure: StreamStructure
+    network: int, runs: InferenceColumns, layers: LayerColumns, structure: StreamStructure
 ) -> list[Problem]:
     """An inference is whole if it ran as many workloads as the others of its network."""
     whole = runs.whole
@@ -152,7 +134,7 @@ def _usual(counts: Ints) -> int:
     return len(times_seen) - 1 - int(times_seen[::-1].argmax())
 
 
-def _expected(layers: _LayerColumns, inferences: int) -> tuple[int, int]:
+def _expected(layers: LayerColumns, inferences: int) -> tuple[int, int]:
     """The fewest and the most executions of an inference, if each layer that normally runs does so once."""
     computes = (4 * layers.runs >= inferences) | (inferences == 1)
     constant_runs = layers.runs >= max(min(2, inferences), inferences / 4)
