@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from enum import Enum
+from functools import cached_property
 
 from layerscope.wire.labels import static_guid
 
@@ -54,7 +55,7 @@ class Attribute(str, Enum):
     FALLBACKS = "layerscope.fallbacks"
     PROBLEMS = "layerscope.problems"
 
-    @property
+    @cached_property
     def guid(self) -> int:
         return static_guid(self.value)
 

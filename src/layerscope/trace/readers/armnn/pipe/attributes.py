@@ -2,81 +2,105 @@
 
 from typing import Annotated, Any
 
+import numpy as np
 import polars as pl
 
 from layerscope.trace.macs import RANK_LIMIT
-from layerscope.trace.readers.armnn.pipe.graph import Graph
+from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
+from layerscope.trace.readers.armnn.pipe.graph import Graph, Mask
 from layerscope.trace.readers.armnn.pipe.vocabulary import signed
 from layerscope.wire.conventions import Attribute, unescape
 
 
 class Attributes:
-    """A method that takes GUIDs returns a value for each, which is null if it is missing or damaged."""
+    """The relationships of a stream that Arm NN's own model does not explain."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
+        self._heads, self._tails, self._attributes = (
+            graph.other_links[column].to_numpy() for column in ("head", "tail", "attribute")
+        )
         self._present = set(graph.other_links["attribute"].unique())
 
     def has(self, attribute: Attribute) -> bool:
         return signed(attribute.guid) in self._present
 
-    def links(self, attribute: Attribute) -> pl.DataFrame:
-        links = self._graph.other_links
-        return links.filter(pl.col("attribute") == signed(attribute.guid)).select("head", "tail")
+    def links(self, attribute: Attribute) -> tuple[Ints, Ints]:
+        """Returns the heads and the tails of the relationships that have this attribute."""
+        rows = np.flatnonzero(self._attributes == signed(attribute.guid))
+        return self._heads[rows], self._tails[rows]
 
-    def all_texts(self, attribute: Attribute) -> pl.Series:
-        return self._texts_of(self.links(attribute))
+    def all_texts(self, attribute: Attribute) -> list[str | None]:
+        """Returns every value that was stated, of any entity. One whose label is lost is None."""
+        return self._texts(self.links(attribute)[1])
 
-    def texts(self, guids: pl.Series, attribute: Attribute, must_agree: bool = False) -> pl.Series:
-        """The first statement counts. With `must_agree`, statements that differ give null."""
+    def fill(self, frame: pl.DataFrame, **columns: Attribute) -> pl.DataFrame:
+        """Takes a table with a `guid` column, and fills each of these empty columns from its attribute."""
+        return frame.with_columns(
+            self.values(frame["guid"], attribute, frame[column].dtype).alias(column)
+            for column, attribute in columns.items()
+            if self.has(attribute)
+        )
+
+    def marks(self, guids: pl.Series, attribute: Attribute) -> Mask:
+        """Tells which of the entities have the attribute."""
+        return self.values(guids, attribute, pl.String).is_not_null().to_numpy(writable=True)
+
+    def values(self, guids: pl.Series, attribute: Attribute, dtype: Any) -> pl.Series:
+        """Returns the text, number or list of each entity, or null if it is missing or damaged.
+
+        The first statement counts, but a number that is stated again with another value is unknown.
+        """
         if not self.has(attribute):
-            return pl.Series(dtype=pl.String).extend_constant(None, len(guids))
-        links = self.links(attribute)
-        if must_agree:
-            links = links.unique().unique("head", keep="none")
-        return look_up(guids, links["head"], self._texts_of(links))
+            return pl.Series(dtype=dtype).clear(len(guids))
+        heads, tails = self.links(attribute)
+        entities = signed_guids(guids)
+        labels = look_up(entities, heads, tails)
+        if dtype.is_integer():
+            labels[np.isin(entities, heads[look_up(heads, heads, tails) != tails])] = NONE
+        distinct, index = np.unique(labels, return_inverse=True)
+        texts = self._texts(distinct)
+        values = _from_json(texts, dtype) if dtype == pl.List else pl.Series(texts, dtype=pl.String)
+        if dtype.is_integer():
+            # By way of UInt64, so that a negative number becomes null.
+            values = values.cast(pl.UInt64, strict=False).cast(dtype, strict=False)
+        return values.gather(index)
 
-    def numbers(self, guids: pl.Series, attribute: Attribute) -> pl.Series:
-        texts = self.texts(guids, attribute, must_agree=True)
-        return texts.cast(pl.UInt64, strict=False).cast(pl.Int64, strict=False)
-
-    def shapes(self, guids: pl.Series, attribute: Attribute) -> pl.Series:
-        return _from_json(self.texts(guids, attribute), pl.List(pl.List(pl.Int64)))
-
-    def text_lists(self, guids: pl.Series, attribute: Attribute) -> pl.Series:
-        return _from_json(self.texts(guids, attribute), pl.List(pl.String))
-
-    def _texts_of(self, links: pl.DataFrame) -> pl.Series:
-        return unescaped(pl.Series(self._graph.texts(links["tail"].to_numpy()), dtype=pl.String))
+    def _texts(self, labels: Ints) -> list[str | None]:
+        return [text and unescape(text) for text in self._graph.texts(labels)]
 
 
-def look_up(guids: pl.Series, keys: pl.Series, values: pl.Series) -> pl.Series:
-    """Returns the value of the first key that equals each GUID."""
-    known = pl.DataFrame({"key": keys, "value": values}).unique("key", keep="first")
-    asked = guids.reinterpret(signed=True).to_frame("key")
-    return asked.join(known, on="key", how="left", maintain_order="left")["value"]
+def signed_guids(guids: pl.Series) -> Ints:
+    """Returns a table's GUIDs as the graph holds them. The layer of a plain span has none."""
+    return guids.reinterpret(signed=True).fill_null(NONE).to_numpy()
+
+
+def look_up(wanted: Ints, keys: Ints, values: Ints) -> Ints:
+    """Returns the value of the first key that equals each wanted one, or NONE."""
+    keys, firsts = np.unique(keys, return_index=True)
+    places = np.searchsorted(keys, wanted)
+    is_found = np.append(keys, NONE)[places] == wanted
+    return np.where(is_found, np.append(values[firsts], NONE)[places], NONE)
 
 
 def unescaped(texts: pl.Series) -> pl.Series:
-    changed = {text: unescape(text) for text in texts.unique().drop_nulls() if "%" in text}
+    changed = {text: unescape(text) for text in texts.unique() if text and "%" in text}
     return texts.cast(pl.String).replace(changed).cast(texts.dtype) if changed else texts
 
 
-def _from_json(texts: pl.Series, dtype: pl.List) -> pl.Series:
-    if texts.null_count() == len(texts):
-        return pl.Series(dtype=dtype).extend_constant(None, len(texts))
+def _from_json(texts: list[str | None], dtype: pl.List) -> pl.Series:
+    """Reads lists of texts, or lists of shapes."""
     import msgspec
 
     dimension = Annotated[int, msgspec.Meta(ge=-1, le=2**62)]
     shape = Annotated[list[dimension], msgspec.Meta(max_length=RANK_LIMIT)]
     decoder: Any = msgspec.json.Decoder(list[str] if dtype.inner == pl.String else list[shape])
 
-    def is_valid(text: str) -> bool:
+    def if_valid(text: str | None) -> str | None:
         try:
-            decoder.decode(text)
+            decoder.decode(text or "")
         except msgspec.DecodeError:
-            return False
-        return True
+            return None
+        return text
 
-    damaged = [text for text in texts.unique().drop_nulls() if not is_valid(text)]
-    return texts.set(texts.is_in(damaged).fill_null(False), None).str.json_decode(dtype)
+    return pl.Series([if_valid(text) for text in texts], dtype=pl.String).str.json_decode(dtype)

@@ -6,11 +6,23 @@ import numpy as np
 import polars as pl
 
 from layerscope.trace.model import ID, Problem, ProblemKind, Process, Role, Timing, Trace
-from layerscope.trace.readers.armnn.pipe.attributes import Attributes, look_up, unescaped
-from layerscope.trace.readers.armnn.pipe.graph import Graph
+from layerscope.trace.readers.armnn.pipe.attributes import Attributes, look_up, signed_guids, unescaped
+from layerscope.trace.readers.armnn.pipe.decode import NONE
+from layerscope.trace.readers.armnn.pipe.graph import Graph, Mask
 from layerscope.trace.readers.armnn.pipe.nesting import self_times
+from layerscope.trace.readers.armnn.pipe.runs import null_where
 from layerscope.wire.conventions import RUN_PREFIX, VERSION, Attribute, unescape, version_of
 
+_LAYER_COLUMNS = {
+    "operator": Attribute.OPERATOR,
+    "input_shapes": Attribute.INPUT_SHAPES,
+    "output_shapes": Attribute.OUTPUT_SHAPES,
+    "data_type": Attribute.DATA_TYPE,
+    "macs": Attribute.MACS,
+    "weight_bytes": Attribute.WEIGHT_BYTES,
+    "activation_bytes": Attribute.ACTIVATION_BYTES,
+    "model_index": Attribute.MODEL_INDEX,
+}
 _TOTALS = {
     Attribute.SPANS_DROPPED: "spans",
     Attribute.INFERENCES_DROPPED: "inferences",
@@ -39,14 +51,13 @@ def apply(trace: Trace, graph: Graph) -> Trace:
     """Takes the tables of one process."""
     stated = Attributes(graph)
     layers, spans = _layers(trace.layers, stated), trace.spans
-    if layers["parent"].is_not_null().any():
-        links = stated.links(Attribute.ENCLOSES)
+    if layers["parent"].null_count() < layers.height:
+        links = pl.DataFrame(stated.links(Attribute.ENCLOSES), ["head", "tail"], orient="col")
         spans = spans.with_columns(cost_ns=self_times(spans, layers, trace.threads, graph, links))
-    trace = replace(trace, layers=layers, inferences=_inferences(trace, stated), spans=spans)
-
-    if stated.has(Attribute.MODEL):
-        models = stated.texts(trace.networks["guid"], Attribute.MODEL)
-        trace = replace(trace, networks=trace.networks.with_columns(model=models))
+    networks = stated.fill(trace.networks, model=Attribute.MODEL)
+    trace = replace(
+        trace, networks=networks, layers=layers, inferences=_inferences(trace, stated), spans=spans
+    )
     trace = _without_outside_network(trace, stated)
     lost_spans = _count_lost_spans(trace)
     trace = _without_withdrawn_inferences(trace, stated)
@@ -58,8 +69,8 @@ def apply(trace: Trace, graph: Graph) -> Trace:
     process = trace.metadata._replace(
         runtime=next(iter(stated.all_texts(Attribute.RUNTIME)), None) or trace.metadata.runtime,
         run=(next(iter(stated.all_texts(Attribute.RUN)), None) or "").removeprefix(RUN_PREFIX),
-        threads=min(_total(stated, Attribute.THREADS), _LARGEST_SETTING) or None,
-        clock_resolution_ns=min(_total(stated, Attribute.CLOCK_RESOLUTION), _LARGEST_SETTING) or None,
+        threads=min(_largest(stated, Attribute.THREADS), _LARGEST_SETTING) or None,
+        clock_resolution_ns=min(_largest(stated, Attribute.CLOCK_RESOLUTION), _LARGEST_SETTING) or None,
     )
     return replace(trace, processes=(process,))
 
@@ -84,52 +95,46 @@ def with_names(trace: Trace) -> Trace:
 
 
 def _layers(layers: pl.DataFrame, stated: Attributes) -> pl.DataFrame:
-    guids, encloses = layers["guid"], stated.links(Attribute.ENCLOSES)
-    outer = look_up(guids, encloses["tail"], encloses["head"])
-    parent = look_up(outer, guids.reinterpret(signed=True), layers["layer"])
-    return layers.with_columns(
+    guids = layers["guid"]
+    outer, inner = stated.links(Attribute.ENCLOSES)
+    entities, numbers = signed_guids(guids), np.arange(layers.height)
+    parents = look_up(look_up(entities, inner, outer), entities, numbers)
+    # A layer is described after its parent. Holding to that keeps a damaged file from making a loop.
+    has_parent = (parents != NONE) & (parents < numbers)
+    return stated.fill(layers, **_LAYER_COLUMNS).with_columns(
         unescaped(layers["name"]),
         unescaped(layers["backend"]),
-        operator=stated.texts(guids, Attribute.OPERATOR),
-        role=_member_or(Role.COMPUTE, stated.texts(guids, Attribute.ROLE)),
-        timing=_member_or(Timing.WALL, stated.texts(guids, Attribute.TIMING)),
-        # A layer is described after its parent. Holding to that keeps a damaged file from making a loop.
-        parent=pl.when(parent < pl.col("layer")).then(parent).cast(ID),
-        input_shapes=stated.shapes(guids, Attribute.INPUT_SHAPES),
-        output_shapes=stated.shapes(guids, Attribute.OUTPUT_SHAPES),
-        data_type=stated.texts(guids, Attribute.DATA_TYPE),
-        macs=stated.numbers(guids, Attribute.MACS),
-        weight_bytes=stated.numbers(guids, Attribute.WEIGHT_BYTES),
-        activation_bytes=stated.numbers(guids, Attribute.ACTIVATION_BYTES),
-        model_index=stated.numbers(guids, Attribute.MODEL_INDEX).cast(ID, strict=False),
+        role=_member_or(Role.COMPUTE, stated.values(guids, Attribute.ROLE, pl.String)),
+        timing=_member_or(Timing.WALL, stated.values(guids, Attribute.TIMING, pl.String)),
+        parent=null_where(parents, ~has_parent).cast(ID),
     )
 
 
-def _member_or(default: Role | Timing, texts: pl.Series) -> pl.Expr:
-    is_member = texts.is_in([member.value for member in type(default)])
-    return pl.when(is_member).then(texts).otherwise(pl.lit(default.value))
+def _member_or(default: Role | Timing, texts: pl.Series) -> pl.Series:
+    members = {member.value for member in type(default)}
+    return pl.Series([text if text in members else default.value for text in texts], dtype=pl.String)
 
 
 def _inferences(trace: Trace, stated: Attributes) -> pl.DataFrame:
     guids = trace.inferences["guid"]
-    failed = stated.texts(guids, Attribute.FAILED).is_not_null()
+    failed = pl.Series(stated.marks(guids, Attribute.FAILED))
     of_spans = trace.spans.select("inference", "layer").drop_nulls()["inference"].to_numpy()
     spans_arrived = pl.Series(np.bincount(of_spans, minlength=len(guids)))
-    has_all_spans = (spans_arrived >= stated.numbers(guids, Attribute.SPANS)).fill_null(False)
-    return trace.inferences.with_columns(
-        whole=pl.col("whole") & has_all_spans & ~failed,
-        failed=failed,
-        label=stated.texts(guids, Attribute.LABEL),
-        input_shapes=stated.shapes(guids, Attribute.INPUT_SHAPES),
-        input_types=stated.text_lists(guids, Attribute.INPUT_TYPES),
+    has_all_spans = (spans_arrived >= stated.values(guids, Attribute.SPANS, pl.Int64)).fill_null(False)
+    inferences = stated.fill(
+        trace.inferences,
+        label=Attribute.LABEL,
+        input_shapes=Attribute.INPUT_SHAPES,
+        input_types=Attribute.INPUT_TYPES,
     )
+    return inferences.with_columns(whole=inferences["whole"] & has_all_spans & ~failed, failed=failed)
 
 
 def _without_withdrawn_inferences(trace: Trace, stated: Attributes) -> Trace:
     """Their spans stay, as spans outside any inference."""
     if not stated.has(Attribute.WITHDRAWN):
         return trace
-    numbers = _numbers_without(stated.texts(trace.inferences["guid"], Attribute.WITHDRAWN).is_not_null())
+    numbers = _numbers_without(stated.marks(trace.inferences["guid"], Attribute.WITHDRAWN))
     return replace(
         trace,
         inferences=trace.inferences.with_columns(inference=numbers).drop_nulls("inference"),
@@ -139,8 +144,8 @@ def _without_withdrawn_inferences(trace: Trace, stated: Attributes) -> Trace:
 
 def _without_outside_network(trace: Trace, stated: Attributes) -> Trace:
     """Arm's model has no layer without a network, so those outside inferences travel in one of their own."""
-    is_outside = stated.texts(trace.networks["guid"], Attribute.OUTSIDE).is_not_null()
-    is_outside &= ~trace.networks["network"].is_in(trace.inferences["network"].implode())
+    is_outside = stated.marks(trace.networks["guid"], Attribute.OUTSIDE)
+    is_outside[trace.inferences["network"].to_numpy()] = False
     if not is_outside.any():
         return trace
     numbers = _numbers_without(is_outside)
@@ -161,17 +166,21 @@ def _without_outside_network(trace: Trace, stated: Attributes) -> Trace:
     )
 
 
-def _numbers_without(is_removed: pl.Series) -> pl.Series:
+def _numbers_without(is_removed: Mask) -> pl.Series:
     """Returns the new number of each row, or null for a row that is removed."""
-    return ((~is_removed).cum_sum() - 1).cast(ID, strict=False).set(is_removed, None)
+    return null_where(np.cumsum(~is_removed) - 1, is_removed).cast(ID)
 
 
-def _total(stated: Attributes, attribute: Attribute) -> int:
-    return max(stated.all_texts(attribute).cast(pl.UInt64, strict=False).drop_nulls(), default=0)
+def _largest(stated: Attributes, attribute: Attribute) -> int:
+    """Returns the largest number that was stated, or 0."""
+    numbers = pl.Series(stated.all_texts(attribute), dtype=pl.String).cast(pl.UInt64, strict=False)
+    return max(filter(None, numbers), default=0)
 
 
 def _count_lost_spans(trace: Trace) -> int:
     """Counts the spans with no layer, and those whose layer is of a network but that have no inference."""
+    if not (trace.spans["inference"].has_nulls() or trace.spans["layer"].has_nulls()):
+        return 0
     layers = trace.spans.filter(pl.col("inference").is_null() | pl.col("layer").is_null())["layer"]
     return layers.null_count() + trace.layers["network"].gather(layers).count()
 
@@ -184,7 +193,7 @@ def _problems(trace: Trace, stated: Attributes, lost_spans: int) -> list[Problem
             "Names and nesting may be wrong: update layerscope."
         )
         problems.append(Problem(ProblemKind.VERSION, message))
-    totals = {what: _total(stated, attribute) for attribute, what in _TOTALS.items()}
+    totals = {what: _largest(stated, attribute) for attribute, what in _TOTALS.items()}
     if dropped := [f"{total:,} {what}" for what, total in totals.items() if total]:
         cause = "Its log names the cause, which is most often a collector that was slow or absent."
         problems.append(Problem(ProblemKind.DROPPED, f"The program dropped {' and '.join(dropped)}. {cause}"))
@@ -196,6 +205,6 @@ def _problems(trace: Trace, stated: Attributes, lost_spans: int) -> list[Problem
     if lost_spans:
         message = f"{lost_spans:,} spans belong to an inference or a layer that is missing."
         problems.append(Problem(ProblemKind.LOSS, message))
-    if not _total(stated, Attribute.CLOSED):
+    if not _largest(stated, Attribute.CLOSED):
         problems.append(_NOT_CLOSED)
     return problems
