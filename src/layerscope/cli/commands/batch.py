@@ -13,20 +13,15 @@ examples:
 import argparse
 import json
 import sys
+from functools import partial
 
 from layerscope.cli import inputs
 from layerscope.cli.messages import say
 from layerscope.errors import InputError
 
 
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    add, positive = parser.add_argument, partial(inputs.count, least=1)
     add("paths", nargs="+", metavar="PATH", help="a file, or a folder to search")
     add("-o", "--output", required=True, metavar="DIR", help="the data set to create or bring up to date")
     add(

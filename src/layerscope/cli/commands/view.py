@@ -16,6 +16,7 @@ import os
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from layerscope.cli import inputs, reporting
@@ -26,12 +27,6 @@ if TYPE_CHECKING:
     from layerscope.trace.model import Trace
 
 
-def port(text: str) -> int:
-    if not 0 <= int(text) < 1 << 16:
-        raise ValueError(text)
-    return int(text)
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="a profile or a model; - is standard input")
     parser.add_argument(
@@ -40,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     inputs.add_force(parser)
     parser.add_argument("--together", action="store_true", help="show the files as one trace, not as a diff")
     inputs.add_warmup(parser)
+    port = partial(inputs.count, most=65535)
     parser.add_argument("--port", type=port, default=0, help="listen on this port (default: a free one)")
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
     inputs.add_read_options(parser)
