@@ -3,7 +3,10 @@
 import json
 import subprocess
 
+from layerscope.host import link
+from layerscope.host.collector import Collector
 from layerscope.host.model_search import ModelSearch
+from layerscope.host.remote import Remote
 from layerscope.trace.load import load
 from tests.host.helpers import dense_model, pyarmnn
 from tests.support import peer
@@ -64,3 +67,12 @@ def test_models_are_found_in_options_and_among_open_files(tmp_path):
         process.stdout.readline()
         search.look_at(process.pid)
     assert list(search.paths) == [str(tmp_path / name) for name in ("a.tflite", "b.onnx", "open.pte")]
+
+
+def test_a_model_that_a_board_names_but_never_sends_is_not_read_from_this_machine(tmp_path):
+    path = str(tmp_path / "model.tflite")
+    messages = link.encode(link.Kind.READY) + link.encode(link.Kind.MODEL, 0, json.dumps(path).encode())
+    (tmp_path / "messages").write_bytes(link.GREETING + messages)
+    ssh = ["sh", "-c", f"cat {tmp_path / 'messages'}"]
+    with Collector(None, remote=Remote("board", ssh)) as collector:
+        assert collector.wait().models == [(path, b"")]

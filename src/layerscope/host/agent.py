@@ -44,7 +44,7 @@ def main(link_in: int, link_out: int, remote: bool) -> None:
             plan = Plan.decode(link.read_message(file)[2])
         agent = Agent(plan, link_in, link_out, remote)
     except LayerscopeError as error:
-        os.write(link_out, link.encode(Kind.FAILED, 0, os.fsencode(str(error))))
+        os.write(link_out, link.encode(Kind.FAILED, 0, json.dumps(str(error)).encode()))
     except EOFError:
         return
     else:

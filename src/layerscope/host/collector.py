@@ -138,7 +138,7 @@ class Collector:
             agent.process.kill()
             raise
         if kind == Kind.FAILED:
-            raise LayerscopeError(os.fsdecode(payload) + (f" ({where.strip()})" if where else ""))
+            raise LayerscopeError(json.loads(payload) + (f" ({where.strip()})" if where else ""))
 
     def _why_the_agent_ended(self) -> str:
         status = self._agent.process.wait()
@@ -194,7 +194,8 @@ class Collector:
         elif kind == Kind.SYSTEM:
             self.captures[number - 1].write_system_counters(payload)
         elif kind == Kind.MODEL:
-            self._models.append((json.loads(payload), None))
+            # A board's path is never opened here, even if the link breaks before the content has come.
+            self._models.append((json.loads(payload), b"" if self.remote else None))
         elif kind == Kind.MODEL_DATA:
             self._models[-1] = self._models[-1][0], payload
         elif kind == Kind.NOTICE:

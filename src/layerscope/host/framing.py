@@ -62,7 +62,7 @@ class Framer:
                 last, at = at, end
                 continue
             # A header of 0 is metadata, which can change the byte order, unless it is a filler with no body.
-            can_skip = length <= LENGTH_LIMIT and header & KIND_MASK not in wanted if header else not length
+            can_skip = (length <= LENGTH_LIMIT and header & KIND_MASK not in wanted) if header else not length
             if end > size or not can_skip:
                 frame = frame_at(data, at, self.order, self.offset)
                 if frame is None or frame.end > size:

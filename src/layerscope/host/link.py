@@ -28,7 +28,7 @@ class Kind(IntEnum):
 
     # From the agent.
     READY = 1
-    FAILED = 2  # text
+    FAILED = 2
     NOTICE = 3
     OPENED = 4
     DATA = 5  # the target's bytes
