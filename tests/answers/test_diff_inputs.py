@@ -276,3 +276,10 @@ def test_a_layer_that_only_runs_of_another_group_have_took_no_time():
 
     first, _ = compare(side(), side()).networks
     assert (first.layers[3].time.after_ns, first.layers[3].verdict) == (0, "same")
+
+
+@pytest.mark.parametrize(("after", "differ"), [("float", False), ("Float32", False), ("double", True)])
+def test_two_spellings_of_a_data_type_do_not_differ(after, differ):
+    sides = (with_inputs(of_lengths([8] * 30), types=[[name]] * 30) for name in ("float32", after))
+    (network,) = compare(*sides).networks
+    assert any("data types of the inputs differ" in each for each in details(network)) == differ

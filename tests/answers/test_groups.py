@@ -1,6 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
+import polars as pl
 import pytest
 
+from layerscope import explain, summarise
 from layerscope.analysis.blocks import block_of
 from layerscope.analysis.groups import group_inferences
 from layerscope.analysis.samples import network_samples
@@ -120,3 +124,16 @@ def test_the_samples_of_a_group():
 )
 def test_blocks(name, block):
     assert block_of(name) == block
+
+
+def test_one_group_alone_is_not_described_with_the_facts_of_others():
+    times = np.array([1.0] * 10 + [50] + [10] * 9)
+    trace = with_inputs(made_up(chain(times, 1), 20), tokens(*[8] * 10, *[64] * 10))
+    shapes = pl.lit([[1, 8]], trace.layers["output_shapes"].dtype)
+    trace = replace(trace, layers=trace.layers.with_columns(output_shapes=shapes))
+    summary = summarise(trace, group="[1,64]")
+    (finding,) = (each for each in summary.findings if each.kind == "slow-first-run")
+    assert finding.message.startswith("The first inference of this group took")
+    facts = dict(explain(summary).facts)
+    assert facts["shapes"] == "? → [1,8] in one of its executions"
+    assert "not the same in every inference" in facts["bound"]

@@ -12,16 +12,21 @@ _WIDEST_QUANTIZED_BYTES = 2
 
 def data_types(layers: Iterable[Mapping[str, Any]]) -> str | None:
     """Takes rows of `Trace.layers`, and returns a text such as `float32 int8`, or None if none is known."""
-    names = {row["data_type"].lower() for row in layers if row["data_type"] and row["role"] == Role.COMPUTE}
-    return " ".join(sorted(set(filter(None, map(_plain_name, names))))) or None
+    names = {row["data_type"] for row in layers if row["data_type"] and row["role"] == Role.COMPUTE}
+    return " ".join(sorted(set(filter(None, map(_kind_of_number, names))))) or None
 
 
-def _plain_name(name: str) -> str | None:
-    size = element_bytes(name)
+def usual_type_name(name: str) -> str:
+    """Runtimes spell floats in several ways: `float` and `Float32` both become `float32`."""
+    name, size = name.lower(), element_bytes(name)
+    is_float = ("float" in name and not name.startswith("bfloat")) or name in ("half", "double")
+    return f"float{8 * size}" if is_float and size else name
+
+
+def _kind_of_number(name: str) -> str | None:
+    name, size = usual_type_name(name), element_bytes(name)
     if name.startswith("bool"):
         return None
-    if size is None or name.startswith("bfloat"):
+    if size is None or "float" in name:
         return name
-    if "float" in name or name in ("half", "double"):
-        return f"float{8 * size}"
     return f"int{8 * size}" if size <= _WIDEST_QUANTIZED_BYTES else None

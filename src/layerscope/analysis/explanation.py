@@ -76,9 +76,7 @@ class Explainer:
                 exact = [layer for layer in layers if str(layer.layer) == text]
             layers = exact or [layer for layer in layers if layer.matches(text)]
             if not layers:
-                raise InputError(
-                    f"no layer matches {text!r}. To list the layers, run layerscope report --all"
-                )
+                raise InputError(f"no layer matches {text!r}. To list them, run layerscope report --all")
         return max(layers, key=lambda layer: (layer.share is not None, layer.self_ns, layer.macs or 0)).layer
 
     def explain(self, row: int) -> Explanation:
@@ -98,7 +96,7 @@ class _NetworkExplainer:
         before, after = self._neighbours.get(layer.layer, ([], []))
         titles = ("fed by", "feeds") if self.network.connections else ("runs after", "runs before")
         facts = [
-            *_identity(layer, self.network.has_varying_work),
+            *_identity(layer, self.network.has_varying_shapes),
             *_times(layer),
             *self._share(layer),
             *self._distribution(layer),
@@ -200,7 +198,7 @@ class _NetworkExplainer:
             yield Fact("by group", ", ".join(medians[:_MOST_SHAPES]))
 
 
-def _identity(layer: LayerSummary, work_varies: bool) -> Iterator[Fact]:
+def _identity(layer: LayerSummary, shapes_vary: bool) -> Iterator[Fact]:
     parts = [layer.operator or ("unknown" if layer.role == Role.COMPUTE else layer.role)]
     if layer.data_type:
         parts.append(f"in {layer.data_type}")
@@ -210,7 +208,7 @@ def _identity(layer: LayerSummary, work_varies: bool) -> Iterator[Fact]:
     yield Fact("operator", " ".join(parts) + origin)
     if layer.input_shapes or layer.output_shapes:
         # A reader gives a layer its bytes only if its shapes are the same in every execution.
-        once = " in one of its executions" if work_varies and not layer.activation_bytes else ""
+        once = " in one of its executions" if shapes_vary and not layer.activation_bytes else ""
         yield Fact("shapes", f"{_shapes(layer.input_shapes)} → {_shapes(layer.output_shapes)}{once}")
     sizes = [quantity(layer.macs, "MAC")] if layer.macs else []
     for count, noun in ((layer.weight_bytes, "weights"), (layer.activation_bytes, "activations")):

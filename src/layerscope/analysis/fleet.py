@@ -13,6 +13,7 @@ from layerscope.trace.model import Role, Timing
 
 # Alignment is quadratic in the number of structures. Rarer ones are compared only with exact copies.
 _MOST_STRUCTURES_ALIGNED = 100
+_LAYER_COLUMNS = ("path", "network", "name", "operator", "role", "timing", "macs", "model_index")
 _NO_NAME = re.compile(r"network \d+")
 
 
@@ -56,21 +57,15 @@ def timed_networks(networks: pl.DataFrame) -> pl.DataFrame:
 
 def compare_groups(networks: pl.DataFrame, layers: pl.DataFrame, by: Sequence[str]) -> list[Model]:
     """Takes a data set's tables. The model that most files ran comes first."""
-    group = pl.struct(by).rank("dense") if by else pl.lit(0)
     networks = timed_networks(networks).with_columns(
-        _group=group,
+        _group=pl.struct(by).rank("dense") if by else pl.lit(0),
         _is_mean=pl.col("median_ns").is_null(),
         median_ns=pl.coalesce("unprofiled_median_ns", "median_ns", "mean_ns"),
         _variant=pl.concat_str("structure", pl.col("input_groups").fill_null("")),
     )
-    layers = layers.with_columns(median_ns=pl.coalesce("median_ns", "mean_ns"))
-    layers = layers.select(
-        "path", "network", "name", "operator", "role", "timing", "macs", "model_index", "median_ns"
-    ).join(
-        networks.select("path", "network", "_variant", "_group"),
-        on=["path", "network"],
-        maintain_order="left",
-    )
+    layers = layers.select(*_LAYER_COLUMNS, median_ns=pl.coalesce("median_ns", "mean_ns"))
+    places = networks.select("path", "network", "_variant", "_group")
+    layers = layers.join(places, on=["path", "network"], maintain_order="left")
     layers = layers.with_columns(position=pl.int_range(pl.len()).over("path", "network"))
     layers_of = layers.partition_by("_variant", as_dict=True)
     structures = sorted(networks.partition_by("_variant"), key=len, reverse=True)
@@ -79,11 +74,9 @@ def compare_groups(networks: pl.DataFrame, layers: pl.DataFrame, by: Sequence[st
     for rank, runs in enumerate(structures):
         timed = layers_of.get((runs["_variant"][0],), layers.clear())
         described, macs = _described(timed), _macs(timed)
-        candidates = [
-            family
-            for family in (families if rank < _MOST_STRUCTURES_ALIGNED and described else ())
-            if family.layers and family.accepts(runs, macs)
-        ]
+        candidates = []
+        if described and rank < _MOST_STRUCTURES_ALIGNED:
+            candidates = [family for family in families if family.layers and family.accepts(runs, macs)]
         if found := match([Identity(described)], [Identity(family.layers) for family in candidates]):
             index, alignment = found[0]
             candidates[index].add(runs, timed, {new: old for new, old in alignment.pairs if new is not None})
@@ -131,8 +124,8 @@ class _Family:
         agrees = all(self._facts[name] == known[name] for name in self._facts.keys() & known.keys())
         # Runtimes differ in which layers' MACs they know, so only a large difference counts.
         fewer, more = sorted((self._macs, macs))
-        agrees &= not fewer or more <= 2 * fewer
-        return agrees and self._groups.isdisjoint(runs["_group"])
+        has_similar_size = not fewer or more <= 2 * fewer
+        return agrees and has_similar_size and self._groups.isdisjoint(runs["_group"])
 
     def add(self, runs: pl.DataFrame, times: pl.DataFrame, positions: dict[int, int | None]) -> None:
         self._groups.update(runs["_group"])
@@ -147,28 +140,24 @@ class _Family:
         files = runs.group_by("_group", "path").agg(
             *map(pl.first, by), pl.sum("inferences").alias("_runs"), time.median(), pl.any("_is_mean")
         )
-        groups = (
-            files.group_by("_group")
-            .agg(
-                *map(pl.first, by),
-                pl.len().alias("_files"),
-                pl.sum("_runs"),
-                time.median(),
-                _min=time.min(),
-                _max=time.max(),
-                _is_mean=pl.any("_is_mean"),
-            )
-            .sort("median_ns", "_group")
+        groups = files.group_by("_group").agg(
+            *map(pl.first, by),
+            _files=pl.len(),
+            _runs=pl.sum("_runs"),
+            median_ns=time.median(),
+            _min=time.min(),
+            _max=time.max(),
+            _is_mean=pl.any("_is_mean"),
         )
+        groups = groups.sort("median_ns", "_group")
+        tags = [{tag: row[tag] for tag in by} for row in groups.to_dicts()]
         return Model(
             name=runs["name"][0],
             data_types=self._facts.get("layer_data_types"),
             input_groups=self._facts.get("input_groups"),
             example=runs["path"][0],
             structures=tuple(runs["structure"].unique(maintain_order=True)),
-            groups=tuple(
-                Group(dict(zip(by, row[1:], strict=False)), *row[1 + len(by) :]) for row in groups.iter_rows()
-            ),
+            groups=tuple(Group(tags[at], *row) for at, row in enumerate(groups.drop("_group", *by).rows())),
             layers=self._spreads(groups["_group"]),
         )
 

@@ -60,7 +60,7 @@ def _why_not_rated(network: NetworkSummary, layer: LayerSummary) -> str:
         if is_too_short_to_rate(layer):
             return "Not rated: its time is too short for the clock."
         return "Not rated: the device's limits are not known for it, and no other layer is of its kind."
-    if network.has_varying_work:
+    if network.has_varying_shapes:
         return "Not rated: its sizes are not the same in every inference, or are not known."
     if layer.output_shapes and layer.activation_bytes:
         return "Not rated: its shapes do not tell how much work it does."

@@ -11,22 +11,14 @@ import numpy as np
 import polars as pl
 
 from layerscope.analysis.blocks import UNKNOWN_OPERATOR, layer_key
-from layerscope.analysis.samples import NetworkSamples, layers_with
+from layerscope.analysis.samples import Basis, NetworkSamples, layers_with
 from layerscope.analysis.statistics import Stats, stats_by_layer, stats_of_rows, stats_of_total
 from layerscope.text import layer_labels
-from layerscope.trace.model import ProblemKind, Process, Role, Timing, Trace
+from layerscope.trace.model import Process, Role, Timing, Trace
 from layerscope.trace.operators import operator_family, passes_over_its_data
 
 NEAR_ITS_BOUND = 0.5
 _FEWEST_TICKS = 5
-
-
-class Basis(StrEnum):
-    """What the times of a network's layers are taken from."""
-
-    INFERENCES = "inferences"  # each whole inference after the warm-up
-    EXECUTIONS = "executions"  # every execution, since the input does not tie them to whole inferences
-    AVERAGES = "averages"  # totals, which are all that the input holds
 
 
 class Bound(StrEnum):
@@ -170,30 +162,16 @@ def shortest_exact_ns(process: Process) -> int:
     return _FEWEST_TICKS * (process.clock_resolution_ns or 0)
 
 
-def layer_bases(trace: Trace, networks: Sequence[NetworkSamples]) -> list[Basis]:
-    bases = [Basis.INFERENCES] * len(networks)
-    asynchronous = {each.process for each in trace.problems if each.kind == ProblemKind.ASYNCHRONOUS}
-    unattributed = {each.network for each in trace.problems if each.kind == ProblemKind.UNATTRIBUTED}
-    for samples, process in zip(networks, trace.networks["process"].to_list(), strict=True):
-        if samples.network in unattributed or (process in asynchronous and not len(samples.inferences)):
-            bases[samples.network] = Basis.EXECUTIONS
-    for network in trace.network_totals["network"]:
-        bases[network] = Basis.AVERAGES
-    return bases
-
-
 def summarise_layers(
-    trace: Trace, networks: Sequence[NetworkSamples], bases: Sequence[Basis]
+    trace: Trace, networks: Sequence[NetworkSamples]
 ) -> dict[int | None, list[LayerSummary]]:
     """Returns each network's layers, and under None the spans outside any inference."""
-    own, with_nested = _layer_stats(trace, networks, bases)
-    kernels = _kernels(trace, networks, bases)
-    network_ns: dict[int | None, int] = {
-        samples.network: int(samples.steady_ns.sum())
-        for samples in networks
-        if bases[samples.network] is Basis.INFERENCES
-    }
-    network_ns.update(trace.network_totals["network", "total_ns"].rows())
+    own, with_nested = _layer_stats(trace, networks)
+    kernels = _kernels(trace, networks)
+    network_ns = dict(trace.network_totals["network", "total_ns"].rows())
+    for samples in networks:
+        if samples.basis is Basis.INFERENCES:
+            network_ns[samples.network] = int(samples.steady_ns.sum())
 
     layers = trace.layers
     rows_of = defaultdict(list)
@@ -223,12 +201,12 @@ def summarise_layers(
 
 
 def _layer_stats(
-    trace: Trace, networks: Sequence[NetworkSamples], bases: Sequence[Basis]
+    trace: Trace, networks: Sequence[NetworkSamples]
 ) -> tuple[dict[int, Stats], dict[int, Stats]]:
     """Returns the statistics of each layer's own time, and of the whole time of those that enclose others."""
     own: dict[int, Stats] = defaultdict(Stats)
     for samples in networks:
-        if bases[samples.network] is Basis.INFERENCES:
+        if samples.basis is Basis.INFERENCES:
             stats = stats_of_rows(samples.cost_ns[:, samples.warmup :], samples.presence, samples.executions)
             own.update(zip(samples.layers.tolist(), stats, strict=True))
 
@@ -236,7 +214,7 @@ def _layer_stats(
         if not layers or trace.spans.is_empty():
             return {}
         spans = trace.spans["inference", "layer", column].filter(pl.col("layer").is_in(layers))
-        return stats_by_layer(spans.filter(_is_counted(trace, networks, bases)), column)
+        return stats_by_layer(spans.filter(_is_in_statistics(trace, networks)), column)
 
     own |= of_spans(set(range(trace.layers.height)) - own.keys(), "cost_ns")
     # A wait inside a copy is no part of the copy.
@@ -251,24 +229,22 @@ def _layer_stats(
     return own, with_nested
 
 
-def _is_counted(trace: Trace, networks: Sequence[NetworkSamples], bases: Sequence[Basis]) -> pl.Expr:
-    """Whether a span is in the statistics."""
+def _is_in_statistics(trace: Trace, networks: Sequence[NetworkSamples]) -> pl.Expr:
+    """Returns a test for spans."""
     steady = [samples.inferences[samples.warmup :] for samples in networks]
     inferences = pl.Series(np.concatenate([np.empty(0, np.int64), *steady]), dtype=pl.UInt32)
-    by_execution = [network for network, basis in enumerate(bases) if basis is Basis.EXECUTIONS]
+    by_execution = [samples.network for samples in networks if samples.basis is Basis.EXECUTIONS]
     network = trace.layers["network"]
     layers = trace.layers["layer"].filter(network.is_null() | network.is_in(by_execution))
     return pl.col("inference").is_in(inferences.implode()) | pl.col("layer").is_in(layers.implode())
 
 
-def _kernels(
-    trace: Trace, networks: Sequence[NetworkSamples], bases: Sequence[Basis]
-) -> dict[int, list[KernelTotal]]:
+def _kernels(trace: Trace, networks: Sequence[NetworkSamples]) -> dict[int, list[KernelTotal]]:
     if trace.kernels.is_empty():
         return {}
     kernels = trace.spans.select("inference", "layer")[trace.kernels["span"]].hstack(trace.kernels)
     totals = (
-        kernels.filter(_is_counted(trace, networks, bases))
+        kernels.filter(_is_in_statistics(trace, networks))
         .group_by("layer", pl.col("name").fill_null(""))
         .agg(pl.len(), pl.sum("duration_ns"))
         .sort("duration_ns", "name", descending=[True, False])

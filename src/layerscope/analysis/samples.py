@@ -25,10 +25,19 @@ _LARGEST_SUM = 1 << 62
 _CELLS_PER_SPAN, _SPARE_CELLS = 8, 1 << 22
 
 
+class Basis(StrEnum):
+    """What the times of a network's layers are taken from."""
+
+    INFERENCES = "inferences"  # each whole inference after the warm-up
+    EXECUTIONS = "executions"  # every execution, since the input does not tie them to whole inferences
+    AVERAGES = "averages"  # totals, which are all that the input holds
+
+
 class NetworkSamples(NamedTuple):
     """One network's whole inferences in order of their start, of which the first `warmup` are warm-up."""
 
     network: int
+    basis: Basis
     warmup: int
     inferences: Ints
     start_ns: Ints
@@ -42,6 +51,7 @@ class NetworkSamples(NamedTuple):
     presence: Ints  # the inferences after the warm-up in which each layer ran
     groups: list[InferenceGroup]
     calls: NDArray[np.int32] | None  # [layer, inference]: the executions, if there are several groups
+    only_group: str | None = None  # the name of its group, if other groups are left out
 
     @property
     def steady_ns(self) -> Ints:
@@ -67,6 +77,7 @@ class NetworkSamples(NamedTuple):
             presence=np.count_nonzero(steady_calls, axis=1),
             groups=[group],
             calls=None,
+            only_group=group.name,
         )
 
 
@@ -155,6 +166,7 @@ def network_samples(trace: Trace, warmup: int | None = None) -> list[NetworkSamp
 
     has_kernels = layers_with(trace, "timing", Timing.KERNELS)
     is_wait = layers_with(trace, "role", Role.WAIT)
+    bases = _bases(trace, groups)
     found = []
     for network, (runs, layers) in enumerate(members):
         own_cells, shape = slice(first_cells[network], first_cells[network + 1]), (len(layers), len(runs))
@@ -166,6 +178,7 @@ def network_samples(trace: Trace, warmup: int | None = None) -> list[NetworkSamp
             inside_ns = cost_ns[is_counted].sum(axis=0) + unattributed_ns
         samples = NetworkSamples(
             network=network,
+            basis=bases[network],
             warmup=warmups[network],
             inferences=runs,
             start_ns=starts[runs],
@@ -215,6 +228,21 @@ def unprofiled_latencies(trace: Trace) -> dict[int, Ints]:
     """Returns the times that were measured with the profiler off, for each network that has some."""
     by_network = trace.unprofiled.partition_by("network", as_dict=True)
     return {network: rows["duration_ns"].to_numpy() for (network,), rows in by_network.items()}
+
+
+def _bases(trace: Trace, groups: list[list[InferenceGroup]]) -> list[Basis]:
+    asynchronous = {each.process for each in trace.problems if each.kind == ProblemKind.ASYNCHRONOUS}
+    unattributed = {each.network for each in trace.problems if each.kind == ProblemKind.UNATTRIBUTED}
+    averaged = set(trace.network_totals["network"])
+    bases = []
+    for network, process in enumerate(trace.networks["process"]):
+        if network in averaged:
+            bases.append(Basis.AVERAGES)
+        elif network in unattributed or (process in asynchronous and not groups[network]):
+            bases.append(Basis.EXECUTIONS)
+        else:
+            bases.append(Basis.INFERENCES)
+    return bases
 
 
 def _default_warmup(groups: list[InferenceGroup]) -> int:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
@@ -12,17 +12,11 @@ from layerscope.analysis.counters import CounterSummary, summarise_counters
 from layerscope.analysis.critical_path import CriticalPath, critical_path
 from layerscope.analysis.findings import Finding, find
 from layerscope.analysis.group_summary import Generation, GroupSummary, generation_of, summarise_group
-from layerscope.analysis.layer_summary import (
-    Basis,
-    LayerSummary,
-    Total,
-    layer_bases,
-    summarise_layers,
-    totals_by,
-)
+from layerscope.analysis.layer_summary import LayerSummary, Total, summarise_layers, totals_by
 from layerscope.analysis.limits import GivenLimits
 from layerscope.analysis.rating import RunLimits, limits_of, rated
 from layerscope.analysis.samples import (
+    Basis,
     NetworkSamples,
     inference_counts,
     network_samples,
@@ -62,7 +56,10 @@ class NetworkSummary:
     connections: list[tuple[int, int]]  # of a producer and a consumer
     groups: list[GroupSummary]
     samples: NetworkSamples
-    only_group: str | None = None  # the group that the statistics are of, if they leave others out
+
+    @property
+    def only_group(self) -> str | None:
+        return self.samples.only_group
 
     @property
     def is_cold(self) -> bool:
@@ -81,6 +78,11 @@ class NetworkSummary:
         return len(self.groups) > 1 or any(each.group.sizes is not None for each in self.groups)
 
     @property
+    def has_varying_shapes(self) -> bool:
+        """Whether a layer's shapes can differ within the run, also in groups that are left out."""
+        return self.has_varying_work or self.only_group is not None
+
+    @property
     def latency_ns(self) -> int | None:
         """The best figure that the input has: the median without the profiler, with it, or the mean."""
         return (self.unprofiled if self.unprofiled.count else self.stats).typical_ns
@@ -93,7 +95,7 @@ class NetworkSummary:
         return self.stats.median_ns - self.unprofiled.median_ns
 
     @property
-    def is_profiler_outside(self) -> bool:
+    def profiler_explains_outside(self) -> bool:
         """Whether what the profiler adds can explain most of the time outside layers."""
         return 2 * (self.profiler_added_ns or 0) > (self.outside.mean_ns or 0)
 
@@ -203,16 +205,11 @@ def summarise(
     if not isinstance(trace, Trace):
         trace = load(trace) if isinstance(trace, str | os.PathLike) else load(*trace)
     run_limits = [limits_of(process, limits or GivenLimits()) for process in trace.processes]
-    everything = network_samples(trace, warmup)
-    samples = everything if group is None else _only_group(everything, group)
-    bases = layer_bases(trace, samples)
-    layers = summarise_layers(trace, samples, bases)
-    for network, process in enumerate(trace.networks["process"]):
-        layers[network] = rated(layers[network], run_limits[process])
-    networks = _networks(trace, samples, bases, layers)
-    for index, network_summary in enumerate(networks):
-        if len(network_summary.groups) < len(everything[index].groups):
-            networks[index] = replace(network_summary, only_group=group)
+    samples = network_samples(trace, warmup)
+    if group is not None:
+        samples = _only_group(samples, group)
+    layers = summarise_layers(trace, samples)
+    networks = _networks(trace, samples, layers, run_limits)
     return Summary(trace, networks, layers[None], find(trace, networks), run_limits)
 
 
@@ -231,8 +228,8 @@ def _only_group(networks: list[NetworkSamples], name: str) -> list[NetworkSample
 def _networks(
     trace: Trace,
     all_samples: list[NetworkSamples],
-    bases: list[Basis],
     layers_of: dict[int | None, list[LayerSummary]],
+    limits: list[RunLimits],
 ) -> list[NetworkSummary]:
     seen, failed = inference_counts(trace)
     connections: list[list[tuple[int, int]]] = [[] for _ in all_samples]
@@ -243,11 +240,13 @@ def _networks(
 
     networks = []
     for network, process, guid, name in trace.networks["network", "process", "guid", "name"].rows():
-        samples, layers, basis = all_samples[network], layers_of[network], bases[network]
+        samples, layers = all_samples[network], rated(layers_of[network], limits[process])
         durations, groups = samples.steady_ns, [summarise_group(samples, group) for group in samples.groups]
         stats = groups[0].stats if len(groups) == 1 else stats_of(durations)
         stdev_ns = round(durations.std(ddof=1)) if len(durations) > 1 else None
-        outside = stats_of(samples.outside_ns[samples.warmup :]) if basis is Basis.INFERENCES else Stats()
+        outside = Stats()
+        if samples.basis is Basis.INFERENCES:
+            outside = stats_of(samples.outside_ns[samples.warmup :])
         if row := averages.get(network):
             stats, stdev_ns = stats_of_total(row["total_ns"], row["inferences"]), row["stdev_ns"]
             stats = stats._replace(min_ns=row["min_ns"], max_ns=row["max_ns"])
@@ -268,7 +267,7 @@ def _networks(
             unprofiled=stats_of(unprofiled[network]) if network in unprofiled else Stats(),
             outside=outside,
             unattributed_ns=int(samples.unattributed_ns[samples.warmup :].sum()),
-            basis=basis,
+            basis=samples.basis,
             layers=layers,
             connections=connections[network],
             groups=groups,

@@ -106,20 +106,15 @@ def _differences(
     # Every report imports this module, and few need to pair layers.
     from layerscope.analysis.diff.alignment import Outline, align
 
+    def outline(layer: LayerSummary) -> Outline:
+        return Outline(layer.name, layer.operator, layer.role, None, _median(layer), layer.model_index)
+
     before, after = _timed_layers(fastest), _timed_layers(slower)
     # The layers' times are of the profiled pass. They explain nothing if that pass was not slower too.
     if sum(map(_median, after)) <= sum(map(_median, before)):
         return [], {}
-    outlines = (
-        [
-            Outline(layer.name, layer.operator, layer.role, None, _median(layer), layer.model_index)
-            for layer in side
-        ]
-        for side in (before, after)
-    )
-    partners = {
-        new: before[old] for old, new in align(*outlines).pairs if old is not None and new is not None
-    }
+    pairs = align(list(map(outline, before)), list(map(outline, after))).pairs
+    partners = {new: before[old] for old, new in pairs if old is not None}
     fastest_ns = [_median(partners[index]) if index in partners else None for index in range(len(after))]
     lost_ns = [max(_median(layer) - (ns or 0), 0) for layer, ns in zip(after, fastest_ns, strict=True)]
     total_ns = sum(lost_ns)

@@ -19,7 +19,7 @@ from layerscope.text import counted, duration, layer_labels, percent, shortened
 from layerscope.trace.load import name_parts
 from layerscope.trace.model import Role
 
-MOST_ROWS, _FEWEST_ROWS, _MOST_REASONS = 20, 5, 10
+_MOST_ROWS, _FEWEST_ROWS, _MOST_REASONS = 20, 5, 10
 _TOO_LARGE_FOR_PERCENT = 19
 _NEGLIGIBLE = "negligible"
 _GATE = {
@@ -214,7 +214,7 @@ def _most_telling(layers: Sequence[LayerChange]) -> list[int]:
         if layer.role != Role.CONSTANT or layer.verdict in (Verdict.SLOWER, Verdict.FASTER)
     }
     count = len([position for position in ranks if has_changed(layers[position])])
-    return sorted(ranks, key=ranks.__getitem__)[: min(max(count, _FEWEST_ROWS), MOST_ROWS)]
+    return sorted(ranks, key=ranks.__getitem__)[: min(max(count, _FEWEST_ROWS), _MOST_ROWS)]
 
 
 def _explained(layers: Sequence[LayerChange]) -> float | None:

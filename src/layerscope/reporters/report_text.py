@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from rich.text import Text
 
-from layerscope.analysis.layer_summary import Basis
+from layerscope.analysis.samples import Basis
 from layerscope.analysis.summary import NetworkSummary, Summary
 from layerscope.analysis.sweep import RankedRun, rank_runs
 from layerscope.reporters import report_wording as wording

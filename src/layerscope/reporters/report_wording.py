@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from layerscope.analysis.counters import CounterSummary
 from layerscope.analysis.group_summary import Generation, GroupSummary
 from layerscope.analysis.groups import GroupKind
-from layerscope.analysis.layer_summary import Basis, Bound, LayerSummary, Total, known_sum
+from layerscope.analysis.layer_summary import Bound, LayerSummary, Total, known_sum
 from layerscope.analysis.limits import BUSY, MEMORY
 from layerscope.analysis.rating import STATED, RunLimits, describe_source, have_limits
+from layerscope.analysis.samples import Basis
 from layerscope.analysis.summary import NetworkSummary, Summary
 from layerscope.system_counters import PEAK_MEMORY, RESIDENT_MEMORY
 from layerscope.text import (
@@ -74,7 +75,7 @@ def sizes(network: NetworkSummary) -> list[str]:
     macs = known_sum(layer.macs for layer in network.layers)
     weights = known_sum(layer.weight_bytes for layer in network.layers)
     # Layers whose shapes vary have no MACs, so the sum would be too low.
-    parts = [quantity(macs, "MAC")] if macs and not network.has_varying_work else []
+    parts = [quantity(macs, "MAC")] if macs and not network.has_varying_shapes else []
     return [*parts, f"{byte_size(weights)} of weights"] if weights else parts
 
 
@@ -195,7 +196,11 @@ def other_time(network: NetworkSummary) -> list[str]:
         return f"{duration(total_ns / stats.count)} ({percent(total_ns / stats.total_ns)})"
 
     if stats.total_ns and network.outside.count:
-        place = "in the profiler or outside any layer" if network.is_profiler_outside else "outside any layer"
+        place = (
+            "in the profiler or outside any layer"
+            if network.profiler_explains_outside
+            else "outside any layer"
+        )
         parts.append(f"{cost(network.outside.total_ns)} {place}")
     if stats.total_ns and network.unattributed_ns:
         parts.append(f"{cost(network.unattributed_ns)} unattributed")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from layerscope.analysis.data_types import usual_type_name
 from layerscope.analysis.diff.alignment import Alignment, Outline, align
 from layerscope.analysis.diff.matching import Identity, match
 from layerscope.analysis.diff.runs import GroupRun, NetworkRun, Placement, Run
@@ -120,7 +121,7 @@ class RepeatedGroup:
             cpu_wait_share=sum(run.cpu_wait_share for run in runs) / len(runs),
             profiler_cost_ns=round(sum(run.profiler_cost_ns for run in runs) / len(runs)),
             input_shapes=runs[0].input_shapes,
-            input_types=" ".join(map(str, types)) if types else None,
+            input_types=" ".join(usual_type_name(str(each)) for each in types) if types else None,
             data_types=network.runs[0].data_types,
             is_cold=all(run.started == 1 for run in network.runs) and runs[0].unprofiled_ns is None,
             median_size=_median_size(runs),

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from layerscope.analysis.layer_summary import Basis, LayerSummary
-from layerscope.analysis.samples import has_all_layers
+from layerscope.analysis.layer_summary import LayerSummary
+from layerscope.analysis.samples import Basis, has_all_layers
 from layerscope.text import duration, layer_labels, percent, shortened
 from layerscope.trace.load import backend_named, runtime_of
 from layerscope.trace.model import Fallback, Process, Role, Timing, Trace

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from layerscope.analysis.findings.finding import Finding, NetworkFacts
 from layerscope.analysis.group_summary import GroupSummary
 from layerscope.analysis.groups import GroupKind
-from layerscope.analysis.layer_summary import Basis
+from layerscope.analysis.samples import Basis
 from layerscope.analysis.statistics import Floats, median
 from layerscope.text import counted, duration, shortened
 
@@ -77,9 +77,12 @@ def slow_first_run(network: NetworkFacts) -> Iterator[Finding]:
         layer = times.layer_with(times.costs(np.array([0])) - times.costs(later), extra_ns)
         where = "" if layer is None else f", mostly in {network.labels[layer]}"
         others = "later ones" if sizes is None else "later ones of at least its size"
+        first, one = "The first inference", "one inference"
+        if network.summary.only_group:
+            first, one = "The first inference of this group", "one inference like it"
         message = (
-            f"The first inference took {duration(first_ns)}, {duration(extra_ns)} more than {others}{where}. "
-            "If it is as slow without the profiler, run one inference before the first that matters."
+            f"{first} took {duration(first_ns)}, {duration(extra_ns)} more than {others}{where}. "
+            f"If it is as slow without the profiler, run {one} before the first that matters."
         )
         yield times.finding("slow-first-run", message, extra_ns, layer, position=0)
 

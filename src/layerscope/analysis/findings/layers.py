@@ -111,7 +111,7 @@ def outside_layers(network: NetworkFacts) -> Iterator[Finding]:
     share = network.share(outside_ns)
     if mean_ns < _OUTSIDE_NS or share < _OUTSIDE_SHARE:
         return
-    if _is_usual(network, summary.outside.median_ns, share) and not summary.is_profiler_outside:
+    if _is_usual(network, summary.outside.median_ns, share) and not summary.profiler_explains_outside:
         message = f"{network.cost(outside_ns)} is outside any layer."
         if summary.profiler_added_ns is None:
             message += " Time a run without profiling to see how much of that is the profiler's."

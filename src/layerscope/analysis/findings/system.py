@@ -113,7 +113,8 @@ def _series(network: NetworkFacts, prefix: str) -> list[CounterSeries]:
 def _memory_growth(networks: list[NetworkFacts]) -> Iterator[Finding]:
     """Looks from when every network has warmed up, since each takes memory until then."""
     memory = next(iter(_series(networks[0], names.RESIDENT_MEMORY)), None)
-    if memory is None:
+    # The inferences of groups that are left out take memory too.
+    if memory is None or any(network.summary.only_group for network in networks):
         return
     runs = [network.summary.samples for network in networks]
     begin_ns = max(_end_of_warm_up(samples) for samples in runs)
