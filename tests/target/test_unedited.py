@@ -308,3 +308,13 @@ def test_runs_after_the_runtime_has_filled_its_profile_keep_their_times(folder):
         "model.onnx": (2, 0, NODES),
         "model.onnx, later runs without layers": (3, 0, []),
     }
+
+
+def test_counters_only_records_no_run_before_the_recorder_has_answered(folder):
+    source = """
+        session = ort.InferenceSession("model.onnx")
+        for _ in range(30):
+            run(session)
+    """
+    record(folder, source, "--counters-only")
+    assert load(folder / "run.pipe").inferences.height == 0

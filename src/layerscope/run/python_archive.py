@@ -8,7 +8,7 @@ import zipfile
 from layerscope import __version__
 from layerscope.host.plan import Plan
 from layerscope.host.remote import board_files
-from layerscope.wire.sent_profiles import SOCKET_VARIABLE
+from layerscope.wire.sent_profiles import SOCKET_VARIABLE, TIMELINE_VARIABLE
 
 _PARTS = ("target", "wire", "errors.py", "machine.py", "text.py")
 _OWN_IMPORT = re.compile(rb"^( *from )(?=layerscope\b)", re.MULTILINE)
@@ -27,5 +27,6 @@ def with_python_archive(plan: Plan) -> Plan:
         archive.writestr(f"{folder}/sitecustomize.py", start)
         for name, source in files.items():
             archive.writestr(f"{folder}/_{name}", _OWN_IMPORT.sub(rb"\1_", source))
-    environment = (*plan.environment, (SOCKET_VARIABLE, plan.socket))
+    timeline = "on" if plan.timeline else "off"
+    environment = (*plan.environment, (SOCKET_VARIABLE, plan.socket), (TIMELINE_VARIABLE, timeline))
     return plan._replace(python_archive=content.getvalue(), python_folder=folder, environment=environment)

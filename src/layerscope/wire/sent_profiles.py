@@ -12,6 +12,7 @@ from layerscope.wire.handlers import make_header
 from layerscope.wire.packets import Packet, PacketReader
 
 SOCKET_VARIABLE = "LAYERSCOPE_PYTHON_SOCKET"
+TIMELINE_VARIABLE = "LAYERSCOPE_PYTHON_TIMELINE"  # "on" or "off", until the recorder's first command arrives
 # Ends the name of the network that has a session's runs after its profile is full.
 WITHOUT_LAYERS = ", later runs without layers"
 # Each profile starts with this, so that a capture can be searched for one without being decoded.

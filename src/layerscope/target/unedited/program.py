@@ -16,9 +16,10 @@ from layerscope.errors import InputError
 from layerscope.target.profiler import Profiler
 from layerscope.target.unedited.wakeup import repeat_sigterm_while
 from layerscope.wire.address import DEFAULT_SOCKET, socket_address
-from layerscope.wire.sent_profiles import SOCKET_VARIABLE
+from layerscope.wire.sent_profiles import SOCKET_VARIABLE, TIMELINE_VARIABLE
 
 _SOCKET = os.environ.get(SOCKET_VARIABLE, DEFAULT_SOCKET)
+_TIMELINE = os.environ.get(TIMELINE_VARIABLE) != "off"
 before_close: list[Callable[[], None]] = []
 _profiler: ProgramProfiler | None = None
 _lock = threading.RLock()
@@ -53,7 +54,7 @@ def profiler() -> Profiler:
     global _profiler
     with _lock:
         if _profiler is None:
-            _profiler = ProgramProfiler(collector=_SOCKET)
+            _profiler = ProgramProfiler(collector=_SOCKET, timeline=_TIMELINE)
         return _profiler
 
 
