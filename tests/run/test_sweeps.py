@@ -112,7 +112,7 @@ def test_a_busy_machine_during_the_latency_pass_alone_is_found():
         counters=table("counters", samples),
     )
     trace = replace(profiled_only, unprofiled=table("unprofiled", latencies))
-    assert waiting_share(profiled_only, network_samples(trace)[0]) == 0
+    assert waiting_share(profiled_only, network_samples(profiled_only)[0]) == 0
     assert waiting_share(trace, network_samples(trace)[0]) == pytest.approx(0.5)
 
 

@@ -24,7 +24,8 @@ class CounterSummary(NamedTuple):
 def summarise_counters(trace: Trace) -> list[CounterSummary]:
     if trace.counters.is_empty():
         return []
-    listed = trace.counters.group_by("track").agg(
+    listed = trace.counters.lazy().group_by("track")
+    totals = listed.agg(
         samples=pl.len().cast(pl.Int64),
         total=pl.sum("value"),
         min=pl.min("value"),
@@ -32,11 +33,11 @@ def summarise_counters(trace: Trace) -> list[CounterSummary]:
         raw_total=pl.col("raw").cast(pl.Int64).sum(),
     )
     if trace.counter_totals.height:
-        both = pl.concat([listed, trace.counter_totals]).group_by("track")
-        listed = both.agg(pl.sum("samples", "total"), pl.min("min"), pl.max("max"), pl.sum("raw_total"))
+        both = pl.concat([totals, trace.counter_totals.lazy()]).group_by("track")
+        totals = both.agg(pl.sum("samples", "total"), pl.min("min"), pl.max("max"), pl.sum("raw_total"))
     tracks = trace.counter_tracks["process", "uid", "name", "units", "delta"].rows()
     found = []
-    for track, samples, total, low, high, raw_total in sorted(listed.rows()):
+    for track, samples, total, low, high, raw_total in sorted(totals.collect().rows()):
         figures = samples, total, total / samples, low, high, raw_total
         found.append(CounterSummary._make(tracks[track] + figures))
     return sorted(found, key=lambda each: (each.process, -1 if each.uid is None else each.uid))

@@ -110,10 +110,10 @@ def whole_inferences(trace: Trace) -> list[Ints]:
     """Returns the rows of each network's whole inferences."""
     rows = trace.inferences["inference"].filter(trace.inferences["whole"]).to_numpy().astype(np.int64)
     networks = trace.inferences["network"].to_numpy()[rows]
-    return [rows[own] for own in rows_of_each_network(networks, trace.networks.height)]
+    return [rows[own] for own in rows_by_network(networks, trace.networks.height)]
 
 
-def rows_of_each_network(networks: NDArray[Any], count: int) -> list[Ints]:
+def rows_by_network(networks: NDArray[Any], count: int) -> list[Ints]:
     """Returns the positions at which each of the first `count` networks occurs."""
     order = np.argsort(networks, kind="stable")
     edges = np.searchsorted(networks[order], np.arange(count + 1)).tolist()

@@ -1,5 +1,6 @@
 """What each layer cost in each whole inference: the arrays that every statistic starts from."""
 
+from collections import Counter
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -7,12 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from layerscope.analysis.groups import (
-    InferenceGroup,
-    group_inferences,
-    rows_of_each_network,
-    whole_inferences,
-)
+from layerscope.analysis.groups import InferenceGroup, group_inferences, rows_by_network, whole_inferences
 from layerscope.analysis.statistics import Ints
 from layerscope.errors import InputError
 from layerscope.trace.jit import kernel
@@ -38,6 +34,10 @@ class NetworkSamples(NamedTuple):
 
     network: int
     basis: Basis
+    has_all_layers: bool
+    started: int  # all its inferences, whole or not
+    failed: int
+    unprofiled: pl.DataFrame | None  # its rows of `Trace.unprofiled`
     warmup: int
     inferences: Ints
     start_ns: Ints
@@ -57,6 +57,10 @@ class NetworkSamples(NamedTuple):
     def steady_ns(self) -> Ints:
         """The durations of the inferences after the warm-up."""
         return self.duration_ns[self.warmup :]
+
+    @property
+    def unprofiled_ns(self) -> Ints | None:
+        return None if self.unprofiled is None else self.unprofiled["duration_ns"].to_numpy()
 
     def of_group(self, group: InferenceGroup) -> "NetworkSamples":
         """Returns the samples of one of `groups`. It has warm-up only if it holds the network's."""
@@ -87,30 +91,30 @@ _NETWORK, _FIRST_CELL, _IS_OUTERMOST, _EXECUTIONS, _PRESENCE = range(5)
 
 
 @kernel
-def _spread(
+def _fill_cells(
     inferences: Any,
     layers: Any,
     durations: Any,
     costs: Any,
-    of_run: Any,
+    of_inference: Any,
     of_layer: Any,
     cells: Any,
     calls: Any,
 ) -> None:
     """Adds each span to its cell. The facts' last rows stand for an unknown inference and layer."""
-    no_inference, no_layer = of_run.shape[0] - 1, of_layer.shape[0] - 1
+    no_inference, no_layer = of_inference.shape[0] - 1, of_layer.shape[0] - 1
     counts_calls = len(calls) > 0
     for span in range(len(inferences)):
         inference, layer = min(inferences[span], no_inference), min(layers[span], no_layer)
-        column, is_steady = of_run[inference, _COLUMN], of_run[inference, _IS_STEADY]
+        column, is_steady = of_inference[inference, _COLUMN], of_inference[inference, _IS_STEADY]
         if column == _ABSENT:
             continue
         if of_layer[layer, _IS_OUTERMOST]:
-            of_run[inference, _COVERED] += durations[span]
+            of_inference[inference, _COVERED] += durations[span]
         if layer == no_layer:
-            of_run[inference, _UNATTRIBUTED] += durations[span]
+            of_inference[inference, _UNATTRIBUTED] += durations[span]
         first_cell = of_layer[layer, _FIRST_CELL]
-        if first_cell == _ABSENT or of_layer[layer, _NETWORK] != of_run[inference, _NETWORK]:
+        if first_cell == _ABSENT or of_layer[layer, _NETWORK] != of_inference[inference, _NETWORK]:
             continue
         cell = first_cell + column
         if is_steady:
@@ -134,44 +138,47 @@ def network_samples(trace: Trace, warmup: int | None = None) -> list[NetworkSamp
     groups = group_inferences(trace)
     starts, durations = (_read_only(trace.inferences[name], 0) for name in ("start_ns", "duration_ns"))
     layer_networks = _read_only(trace.layers["network"], count)
-    members = list(zip(whole_inferences(trace), rows_of_each_network(layer_networks, count), strict=True))
-    cell_count = sum(len(runs) * len(layers) for runs, layers in members)
+    members = list(zip(whole_inferences(trace), rows_by_network(layer_networks, count), strict=True))
+    cell_count = sum(len(rows) * len(layers) for rows, layers in members)
     if cell_count > _CELLS_PER_SPAN * trace.spans.height + _SPARE_CELLS:
         spans = np.bincount(trace.spans["layer"].drop_nulls().to_numpy(), minlength=trace.layers.height)
-        members = [(runs, layers[_CELLS_PER_SPAN * spans[layers] >= len(runs)]) for runs, layers in members]
+        members = [(rows, layers[_CELLS_PER_SPAN * spans[layers] >= len(rows)]) for rows, layers in members]
 
-    of_run = np.zeros((trace.inferences.height + 1, 5), np.int64)
+    of_inference = np.zeros((trace.inferences.height + 1, 5), np.int64)
     of_layer = np.zeros((trace.layers.height + 1, 5), np.int64)
-    of_run[:, _COLUMN] = of_layer[:, _FIRST_CELL] = _ABSENT
+    of_inference[:, _COLUMN] = of_layer[:, _FIRST_CELL] = _ABSENT
     of_layer[:-1, _NETWORK] = layer_networks
     of_layer[:, _IS_OUTERMOST] = [*(parent is None for parent in trace.layers["parent"].to_list()), True]
     first_cells, warmups = [0], []
-    for network, (runs, layers) in enumerate(members):
-        warmups.append(_default_warmup(groups[network]) if warmup is None else min(warmup, len(runs)))
-        of_run[runs, _NETWORK] = network
-        of_run[runs, _COLUMN] = np.arange(len(runs))
-        of_run[runs[warmups[-1] :], _IS_STEADY] = 1
-        of_layer[layers, _FIRST_CELL] = first_cells[-1] + len(runs) * np.arange(len(layers))
-        first_cells.append(first_cells[-1] + len(runs) * len(layers))
+    for network, (rows, layers) in enumerate(members):
+        warmups.append(_default_warmup(groups[network]) if warmup is None else min(warmup, len(rows)))
+        of_inference[rows, _NETWORK] = network
+        of_inference[rows, _COLUMN] = np.arange(len(rows))
+        of_inference[rows[warmups[-1] :], _IS_STEADY] = 1
+        of_layer[layers, _FIRST_CELL] = first_cells[-1] + len(rows) * np.arange(len(layers))
+        first_cells.append(first_cells[-1] + len(rows) * len(layers))
 
     cells = np.full(first_cells[-1], _ABSENT, np.int64)
     counts_calls = any(len(each) > 1 for each in groups)
     calls = np.zeros(len(cells) if counts_calls else 0, np.int32)
-    spread = _spread.sized(trace.spans.height)
+    fill = _fill_cells.sized(trace.spans.height)
     for part in trace.spans.iter_slices(1 << 20):
         inference, layer = _read_only(part["inference"], _NULL_ID), _read_only(part["layer"], _NULL_ID)
         duration, cost = _read_only(part["duration_ns"], 0), _read_only(part["cost_ns"], 0)
-        spread(inference, layer, duration, cost, of_run, of_layer, cells, calls)
+        fill(inference, layer, duration, cost, of_inference, of_layer, cells, calls)
     np.maximum(cells, 0, out=cells)
 
     has_kernels = layers_with(trace, "timing", Timing.KERNELS)
     is_wait = layers_with(trace, "role", Role.WAIT)
-    bases = _bases(trace, groups)
+    bases, lacks_layers = _bases(trace, groups), _lacks_layers(trace)
+    started = np.bincount(trace.inferences["network"].to_numpy(), minlength=count).tolist()
+    failed = Counter(trace.inferences["network"].filter(trace.inferences["failed"]))
+    unprofiled = trace.unprofiled.partition_by("network", as_dict=True)
     found = []
-    for network, (runs, layers) in enumerate(members):
-        own_cells, shape = slice(first_cells[network], first_cells[network + 1]), (len(layers), len(runs))
+    for network, (rows, layers) in enumerate(members):
+        own_cells, shape = slice(first_cells[network], first_cells[network + 1]), (len(layers), len(rows))
         cost_ns, is_counted = cells[own_cells].reshape(shape), np.ones(len(layers), np.bool_)
-        inside_ns, unattributed_ns = of_run[runs, _COVERED], of_run[runs, _UNATTRIBUTED]
+        inside_ns, unattributed_ns = of_inference[rows, _COVERED], of_inference[rows, _UNATTRIBUTED]
         if has_kernels[layers].any():
             # The spans of such layers only hand the work to a device. What counts is their kernels' time.
             is_counted = ~is_wait[layers]
@@ -179,11 +186,15 @@ def network_samples(trace: Trace, warmup: int | None = None) -> list[NetworkSamp
         samples = NetworkSamples(
             network=network,
             basis=bases[network],
+            has_all_layers=not lacks_layers[network],
+            started=started[network],
+            failed=failed[network],
+            unprofiled=unprofiled.get((network,)),
             warmup=warmups[network],
-            inferences=runs,
-            start_ns=starts[runs],
-            duration_ns=durations[runs],
-            outside_ns=np.maximum(durations[runs] - inside_ns, 0),
+            inferences=rows,
+            start_ns=starts[rows],
+            duration_ns=durations[rows],
+            outside_ns=np.maximum(durations[rows] - inside_ns, 0),
             unattributed_ns=unattributed_ns,
             layers=layers,
             is_counted=is_counted,
@@ -202,32 +213,14 @@ def layers_with(trace: Trace, column: str, value: StrEnum) -> NDArray[np.bool_]:
     return (trace.layers[column] == value.value).to_numpy().astype(np.bool_)
 
 
-def has_all_layers(trace: Trace, network: int) -> bool:
+def _lacks_layers(trace: Trace) -> list[bool]:
     """A description of a network that is cut short can leave whole inferences that lack layers."""
-    process = trace.networks["process"][network]
-    for problem in trace.problems:
-        if problem.network == network and problem.kind == ProblemKind.TRUNCATED:
-            return False
-        is_about_it = problem.process == process and problem.network in (None, network)
-        if is_about_it and problem.kind == ProblemKind.INCOMPLETE_STRUCTURE:
-            return False
-    return True
-
-
-def inference_counts(trace: Trace) -> tuple[list[int], list[int]]:
-    """Returns how many inferences each network began, whole or not, and how many of those failed."""
-    networks = trace.inferences["network"]
-    started, failed = (
-        np.bincount(some.to_numpy(), minlength=trace.networks.height).tolist()
-        for some in (networks, networks.filter(trace.inferences["failed"]))
-    )
-    return started, failed
-
-
-def unprofiled_latencies(trace: Trace) -> dict[int, Ints]:
-    """Returns the times that were measured with the profiler off, for each network that has some."""
-    by_network = trace.unprofiled.partition_by("network", as_dict=True)
-    return {network: rows["duration_ns"].to_numpy() for (network,), rows in by_network.items()}
+    cut_short = {each.network for each in trace.problems if each.kind == ProblemKind.TRUNCATED}
+    incomplete = [each for each in trace.problems if each.kind == ProblemKind.INCOMPLETE_STRUCTURE]
+    cut_short.update(each.network for each in incomplete)
+    processes = {each.process for each in incomplete if each.network is None}
+    networks = trace.networks["network", "process"].rows()
+    return [network in cut_short or process in processes for network, process in networks]
 
 
 def _bases(trace: Trace, groups: list[list[InferenceGroup]]) -> list[Basis]:

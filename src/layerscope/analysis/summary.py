@@ -15,13 +15,7 @@ from layerscope.analysis.group_summary import Generation, GroupSummary, generati
 from layerscope.analysis.layer_summary import LayerSummary, Total, summarise_layers, totals_by
 from layerscope.analysis.limits import GivenLimits
 from layerscope.analysis.rating import RunLimits, limits_of, rated
-from layerscope.analysis.samples import (
-    Basis,
-    NetworkSamples,
-    inference_counts,
-    network_samples,
-    unprofiled_latencies,
-)
+from layerscope.analysis.samples import Basis, NetworkSamples, network_samples
 from layerscope.analysis.statistics import Stats, stats_of, stats_of_total
 from layerscope.display import ShownInNotebooks
 from layerscope.errors import InputError
@@ -231,12 +225,10 @@ def _networks(
     layers_of: dict[int | None, list[LayerSummary]],
     limits: list[RunLimits],
 ) -> list[NetworkSummary]:
-    seen, failed = inference_counts(trace)
     connections: list[list[tuple[int, int]]] = [[] for _ in all_samples]
     for network, producer, consumer in trace.connections.rows():
         connections[network].append((producer, consumer))
     averages = {row["network"]: row for row in trace.network_totals.to_dicts()}
-    unprofiled = unprofiled_latencies(trace)
 
     networks = []
     for network, process, guid, name in trace.networks["network", "process", "guid", "name"].rows():
@@ -258,13 +250,13 @@ def _networks(
             process=process,
             guid=guid,
             name=name or f"network {network}",
-            inferences=stats.count if row else seen[network],
-            failed=failed[network],
+            inferences=stats.count if row else samples.started,
+            failed=samples.failed,
             first_ns=int(samples.duration_ns[0]) if len(samples.duration_ns) else None,
             stats=stats,
             stdev_ns=stdev_ns,
             is_sum_of_layers=bool(row and row["is_sum_of_layers"]),
-            unprofiled=stats_of(unprofiled[network]) if network in unprofiled else Stats(),
+            unprofiled=Stats() if samples.unprofiled_ns is None else stats_of(samples.unprofiled_ns),
             outside=outside,
             unattributed_ns=int(samples.unattributed_ns[samples.warmup :].sum()),
             basis=samples.basis,

@@ -80,7 +80,7 @@ def waiting_share(trace: Trace, samples: NetworkSamples) -> float | None:
         return None
     starts, durations = samples.start_ns[samples.warmup :], samples.steady_ns
     shares = [_waiting_share(waits[0], cpu[0], starts, durations, durations)]
-    if trace.unprofiled.height and (unprofiled := trace.unprofiled.filter(network=samples.network)).height:
+    if (unprofiled := samples.unprofiled) is not None:
         # The table may have only some of a round's inferences, and they all ran back to back.
         start, end = pl.min("start_ns"), (pl.col("start_ns") + pl.col("duration_ns")).max()
         rounds = unprofiled.group_by("round").agg(start, duration_ns=end - start).sort("start_ns")

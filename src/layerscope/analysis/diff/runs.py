@@ -22,13 +22,7 @@ from layerscope.analysis.diff.statistics import (
     with_run_spread,
 )
 from layerscope.analysis.groups import GroupKind, InferenceGroup
-from layerscope.analysis.samples import (
-    NetworkSamples,
-    has_all_layers,
-    inference_counts,
-    network_samples,
-    unprofiled_latencies,
-)
+from layerscope.analysis.samples import NetworkSamples, network_samples
 from layerscope.analysis.statistics import Ints, median
 from layerscope.analysis.system import waiting_share
 from layerscope.errors import InputError
@@ -133,8 +127,6 @@ def _runs(trace: Trace, warmup: int | None) -> list[Run]:
         runs[problem.process].problems.append(problem)
 
     layers = trace.layers.to_dicts()
-    started, failed = inference_counts(trace)
-    unprofiled = unprofiled_latencies(trace)
     totals = {row["network"]: row for row in trace.network_totals.to_dicts()}
     layer_totals = dict(trace.layer_totals["layer", "cost_ns"].rows())
     all_samples = network_samples(trace, warmup)
@@ -150,7 +142,7 @@ def _runs(trace: Trace, warmup: int | None) -> list[Run]:
         groups, times = {}, [0.0] * len(rows)
         if all_groups:
             share = waiting_share(trace, samples)
-            all_groups = _with_waits(all_groups, share)._replace(unprofiled_ns=unprofiled.get(network))
+            all_groups = _with_waits(all_groups, share)._replace(unprofiled_ns=samples.unprofiled_ns)
             if len(samples.groups) > 1:
                 each_group = {each.name: _of_samples(samples.of_group(each), cost) for each in samples.groups}
                 groups = {group: _with_waits(run, share) for group, run in each_group.items() if run}
@@ -164,9 +156,9 @@ def _runs(trace: Trace, warmup: int | None) -> list[Run]:
             network=network,
             layers=list(map(_outline, rows, times)),
             placements=[Placement(row["layer"], row["backend"], row["timing"]) for row in rows],
-            has_all_layers=has_all_layers(trace, network),
-            failed=failed[network],
-            started=started[network],
+            has_all_layers=samples.has_all_layers,
+            failed=samples.failed,
+            started=samples.started,
             data_types=data_types(rows),
             groups=groups,
             all_groups=all_groups,

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from layerscope.analysis.layer_summary import LayerSummary
-from layerscope.analysis.samples import Basis, has_all_layers
+from layerscope.analysis.samples import Basis
 from layerscope.text import duration, layer_labels, percent, shortened
 from layerscope.trace.load import backend_named, runtime_of
 from layerscope.trace.model import Fallback, Process, Role, Timing, Trace
@@ -53,9 +53,9 @@ class NetworkFacts:
     def is_queued(self) -> bool:
         return Timing.QUEUE in self.summary.timings
 
-    @cached_property
+    @property
     def has_all_layers(self) -> bool:
-        return has_all_layers(self.trace, self.summary.network)
+        return self.summary.samples.has_all_layers
 
     @cached_property
     def fallbacks(self) -> list[Fallback]:
