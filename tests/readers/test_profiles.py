@@ -212,6 +212,11 @@ def test_a_torch_trace_as_people_save_it(tmp_path):
         assert trace.inferences["whole"].to_list() == [True] * (trace.inferences.height - 1) + [False]
 
 
+def test_a_torch_trace_keeps_its_shapes_when_a_tool_has_written_its_integers_as_floats():
+    text = (PROFILES / "torch-unmarked.json").read_text()
+    assert read_text(json.dumps(json.loads(text, parse_int=float))).layers.equals(read_text(text).layers)
+
+
 def test_gpu_kernels_are_the_cost():
     def event(cat, name, ts, dur, link, tid=1):
         return {

@@ -8,12 +8,12 @@ from layerscope.trace.macs import Shape, storable
 
 # The place of the left matrix among the tensor arguments.
 _LEFT_MATRIX = {"addmm": 1, "baddbmm": 1, "bmm": 0, "matmul": 0, "mm": 0}
-_WITHOUT_MACS = frozenset(
-    "adaptive_avg_pool2d add avg_pool2d batch_norm cat clamp clone contiguous copy div embedding erf exp "
-    "expand flatten gelu hardsigmoid hardswish hardtanh layer_norm max_pool2d max_pool2d_with_indices mean "
-    "mul native_layer_norm permute relu reshape select sigmoid silu slice softmax sub sum tanh to transpose "
-    "unsqueeze view".split()
-)
+_WITHOUT_MACS = """
+adaptive_avg_pool2d add avg_pool2d batch_norm cat clamp clone clone_dim_order contiguous copy div embedding
+erf exp expand flatten gelu hardsigmoid hardswish hardtanh layer_norm max_pool2d max_pool2d_with_indices mean
+mul native_batch_norm_legit_no_training native_layer_norm permute relu reshape select sigmoid silu slice
+softmax squeeze sub sum tanh to to_dim_order transpose unsqueeze view
+""".split()
 
 
 def plain_name(operator: str) -> str:

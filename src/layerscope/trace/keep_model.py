@@ -8,7 +8,7 @@ from layerscope.errors import InputError
 from layerscope.side_files import MODEL_SUFFIX, create_side_file
 from layerscope.trace.load import read, runtime_of
 from layerscope.trace.model import Trace
-from layerscope.trace.model_files import is_model, place
+from layerscope.trace.model_files import fit_model, is_model
 from layerscope.trace.readers.models.kept import encode_kept
 from layerscope.trace.source import ReadOptions, open_bytes, open_file
 
@@ -29,7 +29,7 @@ def keep_model(capture: str, models: list[Trace], overwrite: bool) -> str | None
         run = read(open_file(capture))
     except InputError:
         return None
-    fitting = [model for model in models if place(run, model, runtime_of, [])]
+    fitting = [model for model in models if fit_model(run, model, runtime_of)[0]]
     names = " and ".join(os.path.basename(model.metadata.source) for model in fitting)
     if len(fitting) > 1:
         return (

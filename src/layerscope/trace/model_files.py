@@ -10,6 +10,7 @@ from layerscope.trace.model_facts import ModelFit, with_model
 from layerscope.trace.runtime import Runtime
 
 RuntimeOf = Callable[[Process], Runtime]
+Fits = dict[int, ModelFit]  # by network
 
 
 def is_model(trace: Trace) -> bool:
@@ -32,48 +33,44 @@ def join_models(traces: Sequence[Trace], runtime_of: RuntimeOf, must_fit: bool) 
     # Kept facts have the identity of their run as their `info`.
     kept = [trace for trace in traces if is_model(trace) and trace.metadata.info]
     given = [trace for trace in traces if is_model(trace) and not trace.metadata.info]
-    errors: list[list[ModelMismatchError]] = [[] for _ in given]
+    # For each run and each model, the networks that it fits and why it does not fit the others.
+    attempts = [[fit_model(run, model, runtime_of) for model in given] for run in runs]
+    for of_model in zip(*attempts, strict=True):
+        reasons = [reason for _, of_run in of_model for reason in of_run]
+        if must_fit and reasons and not any(fits for fits, _ in of_model):
+            raise ModelMismatchError(reasons[0])
     joined = []
-    for run in runs:
-        fits = [place(run, model, runtime_of, own) for model, own in zip(given, errors, strict=True)]
-        if any(fits):
-            joined.append(_with_those_that_fit_alone(run, given, fits))
+    for run, of_run in zip(runs, attempts, strict=True):
+        if any(fits for fits, _ in of_run):
+            joined.append(_with_given_models(run, given, [fits for fits, _ in of_run]))
             continue
         for model in kept:
             if model.metadata.info == run_identity(run):
-                run = with_model(run, model, place(run, model, runtime_of, []))
+                run = with_model(run, model, fit_model(run, model, runtime_of)[0])
         if given and run.networks.height and not run.networks["model"].count():
-            run = _with_problem(run, ProblemKind.OTHER_MODEL, f"{errors[0][-1]}.")
+            _, reasons = of_run[0]
+            run = _with_problem(run, ProblemKind.OTHER_MODEL, f"{reasons[-1]}.")
         joined.append(run)
-    networks = sum(run.networks.height for run in runs)
-    for own in errors:
-        if must_fit and own and len(own) == networks:
-            raise own[0]
     return joined
 
 
-def place(
-    run: Trace, model: Trace, runtime_of: RuntimeOf, errors: list[ModelMismatchError]
-) -> dict[int, ModelFit]:
-    """Returns the networks that the model fits, and adds the reason to `errors` for each other one."""
-    fits = {}
+def fit_model(run: Trace, model: Trace, runtime_of: RuntimeOf) -> tuple[Fits, list[str]]:
+    """Returns the networks that the model fits, and the reason for each other one."""
+    fits, reasons = {}, []
+    source, kind = model.metadata.source, model.metadata.format
     for network, number in run.networks.select("network", "process").rows():
         process = run.processes[number]
-        place_in_model = runtime_of(process).model_joins.get(model.metadata.format)
+        joins = runtime_of(process).model_joins
         try:
-            if place_in_model is None:
-                raise ModelMismatchError(
-                    f"its runtime, {process.runtime}, runs no .{model.metadata.format} models"
-                )
-            fits[network] = place_in_model(run, network, model)
+            if kind not in joins:
+                raise ModelMismatchError(f"its runtime, {process.runtime}, runs no .{kind} models")
+            fits[network] = joins[kind](run, network, model)
         except ModelMismatchError as error:
-            errors.append(
-                ModelMismatchError(f"{model.metadata.source} is not the model of {process.source}: {error}")
-            )
-    return fits
+            reasons.append(f"{source} is not the model of {process.source}: {error}")
+    return fits, reasons
 
 
-def _with_those_that_fit_alone(run: Trace, models: list[Trace], fits: list[dict[int, ModelFit]]) -> Trace:
+def _with_given_models(run: Trace, models: list[Trace], fits: list[Fits]) -> Trace:
     """Names cannot tell a model from its quantised form, so a network that two models fit gets neither."""
     rivals = set()
     for model, own in zip(models, fits, strict=True):

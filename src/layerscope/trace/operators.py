@@ -7,11 +7,21 @@ from functools import lru_cache
 from layerscope.trace.aten import plain_name
 from layerscope.trace.model import Role
 
-_ACTIVATIONS = "BoundedReLu Elu Gelu HardSwish LeakyReLu Linear ReLu Sigmoid SoftReLu TanH"
-# Operators that have several names.
-_SPELLING = {
-    "Addition": "Add",
+# The operators of a .tflite model whose usual name is not simply that of the schema in CamelCase.
+_BUILTIN_SPELLING = {
+    "BatchMatmul": "BatchMatMul",
     "BatchToSpaceNd": "BatchToSpaceND",
+    "LocalResponseNormalization": "LRN",
+    "Padv2": "PadV2",
+    "ResizeBilinear": "Resize",
+    "ResizeNearestNeighbor": "Resize",
+    "SpaceToBatchNd": "SpaceToBatchND",
+    "UnidirectionalSequenceLstm": "UnidirectionalSequenceLSTM",
+}
+_ACTIVATIONS = "BoundedReLu Elu Gelu HardSwish LeakyReLu Linear ReLu Sigmoid SoftReLu TanH"
+# Other names, most of them Arm NN's.
+_SPELLING = _BUILTIN_SPELLING | {
+    "Addition": "Add",
     "Concat": "Concatenation",
     "Convolution2d": "Conv2D",
     "Convolution3d": "Conv3D",
@@ -23,14 +33,11 @@ _SPELLING = {
     "Normalization": "LRN",
     "Pooling2d": "Pooling2D",
     "Pooling3d": "Pooling3D",
-    "ResizeBilinear": "Resize",
-    "SpaceToBatchNd": "SpaceToBatchND",
     "Splitter": "Split",
     "SqDiff": "SquaredDifference",
     "Stack": "Pack",
     "Subtraction": "Sub",
     "TransposeConvolution2d": "TransposeConv",
-    "UnidirectionalSequenceLstm": "UnidirectionalSequenceLSTM",
     **dict.fromkeys(_ACTIVATIONS.split(), "Activation"),
 }
 
@@ -66,16 +73,6 @@ _FAMILIES = {
 }
 _FAMILY_OF = {member: family for family, members in _FAMILIES.items() for member in members.split()}
 
-_BUILTIN_SPELLING = {
-    "BatchMatmul": "BatchMatMul",
-    "BatchToSpaceNd": "BatchToSpaceND",
-    "LocalResponseNormalization": "LRN",
-    "Padv2": "PadV2",
-    "ResizeBilinear": "Resize",
-    "ResizeNearestNeighbor": "Resize",
-    "SpaceToBatchNd": "SpaceToBatchND",
-    "UnidirectionalSequenceLstm": "UnidirectionalSequenceLSTM",
-}
 _XNNPACK = {
     "Average Pooling": "AveragePool",
     "Batch Matrix Multiply": "BatchMatMul",

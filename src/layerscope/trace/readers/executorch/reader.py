@@ -63,7 +63,8 @@ def read_etdump(file: OpenFile) -> Trace:
         message = f"The statistics leave out {counted(invalid, 'event')} without a valid time."
         problems.append(Problem(ProblemKind.UNREADABLE, message))
     if unfinished := inferences.filter(whole=False).height:
-        message = f"The statistics leave out {counted(unfinished, 'incomplete inference')}."
+        cause = "ended with an error, ran step by step, or lost an event"
+        message = f"The statistics leave out {counted(unfinished, 'inference')} that {cause}."
         problems.append(Problem(ProblemKind.INCOMPLETE_INFERENCES, message))
     process = Process(
         file.name,
@@ -75,7 +76,7 @@ def read_etdump(file: OpenFile) -> Trace:
     )
     return Trace(
         (process,),
-        networks=table("networks", inferences.select("network").unique(), process=0),
+        networks=table("networks", {"process": [0] * inferences["network"].n_unique()}),
         layers=layers,
         threads=table("threads", {"tid": [0]}, process=0),
         inferences=table("inferences", inferences, thread=0),
@@ -105,18 +106,14 @@ def _executions(events: pl.DataFrame) -> pl.DataFrame:
 
 def _inferences(events: pl.DataFrame, spans: pl.DataFrame, source: str) -> pl.DataFrame:
     """A block without the event of its whole run ended with an error, or was run step by step."""
-    runs = events.filter("is_valid", label=_RUN).unique("block", keep="last")[
-        "block", "start_ns", "duration_ns"
-    ]
-    facts = events.group_by("block").agg(
-        pl.col("is_valid").all(), first_ns=pl.col("start_ns").first(), has_jump=(_LABEL == _JUMP).any()
-    )
-    blocks = spans.group_by("block").agg("instruction", labels=_LABEL.to_physical())
-    blocks = blocks.join(facts, on="block").join(runs, on="block", how="left").sort("block")
-    whole = pl.col("is_valid") & pl.col("duration_ns").is_not_null()
-    blocks = blocks.with_columns(
-        pl.coalesce("start_ns", "first_ns"), whole=whole, may_skip=pl.col("has_jump") | ~whole
-    )
+    runs = events.filter("is_valid", label=_RUN).unique("block", keep="last")
+    firsts = events.filter(pl.col("block").is_first_distinct()).select("block", first_ns="start_ns")
+    blocks = spans.group_by("block").agg("instruction", labels=_LABEL.to_physical()).join(firsts, on="block")
+    blocks = blocks.join(runs["block", "start_ns", "duration_ns"], on="block", how="left").sort("block")
+    has_lost_event = pl.col("block").is_in(events.filter(is_valid=False)["block"].implode())
+    has_jump = pl.col("block").is_in(events.filter(label=_JUMP)["block"].implode())
+    whole = pl.col("duration_ns").is_not_null() & ~has_lost_event
+    blocks = blocks.with_columns(pl.coalesce("start_ns", "first_ns"), whole=whole, may_skip=has_jump | ~whole)
     content = ["instruction", "labels", "may_skip"]
     different = blocks.select(content).unique(maintain_order=True)
     methods = different.with_columns(network=pl.Series(_methods(different, source), dtype=ID))
@@ -165,7 +162,7 @@ def _with_parents(spans: pl.DataFrame) -> pl.DataFrame:
 def _layers(spans: pl.DataFrame) -> pl.DataFrame:
     # An event ends after those inside it, so only damage gives a parent that comes earlier.
     parent = pl.when(pl.col("parent") > pl.col("layer")).then("parent")
-    firsts = spans.unique("layer", keep="first").sort("layer").with_columns(parent)
+    firsts = spans.filter(pl.col("layer").is_first_distinct()).sort("layer").with_columns(parent)
     rows = [first | _described(first["label"], first["instruction"]) for first in firsts.to_dicts()]
     return table_of_rows("layers", rows, role=Role.COMPUTE, timing=Timing.WALL)
 

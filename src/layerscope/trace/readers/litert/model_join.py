@@ -34,19 +34,17 @@ def place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
     weighted = [operator for operator in delegated if operator["operator"] in PRODUCTS]
     weighted_steps = [step for step in steps if operator_family(step["operator"]) in PRODUCTS]
     calls = _calls(run, network)
-    is_plain = not any(each["macs"] != 0 and each["operator"] not in _ONE_STEP for each in delegated)
     count = sum(calls.get(step["layer"], 1) for step in weighted_steps)
     if count != len(weighted):
-        # Steps of other partitions, and other operators that multiply, can take these names too.
-        if steps and is_plain and all(layer["operator"] != WHOLE_SUBGRAPH for layer in layers):
-            raise _first_unlike(weighted_steps, weighted, count)
+        # Other delegates, and other operators that multiply, can make the numbers differ in the right model.
+        is_countable = all(each["macs"] == 0 or each["operator"] in _ONE_STEP for each in delegated)
+        if steps and is_countable and all(layer["operator"] != WHOLE_SUBGRAPH for layer in layers):
+            raise _count_mismatch(weighted_steps, weighted, count)
         weighted_steps = []
     elif count > len(weighted_steps):
         # Steps of several partitions share a row. Only the first partition's rows are in their places.
-        first = list(
-            takewhile(lambda layer: layer["backend"] == STEP_BACKEND, layers[layers.index(steps[0]) :])
-        )
-        weighted_steps = [step for step in weighted_steps if step in first]
+        *_, last = takewhile(lambda each: each["backend"] == STEP_BACKEND, layers[layers.index(steps[0]) :])
+        weighted_steps = [step for step in weighted_steps if step["layer"] <= last["layer"]]
     for step, operator in zip(weighted_steps, weighted, strict=False):
         if not _can_run(step, operator):
             raise first_difference(step, operator["model_index"], operators)
@@ -91,8 +89,9 @@ def _in_delegate_order(operators: list[Row], builtin: set[int], model: Trace) ->
     turn: dict[int, int] = {}
     for row in range(len(operators)):
         earliest = max((turn[producer] for producer in producers[row]), default=0)
-        has_even_turns = (row in builtin) == (0 in builtin)
-        turn[row] = earliest if (earliest % 2 == 0) == has_even_turns else earliest + 1
+        # The side that has the first operator has the even turns.
+        own_parity = 0 if (row in builtin) == (0 in builtin) else 1
+        turn[row] = earliest if earliest % 2 == own_parity else earliest + 1
     # XNNPACK sees only its own partition, and drops the operators that no result of that depends on.
     dropped: set[int] = set()
     for row in reversed(turn):
@@ -121,13 +120,13 @@ def _can_run(step: Row, operator: Row) -> bool:
     return bool(family == kind)
 
 
-def _first_unlike(steps: list[Row], operators: list[Row], count: int) -> ModelMismatchError:
+def _count_mismatch(steps: list[Row], operators: list[Row], count: int) -> ModelMismatchError:
     counts = f"the run has {count:,} convolutions and dense layers, and the model {len(operators):,}"
     for step, operator in zip(steps, operators, strict=False):
         if not _can_run(step, operator):
             first = f"{step['name']}, where operator {operator['model_index']} is {operator['operator']}"
             return ModelMismatchError(f"{counts}. The first that differs is {first}")
     extra = [*steps[len(operators) :], *operators[len(steps) :]]
-    return ModelMismatchError(
-        f"{counts}. The first without a match is {extra[0]['name']}" if extra else counts
-    )
+    if extra:
+        return ModelMismatchError(f"{counts}. The first without a match is {extra[0]['name']}")
+    return ModelMismatchError(counts)

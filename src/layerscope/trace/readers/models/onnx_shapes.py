@@ -41,7 +41,7 @@ def infer_tensors(file: OpenFile, run_order: list[int]) -> tuple[dict[str, Tenso
 
     try:
         model = onnx.ModelProto.FromString(without_weights(file.data))
-        assumed = _fix_inputs(model.graph, file.options.input_shapes, file.name)
+        assumed = _set_input_shapes(model.graph, file.options.input_shapes, file.name)
         _put_in_order(model.graph, run_order)
         _use_standard_forms(model.graph)
         inferred = infer_shapes(model, data_prop=True)
@@ -75,7 +75,7 @@ def _use_standard_forms(graph: Any) -> None:
             node.input[:] = node.input[kept]
 
 
-def _fix_inputs(graph: Any, shapes: Mapping[str, Sequence[int]], source: str) -> list[str]:
+def _set_input_shapes(graph: Any, shapes: Mapping[str, Sequence[int]], source: str) -> list[str]:
     constants = {tensor.name for tensor in graph.initializer}
     inputs = {
         each.name: each.type.tensor_type.shape.dim for each in graph.input if each.name not in constants

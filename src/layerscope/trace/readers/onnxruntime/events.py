@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum, auto
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import polars as pl
@@ -127,9 +127,7 @@ class Profile(NamedTuple):
     pid: int | None
     problems: list[Problem]
 
-    def by_type(
-        self, value_of: Callable[[EventType], object], dtype: type[pl.DataType] = pl.Boolean
-    ) -> pl.Expr:
+    def by_type(self, value_of: Callable[[EventType], object], dtype: Any = pl.Boolean) -> pl.Expr:
         """Returns a column with a value for each event, which is worked out only once for each type."""
         return pl.lit(pl.Series(list(map(value_of, self.types)), dtype=dtype)).gather(pl.col("type"))
 
@@ -246,11 +244,11 @@ def _as_columns(blocks: Iterable[_Block], problems: list[Problem]) -> Profile:
         if pid is None:
             pid = next((event.pid for event in events if event.pid is not None), None)
         frames.append(_block_as_columns(events, lines, types, operands))
+    event_types = list(map(EventType._make, types))
+    kinds = pl.Series([each.kind for each in event_types], dtype=pl.UInt8)
     frame = pl.concat(frames, rechunk=False).with_row_index("event")
-    profile = Profile(
-        frame, list(map(EventType._make, types)), list(map(Operands._make, operands)), pid, problems
-    )
-    return profile._replace(events=frame.with_columns(kind=profile.by_type(lambda each: each.kind, pl.UInt8)))
+    frame = frame.with_columns(kind=kinds.gather(frame["type"]))
+    return Profile(frame, event_types, list(map(Operands._make, operands)), pid, problems)
 
 
 def _block_as_columns(

@@ -21,8 +21,8 @@ Slot = tuple[int, int]  # a layer, and a position among its inputs
 
 def run_inputs(profile: Profile, spans: pl.DataFrame) -> pl.DataFrame:
     """Returns `inference`, `input_shapes` and `input_types`. Inputs that always look alike count once."""
-    steps = spans.select("network", "inference", "layer", "operands").filter(_sees_inputs(profile, spans))
-    steps = steps.drop_nulls("inference")
+    steps = spans.select("network", "inference", "layer", "operands")
+    steps = steps.filter(_may_read_model_inputs(profile, spans)).drop_nulls("inference")
     slots = [slot for examples in _examples(steps) for slot in _input_slots(profile, examples)]
     places = pl.DataFrame(slots, {"layer": ID, "position": ID}, orient="row").with_row_index("slot")
     used = steps.join(places, on="layer").sort("inference", "slot")
@@ -37,7 +37,7 @@ def run_inputs(profile: Profile, spans: pl.DataFrame) -> pl.DataFrame:
     return used.group_by("inference").agg(input_shapes="shape", input_types="type")
 
 
-def _sees_inputs(profile: Profile, spans: pl.DataFrame) -> pl.Series:
+def _may_read_model_inputs(profile: Profile, spans: pl.DataFrame) -> pl.Series:
     """The branches of an If can use the model's inputs directly. The body of a loop has inputs of its own."""
     is_if = profile.by_type(lambda each: each.operator == "If")
     is_outermost = pl.col("parent").is_null()
@@ -62,7 +62,7 @@ def _examples(steps: pl.DataFrame) -> list[list[Steps]]:
 
 
 def _input_slots(profile: Profile, examples: list[Steps]) -> list[Slot]:
-    slots = dict.fromkeys(slot for run in examples for slot in _unexplained(profile, run))
+    slots = dict.fromkeys(slot for run in examples for slot in _model_inputs(profile, run))
     runs = [dict(run) for run in examples]
     different: dict[tuple[object, ...], Slot] = {}
     for layer, position in slots:
@@ -74,7 +74,7 @@ def _input_slots(profile: Profile, examples: list[Steps]) -> list[Slot]:
     return list(different.values())
 
 
-def _unexplained(profile: Profile, run: Steps) -> list[Slot]:
+def _model_inputs(profile: Profile, run: Steps) -> list[Slot]:
     """An input of the model is a tensor that is not a constant, and that no earlier node has made."""
     made: set[Tensor] = set()
     slots = []

@@ -33,7 +33,9 @@ def place_in_model(run: Trace, network: int, model: Trace) -> ModelFit:
     layer_of: dict[int, int] = {}
     facts: dict[int, Row] = {}
     for layer in layers:
-        named = [_working_node(layer, node, nodes, producer_of) for node in _named(layer["name"], by_name)]
+        named = [
+            _working_node(layer, node, nodes, producer_of) for node in _nodes_named(layer["name"], by_name)
+        ]
         if free := [node for node in named if node["layer"] not in layer_of]:
             node, facts[layer["layer"]] = _first_that_fits(layer, free)
             layer_of[node["layer"]] = layer["layer"]
@@ -105,7 +107,8 @@ def _by_name(nodes: list[Row]) -> dict[str, list[Row]]:
     return {**by_output, **by_name}
 
 
-def _named(name: str, by_name: dict[str, list[Row]]) -> list[Row]:
+def _nodes_named(name: str, by_name: dict[str, list[Row]]) -> list[Row]:
+    """Takes up to three endings off the name, until the model has it."""
     for _ in range(4):
         if name in by_name:
             return by_name[name]
@@ -146,7 +149,7 @@ def _facts(layer: Row, node: Row) -> Row:
         return facts
     # Each weight is used equally often.
     if layer["macs"] and BLOCKED_SUFFIX not in layer["name"] and layer["macs"] % prod(weights):
-        raise _other_weights(layer, weights)
+        raise _weights_mismatch(layer, weights)
     if all(is_convolution) and layer["input_shapes"] and layer["output_shapes"]:
         facts |= _convolution_facts(layer, weights, is_transposed=families[1] == "TransposeConv")
     return facts
@@ -160,7 +163,7 @@ def _convolution_facts(layer: Row, weights: list[int], is_transposed: bool) -> R
     is_blocked = BLOCKED_SUFFIX in layer["name"]
     axis = 1 if is_blocked or image[1] == weights[0] else -1  # the 8-bit kernels put the channels last
     if not 0 <= image[axis] - weights[0] < (LARGEST_BLOCK if is_blocked else 1):
-        raise _other_weights(layer, weights)
+        raise _weights_mismatch(layer, weights)
     facts: Row = {}
     # A node whose shapes vary has no bytes, and no one count of MACs either.
     if layer["activation_bytes"]:
@@ -170,7 +173,7 @@ def _convolution_facts(layer: Row, weights: list[int], is_transposed: bool) -> R
     return facts
 
 
-def _other_weights(layer: Row, weights: list[int]) -> ModelMismatchError:
+def _weights_mismatch(layer: Row, weights: list[int]) -> ModelMismatchError:
     return ModelMismatchError(
         f"the shapes of the node {layer['name']} do not fit its weights in the model, which are {weights}"
     )

@@ -76,13 +76,12 @@ def _work(operator: str | None, operands: Operands) -> Work:
     weight_bytes = None if operator in _HIDING_WEIGHTS else operands.parameter_size
     if operands.inputs and operands.outputs:
         source, result = operands.inputs[0].shape, operands.outputs[0].shape
-        weights, axis = _convolution_weights(
-            operator, operands, source if family == "TransposeConv" else result
-        )
+        image = source if family == "TransposeConv" else result
+        weights, axis = _convolution_weights(operator, operands, image)
         macs = family_macs(family, source, weights, result, axis)
-        if family in CONVOLUTIONS:
-            weight_bytes = weight_bytes if weights else None
-        elif weight_bytes is not None and macs:
+        if family in CONVOLUTIONS and not weights:
+            weight_bytes = None
+        elif family not in CONVOLUTIONS and weight_bytes is not None and macs:
             weight_bytes += _repacked_matrix_bytes(operator, operands, macs)
     if operands.activation_size is not None and operands.output_size is not None:
         activation_bytes = operands.activation_size + operands.output_size
@@ -101,9 +100,8 @@ def _repacked_matrix_bytes(operator: str | None, operands: Operands, macs: int) 
     is_float_product = operator_family(operator) == "BatchMatMul" and operator not in _INTEGER_PRODUCTS
     if is_listed or (others and is_float_product):
         return 0
-    return (
-        depth * units * (1 if operator in _INTEGER_PRODUCTS else element_bytes(source.data_type or "") or 0)
-    )
+    bytes_each = 1 if operator in _INTEGER_PRODUCTS else element_bytes(source.data_type or "")
+    return depth * units * (bytes_each or 0)
 
 
 def _convolution_weights(operator: str | None, operands: Operands, image: Shape) -> tuple[Shape, int]:

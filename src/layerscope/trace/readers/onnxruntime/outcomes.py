@@ -50,12 +50,10 @@ def _with_evidence(profile: Profile, runs: pl.DataFrame, spans: pl.DataFrame) ->
         & spans["inference"].is_not_null()
         & ~spans["type"].is_in(nested_types.implode())
     )
-    gpu_networks = main.unique("layer").filter(on_gpu)["network"]
+    uses_gpu = pl.col("network").is_in(main.unique("layer").filter(on_gpu)["network"].implode())
     counts = main.group_by("inference").agg(nodes=pl.col("layer").n_unique())
     runs = runs.join(counts, on="inference", how="left", maintain_order="left")
-    runs = runs.with_columns(
-        pl.col("nodes").fill_null(0), uses_gpu=pl.col("network").is_in(gpu_networks.implode())
-    )
+    runs = runs.with_columns(pl.col("nodes").fill_null(0), uses_gpu=uses_gpu)
     runs = runs.with_columns(lacks_nodes=pl.col("nodes") < pl.col("nodes").max().over("network"))
     inference = pl.col("inference")
     return runs.with_columns(

@@ -24,7 +24,7 @@ def find_inferences(scopes: pl.DataFrame, operators: pl.DataFrame) -> tuple[pl.D
     repeated = [marks.filter(name.is_duplicated()) for marks in (annotations, modules)]
     products = operators.filter(name.str.contains(_PRODUCTS))
     for marks in (steps, *repeated, annotations, modules):
-        if not marks.is_empty() and (marks is steps or _hold_the_model(marks, products)):
+        if not marks.is_empty() and (marks is steps or _enclose_inferences(marks, products)):
             return marks.drop("cat"), []
 
     period = _period(operators.select(pl.struct("name", "shapes", "thread").hash()).to_series().to_numpy())
@@ -54,7 +54,7 @@ def with_marks(operators: pl.DataFrame, marks: pl.DataFrame) -> pl.DataFrame:
     return operators.with_columns(mark=pl.when(pl.col("start_ns") <= pl.col("end_ns")).then("mark"))
 
 
-def _hold_the_model(marks: pl.DataFrame, products: pl.DataFrame) -> bool:
+def _enclose_inferences(marks: pl.DataFrame, products: pl.DataFrame) -> bool:
     """A mark can also be around a part of an inference, or around a step such as preprocessing.
 
     Most of the convolutions and matrix products then run between the marks. A warm-up before them is fine.

@@ -44,7 +44,7 @@ class OperatorCall(NamedTuple):
     values: list[Any]
 
 
-_ARGUMENTS = msgspec.json.Decoder(OperatorArguments)
+_ARGUMENTS = msgspec.json.Decoder(OperatorArguments, strict=False)
 
 
 def arguments_of(raw: msgspec.Raw) -> OperatorArguments:

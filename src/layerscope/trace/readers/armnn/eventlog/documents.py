@@ -101,7 +101,7 @@ def _end_of_root(body: bytes, indent: bytes) -> int:
 
 def _last_line(document: Document) -> int:
     end = len(document.text)
-    while document.text[end - 1 : end].isspace():
+    while document.text[end - 1 : end].isspace():  # rstrip() would copy a large text
         end -= 1
     return document.line_of(end)
 

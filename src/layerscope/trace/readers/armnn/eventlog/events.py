@@ -68,9 +68,9 @@ def read_event(event_key: str, node: Node, depth: int = 0) -> TimedEvent:
     if len(children) > 1 and all(map(_NUMBER, children)):
         children.sort(key=_NUMBER)
     if len(kernels) > 10:
-        kernels.sort(key=lambda key: key.find(":"))
+        kernels.sort(key=lambda key: key.find(":"))  # by the number of digits, and then as they are
         times = [_values(node[key]) for key in kernels]
-    if times and len(stop) == 1 < len(times[0]):
+    if times and len(stop) == 1 and len(times[0]) > 1:
         *times, wall, start, _ = _realigned([*times, wall, start, stop])
     elif len(wall) < len(start) == len(stop):  # some lines of the durations were lost
         wall = list((nanoseconds(stop) - nanoseconds(start)) / 1000)
@@ -121,7 +121,7 @@ def _realigned(columns: list[Values]) -> list[Values]:
     It files each later inference's values by position, so they stand that many measurements too early:
     the duration under a kernel's name, and a time of day under the duration's.
     """
-    extra = sum(len(values) < len(columns[0]) for values in columns)
+    extra = sum(1 for values in columns if len(values) < len(columns[0]))
     zeros = [0.0] * (len(columns[0]) - 1)
     later = [zeros for _ in range(extra)] + [values[1:] for values in columns[:-extra]]
     return [values[:1] + rest for values, rest in zip(columns, later, strict=True)]

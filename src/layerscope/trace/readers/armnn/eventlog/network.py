@@ -38,7 +38,7 @@ class Workloads:
 def read_workloads(inference: TimedEvent, has_gaps: bool) -> Workloads:
     """`has_gaps` says that the document is known to lack some lines."""
     execute = next((child for child in inference.children if child.label in _GRAPH_LABELS), inference)
-    if execute.start and not inference.start and not _are_alike(inference, execute):
+    if execute.start and not inference.start and not _durations_agree(inference, execute):
         raise UnreadableError("has lost some lines of the times of its inferences")
     count = len(inference.wall)
     is_cut_short = UNFINISHED in execute.node
@@ -64,21 +64,21 @@ def read_workloads(inference: TimedEvent, has_gaps: bool) -> Workloads:
         gap_number=gap_number,
     )
     copies = [layer for layer, operator in enumerate(operators) if operator in ("MemCopy", "MemSync")]
-    cut = is_cut_short and not _reach_the_end(events, execute)
+    cut = is_cut_short and not _has_last_workload(events, execute)
     _mark_inputs_and_outputs(found, set(copies), cut)
     if found.uses_gpu:
         _add_waits(found, copies)
     return found
 
 
-def _are_alike(inference: TimedEvent, execute: TimedEvent) -> bool:
+def _durations_agree(inference: TimedEvent, execute: TimedEvent) -> bool:
     """If the lines of the starts were lost, times of day may have taken the place of some durations."""
     if len(inference.wall) != len(execute.wall):
         return False
     return bool((nanoseconds(inference.wall) < 2 * nanoseconds(execute.wall) + 1e9).all())
 
 
-def _reach_the_end(workloads: list[TimedEvent], execute: TimedEvent) -> bool:
+def _has_last_workload(workloads: list[TimedEvent], execute: TimedEvent) -> bool:
     """Tells whether a document that is cut short still has its last workload."""
     last = workloads[-1]
     times = nanoseconds(last.start[:1], last.wall[:1], execute.start[:1], execute.wall[:1])

@@ -35,11 +35,11 @@ def read_event_log(file: OpenFile) -> Trace:
                 phases += _phases(document, problems)
                 _add_network(tables, document, inference, problems)
             elif document.damage:
-                problems.append(_unused(document))
+                problems.append(_unused_document(document))
             else:
                 idle.append(document)
         except UnreadableError as error:
-            problems.append(_unused(document, error))
+            problems.append(_unused_document(document, error))
     if not tables.networks:
         raise InputError(f"{file.name}: {problems[0].message if problems else _why_no_inference(idle)}")
 
@@ -64,7 +64,7 @@ def _networks(data: Data, output: list[bytes], problems: list[Problem]) -> Itera
             for key, node in sections or [("", {})]:
                 yield _PrintedNetwork(document, read_event(key, node if isinstance(node, dict) else {}))
         except UnreadableError as error:
-            problems.append(_unused(document, error))
+            problems.append(_unused_document(document, error))
 
 
 def _without_repeats(profiles: Iterator[_PrintedNetwork], problems: list[Problem]) -> list[_PrintedNetwork]:
@@ -82,9 +82,9 @@ def _without_repeats(profiles: Iterator[_PrintedNetwork], problems: list[Problem
         elif times.wall and not times.start and not _continues(times, earlier.inference):
             kept[len(kept)] = profile
         else:
-            dropped, kept[key] = sorted((earlier, profile), key=_extent)
+            dropped, kept[key] = sorted((earlier, profile), key=_completeness)
             if dropped.document.damage:
-                problems.append(_unused(dropped.document))
+                problems.append(_unused_document(dropped.document))
     return list(kept.values())
 
 
@@ -92,7 +92,7 @@ def _continues(later: TimedEvent, earlier: TimedEvent) -> bool:
     return later.wall[: len(earlier.wall)] == earlier.wall[: len(later.wall)]
 
 
-def _extent(profile: _PrintedNetwork) -> tuple[bool, int]:
+def _completeness(profile: _PrintedNetwork) -> tuple[bool, int]:
     return profile.document.damage is None, len(profile.inference.wall)
 
 
@@ -125,7 +125,7 @@ def _phases(document: Document, problems: list[Problem]) -> list[Phase]:
     return phases
 
 
-def _unused(document: Document, error: UnreadableError | None = None) -> Problem:
+def _unused_document(document: Document, error: UnreadableError | None = None) -> Problem:
     cause = document.damage or error
     return Problem(
         ProblemKind.UNREADABLE, f"the document that begins at line {document.line:,} is not used: it {cause}"

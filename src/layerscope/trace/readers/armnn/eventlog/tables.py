@@ -53,7 +53,7 @@ class Tables:
         whole = timed & ran.all(axis=0)
         if len(began) != count or np.isnan(began).any() or (np.isnan(start) & ran).any():
             wall[~ran] = 0
-            began, start = _laid_out(np.where(timed, duration, 0), wall, workloads.parent)
+            began, start = _made_up_starts(np.where(timed, duration, 0), wall, workloads.parent)
         kernel_layer = np.repeat(np.arange(len(events)), [len(event.kernel_keys) for event in events])
         cost = _without_waits(workloads.parent, ran, start, wall) if workloads.parent else wall
         timing, cost = _with_gpu_times(workloads, cost, kernel_layer, kernels)
@@ -61,15 +61,15 @@ class Tables:
         first_layer = len(self._layers["name"])
         inferences = np.arange(self._inferences, self._inferences + count, dtype=np.uint32)
         layer = np.repeat(np.arange(first_layer, first_layer + len(events), dtype=np.uint32), ran.sum(axis=1))
-        duration_ns = _of_spans(wall, ran)
+        duration_ns = _span_times(wall, ran)
         self._extend(
             "spans",
             inference=np.broadcast_to(inferences, ran.shape)[ran],
             layer=layer,
             thread=np.full(len(layer), self.networks, np.uint32),
-            start_ns=_of_spans(start, ran),
+            start_ns=_span_times(start, ran),
             duration_ns=duration_ns,
-            cost_ns=duration_ns if cost is wall else _of_spans(cost, ran),
+            cost_ns=duration_ns if cost is wall else _span_times(cost, ran),
         )
         if len(kernels):
             # A kernel's 0 means that it did not run, or that GPU timing was off.
@@ -139,7 +139,7 @@ def _matrix(rows: list[Values], inferences: int) -> Times:
     return nanoseconds(*rows).reshape(-1, inferences)
 
 
-def _of_spans(times: Times, ran: NDArray[np.bool_]) -> NDArray[np.int64]:
+def _span_times(times: Times, ran: NDArray[np.bool_]) -> NDArray[np.int64]:
     """Returns the times of the executions that took place, in the order of the spans."""
     return (times.ravel() if ran.all() else times[ran]).astype(np.int64)
 
@@ -149,7 +149,7 @@ def _span_rows(ran: NDArray[np.bool_]) -> NDArray[np.intp]:
     return np.cumsum(ran).reshape(ran.shape) - 1
 
 
-def _laid_out(duration: Times, wall: Times, parent: dict[int, int]) -> tuple[Times, Times]:
+def _made_up_starts(duration: Times, wall: Times, parent: dict[int, int]) -> tuple[Times, Times]:
     """Gives start times to a log that has none: each inference and each layer follows the one before."""
     if duration.sum() + wall.sum() >= 2.0**62:
         raise UnreadableError("has times that add up to more than 146 years")
@@ -166,7 +166,7 @@ def _without_waits(parent: dict[int, int], ran: NDArray[np.bool_], start: Times,
     parents = np.full(ran.shape, NO_PARENT)
     parents[waits] = np.where(ran[copies], _span_rows(ran)[copies], NO_PARENT)
     cost = wall.copy()
-    cost[ran] = self_times(_of_spans(start, ran), _of_spans(wall, ran), parents[ran])
+    cost[ran] = self_times(_span_times(start, ran), _span_times(wall, ran), parents[ran])
     return cost
 
 
