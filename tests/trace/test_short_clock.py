@@ -2,6 +2,7 @@
 
 import pytest
 
+from layerscope.live.monitor import Monitor
 from layerscope.trace.load import load
 from layerscope.trace.readers.armnn.pipe.reader import read_pipe
 from layerscope.wire.counters import PeriodicCapture
@@ -11,7 +12,7 @@ from layerscope.wire.timeline import TimelineCodec
 from tests.support import CAPTURES
 
 
-def with_times(name, change):
+def capture_with_times(name, change):
     codec, packets = TimelineCodec(), []
     for packet in PacketReader().feed((CAPTURES / name).read_bytes()):
         if packet.kind == Header.PERIODIC_COUNTER_CAPTURE:
@@ -24,7 +25,11 @@ def with_times(name, change):
             )
             packet = packet._replace(body=b"".join(map(codec.encode, records)))
         packets.append(packet.encode())
-    return read_pipe(b"".join(packets), name)
+    return b"".join(packets)
+
+
+def with_times(name, change):
+    return read_pipe(capture_with_times(name, change), name)
 
 
 def sign_extended(time_ns):
@@ -50,3 +55,22 @@ def test_times_that_start_again_give_the_true_durations(name, slower, offset):
 def test_layers_of_seconds_come_with_a_warning():
     trace = with_times("20.08-resnet.pipe", lambda ns: sign_extended(ns * 300))
     assert [problem.kind for problem in trace.problems] == ["limit"]
+
+
+def live_figures(data):
+    monitor, figures = Monitor(window_bytes=30_000), []
+    for at in range(0, len(data), 20_000):
+        monitor.feed(data[at : at + 20_000])
+        if at + 20_000 >= len(data):
+            monitor.closed(None)
+        (view,) = monitor.views()
+        problems = [problem for problem in view.problems if "starts again every" not in problem]
+        figures.append((view.networks, view.counters, problems))
+    return figures
+
+
+@pytest.mark.parametrize("offset", [0, 1 << 31])
+@pytest.mark.parametrize(("name", "slower"), [("20.08-kws-counters.pipe", 10), ("20.08-resnet.pipe", 8)])
+def test_times_that_start_again_give_the_true_live_figures(name, slower, offset):
+    true = live_figures(capture_with_times(name, lambda ns: ns * slower + offset))
+    assert live_figures(capture_with_times(name, lambda ns: sign_extended(ns * slower + offset))) == true

@@ -14,7 +14,7 @@ from layerscope.trace.readers.armnn.pipe.graph import build_graph
 from layerscope.trace.readers.armnn.pipe.plain import PlainSpans
 from layerscope.trace.readers.armnn.pipe.runs import Runs
 from layerscope.trace.readers.armnn.pipe.scan import retry_if_joined
-from layerscope.trace.readers.armnn.pipe.short_clock import fits_short_clock, repair_times
+from layerscope.trace.readers.armnn.pipe.short_clock import ShortClock, fits_short_clock
 from layerscope.trace.readers.armnn.pipe.streams import Stream
 from layerscope.trace.readers.armnn.pipe.structure import build_structure
 from layerscope.trace.readers.armnn.pipe.wholeness import DamageSigns, check_inferences
@@ -29,23 +29,27 @@ NO_TIMELINE = Problem(
 
 
 def read_pipe(
-    data: Data, source: str, progress: Progress | None = None, keep_all_samples: bool = True
+    data: Data,
+    source: str,
+    progress: Progress | None = None,
+    keep_all_samples: bool = True,
+    clock: ShortClock | None = None,
 ) -> Trace:
-    """Each stream in the data becomes a process."""
+    """Each stream in the data becomes a process. The parts of one live stream share a `clock`."""
 
     def read(thorough: bool) -> list[Trace]:
         streams = gather(data, source, progress, thorough, keep_all_samples)
-        return [_read_stream(each, source) for each in streams]
+        return [_read_stream(each, source, clock or ShortClock()) for each in streams]
 
     return combine(retry_if_joined(read))
 
 
-def _read_stream(gathered: GatheredStream, source: str) -> Trace:
+def _read_stream(gathered: GatheredStream, source: str, clock: ShortClock) -> Trace:
     stream = gathered.stream
     process, problems = _process(stream, source), stream.problems
     is_ours = conventions.are_used(process)
     if not gathered.spans.length and fits_short_clock(stream, gathered.events[TIME], gathered.samples[TIME]):
-        problems += repair_times(gathered.events[TIME], gathered.events[EVENT_GUID], gathered.samples[TIME])
+        problems += clock.repair(gathered.events[TIME], gathered.events[EVENT_GUID], gathered.samples[TIME])
     # A capture that is cut before its timeline says nothing about the options.
     if not (stream.has_records or stream.directory or problems or is_ours):
         problems = [NO_TIMELINE]

@@ -10,6 +10,7 @@ import polars as pl
 from layerscope.errors import EncodeError
 from layerscope.trace.model import Trace
 from layerscope.trace.readers.armnn.pipe.reader import read_pipe
+from layerscope.trace.readers.armnn.pipe.short_clock import ShortClock
 from layerscope.trace.readers.armnn.pipe.tables import decode_records
 from layerscope.wire.counters import CAPTURE_HEADS
 from layerscope.wire.packets import Header, Packet
@@ -38,6 +39,7 @@ class PacketWindow:
         self._size = size
         self._heads = dict.fromkeys(_HEADS, b"")
         self._codec: TimelineCodec | None = None
+        self._clock = ShortClock()
         self._structure = bytearray()
         self._batches: deque[_RecordBatch] = deque()
         self._records, self._samples = bytearray(), bytearray()
@@ -86,7 +88,9 @@ class PacketWindow:
             self._samples,
         ]
         self._records, self._samples, self._unread = bytearray(), bytearray(), 0
-        return read_pipe(b"".join(parts), _SOURCE) if self._heads[Header.STREAM_METADATA] else None
+        if not self._heads[Header.STREAM_METADATA]:
+            return None
+        return read_pipe(b"".join(parts), _SOURCE, clock=self._clock)
 
     def slide(self, trace: Trace, needed_step: int) -> None:
         """Drops old packets, but keeps what they say about the networks in `trace`."""
@@ -113,6 +117,8 @@ class PacketWindow:
         tables = decode_records(data, _SOURCE)
         links = _lasting_links(tables.relationships, trace, self._kept)
         events = tables.events.filter(pl.col("guid").is_in(links["tail"].implode()))
+        # A 32-bit clock gives negative times, which travel as unsigned numbers.
+        events = events.with_columns(pl.col("time_ns").reinterpret(signed=False))
         for kind, frame in ((Label, tables.labels), (EventClass, tables.event_classes)):
             for row in frame.unique("guid", keep="first", maintain_order=True).select(kind._fields).rows():
                 if row[0] not in self._kept:
