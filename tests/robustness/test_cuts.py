@@ -4,8 +4,10 @@ from bisect import bisect_right
 
 import pytest
 
+from layerscope.errors import InputError
+from layerscope.host.replay import replay
 from layerscope.trace.load import load
-from layerscope.trace.readers.armnn.pipe.tables import decode_records
+from layerscope.trace.readers.armnn.pipe.tables import decode_records, read_records
 from layerscope.wire.packets import Frame, Header
 from layerscope.wire.resync import walk
 from layerscope.wire.timeline import TimelineCodec
@@ -96,6 +98,29 @@ def test_console_text_around_a_capture_costs_nothing(before, after, tmp_path):
     assert whole_inferences(trace) == original("20.08-resnet")
     offsets = [0] * bool(before) + [len(before + capture("20.08-resnet"))] * bool(after)
     assert [problem.offset for problem in trace.problems] == offsets
+
+
+@pytest.mark.parametrize("name", ["20.08-resnet", "23.08-kws-counters"])
+@pytest.mark.parametrize(
+    ("convert", "cause"),
+    [
+        (lambda data: data.replace(b"\n", b"\r\n"), "carriage return"),
+        (lambda data: b"$ cat\r\r\n" + data.replace(b"\n", b"\r\r\n"), "carriage return"),
+        (lambda data: data.decode("cp437").encode("utf-16"), "another encoding"),
+        (lambda data: data.decode(errors="replace").encode(), "another encoding"),
+    ],
+)
+def test_a_capture_that_was_copied_as_text_is_refused_with_that_cause(name, convert, cause, tmp_path):
+    (tmp_path / "run.pipe").write_bytes(convert(capture(name)))
+    for reader in (load, read_records, replay):
+        with pytest.raises(InputError, match=cause):
+            reader(tmp_path / "run.pipe")
+
+
+def test_a_console_with_carriage_returns_is_not_taken_for_a_converted_capture():
+    console, data = b"Info: ready\r\n" * 30, joined(packets_of("23.08-no-timeline")[:1])
+    assert b"\n" not in data
+    assert read(console + data + console).metadata.software_version == "Armnn 33.0"
 
 
 @pytest.mark.parametrize("name", ["20.08-resnet", "20.08-late"])

@@ -21,6 +21,7 @@ from layerscope.wire.handlers import (
 )
 from layerscope.wire.messages import is_filler
 from layerscope.wire.packets import Packet
+from layerscope.wire.resync import text_conversion
 from layerscope.wire.salvage import is_capture
 from layerscope.wire.streams import StreamItem, StreamTracker
 
@@ -80,6 +81,8 @@ def read_capture(path: str | os.PathLike[str], wait: Wait | None = None) -> Iter
                     break
             if not start:
                 raise InputError(f"{name} is empty")
+            if cause := text_conversion(start):
+                raise InputError(f"{name}: {cause}")
             if not is_capture(start):
                 raise InputError(
                     f"{name} is not a capture of the profiling pipe: it starts with {start[:12]!r}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Callable, Iterator, NamedTuple, TypeVar
 
 from layerscope.errors import DecodeError
@@ -80,6 +81,23 @@ def is_incoming(data: Bytes) -> bool:
     return any(
         start.startswith(order.pack("II", Header.CONNECTION_ACKNOWLEDGED, 0), at) for order in ByteOrder
     )
+
+
+def text_conversion(data: Bytes) -> str | None:
+    """If a capture was treated as text on its way here, says what happened to it."""
+    start = data[:_PREAMBLE_LIMIT]
+    # A line feed shortly before a NUL is part of a number, not the end of a line of console output.
+    if not re.search(rb"\n(?<!\r\n)", start) and len(re.findall(rb"\r\n[^\0]{0,8}\0", start)) > 2:
+        return (
+            "the capture was copied as text, which put a carriage return before each line feed, as adb shell "
+            "and ssh -t do. Copy it again with adb pull or scp"
+        )
+    if re.search(rb"4\0?T\0?I\0?E", start[:64]) and capture_order(start) is None:
+        return (
+            "the capture was saved as text in another encoding, as > does in Windows PowerShell. Copy it "
+            "again with adb pull or scp"
+        )
+    return None
 
 
 def walk(

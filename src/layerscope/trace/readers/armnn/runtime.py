@@ -10,7 +10,7 @@ from layerscope.trace.readers.armnn.names import parse_name
 from layerscope.trace.runtime import Reader, Runtime, imported_on_call
 from layerscope.trace.source import OpenFile
 from layerscope.trace.text import BETWEEN_TOKENS
-from layerscope.wire.resync import capture_order, is_incoming
+from layerscope.wire.resync import capture_order, is_incoming, text_conversion
 
 _EVENT_LOG = re.compile(BETWEEN_TOKENS.join([b'"ArmNN"', b":", rb"\{"]))
 
@@ -33,7 +33,7 @@ def _read_capture(file: OpenFile) -> Trace:
 def _explain_unreadable(start: bytes) -> str | None:
     if is_incoming(start):
         return "it holds the host's commands, not a profile; layerscope dump prints them"
-    return next((hint for sign, hint in HINTS.items() if sign in start), None)
+    return text_conversion(start) or next((hint for sign, hint in HINTS.items() if sign in start), None)
 
 
 RUNTIME = Runtime(

@@ -17,7 +17,7 @@ from layerscope.wire.binary import ByteOrder
 from layerscope.wire.layouts import is_old_dialect
 from layerscope.wire.messages import decode_message
 from layerscope.wire.packets import KIND_MASK, Header, Packet, frame_at
-from layerscope.wire.resync import capture_order, hidden_stream
+from layerscope.wire.resync import capture_order, hidden_stream, text_conversion
 from layerscope.wire.streams import guess_directory
 from layerscope.wire.timeline import TimelineCodec
 from layerscope.wire.timeline_directory import RELEASED_DIRECTORIES, TimelineDirectory
@@ -41,6 +41,8 @@ class Scan(Generic[T]):
     _scratch: threading.local = field(default_factory=threading.local)
 
     def __iter__(self) -> Iterator[tuple[Chunk, T]]:
+        if cause := text_conversion(self.data):
+            raise InputError(f"{self.source}: {cause}")
         order = capture_order(self.data)
         if order is None:
             raise InputError(f"{self.source} is not a capture of Arm NN's pipe: it has no stream metadata")
