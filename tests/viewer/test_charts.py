@@ -197,6 +197,8 @@ def test_the_time_to_queue_a_layer_does_not_pass_for_its_time(show_file):
     page = show_file(layerscope.load(EVENT_LOGS / "made-up-gpu-timing-off.json"))
     open_view(page, "Timeline")
     expect(page.get_by_role("row", name="ClSoftmax")).to_contain_text("only the time to queue")
+    # It is also the only inference, so there is nothing to compare it with.
+    expect(page.get_by_label("Selected inference")).not_to_contain_text("median", ignore_case=True)
 
 
 def test_a_share_stands_beside_the_time_that_it_is_of(show_file):
@@ -205,3 +207,10 @@ def test_a_share_stands_beside_the_time_that_it_is_of(show_file):
     open_view(page, "Graph")
     expect(page.get_by_label("[i, y]:0")).to_contain_text("own 358 µs · 77.4%")
     assert re.search(r">own time<.*>358 µs<[^%]*>77\.4%<", layerscope.to_html(layerscope.summarise(trace)))
+
+
+def test_a_layer_that_seldom_runs_is_blamed_for_all_its_time(show_file):
+    trace = run_of([[1000, 0]] * 8 + [[1010, 5000], [1020, 5000]])
+    page = show_file(replace(trace, spans=trace.spans.filter(pl.col("duration_ns") > 0)))
+    page.get_by_role("button", name="Slowest").click()
+    expect(page.locator(".breakdown header")).to_contain_text("+5.00 µs in layer 1")

@@ -166,8 +166,9 @@ def _clip_texts(container: dict[Any, Any] | list[Any], most: int) -> bool:
     """Shortens long texts in place, and returns whether there were any."""
     clipped = False
     for key, value in container.items() if isinstance(container, dict) else enumerate(container):
-        if isinstance(value, str) and len(value) > most:
+        kind = type(value)
+        if kind is str and len(value) > most:
             container[key], clipped = value[: most - 1] + "…", True
-        elif isinstance(value, dict) or (value and isinstance(value, list) and not isinstance(value[0], int)):
+        elif kind is dict or (kind is list and value and not isinstance(value[0], int)):
             clipped |= _clip_texts(value, most)
     return clipped

@@ -8,7 +8,7 @@ import { Facts, Link, Name, html, useAnswer, useFirst } from "app/ui.js";
 
 const TIMINGS = {
   kernels: "Its time is that of its GPU kernels.",
-  queue: "GPU timing was off, so only the time to queue its work was measured.",
+  queue: "Only the time to queue its work was measured.",
 };
 
 export function Inspector({ app, view }) {

@@ -94,6 +94,7 @@ export function TimelineCanvas({ app, layout, view, reveal, colourBy }) {
     repaint();
   }
   function moved() {
+    if (!canvas.current) return; // a scroll can be reported after the view has closed
     if (reveal) app.address.note({ time: `${view}_${Math.round(scroller.current.scrollTop)}` });
     changed();
   }
