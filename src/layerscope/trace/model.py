@@ -133,13 +133,15 @@ SCHEMAS: dict[str, dict[str, Any]] = {
 }
 # The column that numbers a table's own rows.
 _ROW_NUMBERS = {name: name[:-1] for name in SCHEMAS} | {"counter_tracks": "track"}
+_DEFAULTS = {"role": Role.COMPUTE.value, "timing": Timing.WALL.value}
 
 
 def table(name: str, columns: pl.DataFrame | Mapping[str, Any] | None = None, /, **same: Any) -> pl.DataFrame:
     """Builds a table in its schema. `same` has the columns that have one value in every row.
 
-    A missing id column counts the rows, and other missing columns are null.
+    A missing id column counts the rows. Layers compute and have wall times by default, and the rest is null.
     """
+    same = _DEFAULTS | same
     if columns is None:
         return _empty_table(name).clone()
     if isinstance(columns, pl.DataFrame):

@@ -7,18 +7,7 @@ import polars as pl
 
 from layerscope.errors import DecodeError, InputError
 from layerscope.text import counted
-from layerscope.trace.model import (
-    ID,
-    LONGEST_NS,
-    Problem,
-    ProblemKind,
-    Process,
-    Role,
-    Timing,
-    Trace,
-    table,
-    table_of_rows,
-)
+from layerscope.trace.model import ID, LONGEST_NS, Problem, ProblemKind, Process, Trace, table, table_of_rows
 from layerscope.trace.model_facts import Row
 from layerscope.trace.numbering import numbered
 from layerscope.trace.operators import WHOLE_SUBGRAPH
@@ -164,7 +153,7 @@ def _layers(spans: pl.DataFrame) -> pl.DataFrame:
     parent = pl.when(pl.col("parent") > pl.col("layer")).then("parent")
     firsts = spans.filter(pl.col("layer").is_first_distinct()).sort("layer").with_columns(parent)
     rows = [first | _described(first["label"], first["instruction"]) for first in firsts.to_dicts()]
-    return table_of_rows("layers", rows, role=Role.COMPUTE, timing=Timing.WALL)
+    return table_of_rows("layers", rows)
 
 
 def _described(label: str, instruction: int) -> Row:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePath
-from typing import Any
 
 from layerscope.errors import InputError
 from layerscope.text import counted
 from layerscope.trace.combine import combine
-from layerscope.trace.model import Problem, ProblemKind, Process, Role, Timing, Trace, table_of_rows
+from layerscope.trace.model import Problem, ProblemKind, Process, Trace, table_of_rows
+from layerscope.trace.model_facts import Row
 from layerscope.trace.operators import WHOLE_SUBGRAPH
 from layerscope.trace.readers.litert.benchmark_text import (
     ROW_LIMIT,
@@ -76,7 +76,7 @@ def _split(benchmark: Benchmark) -> Iterator[Benchmark]:
 class _BenchmarkTables:
     def __init__(self, benchmark: Benchmark, source: str) -> None:
         self._benchmark, self._source = benchmark, source
-        self._layers: list[dict[str, Any]] = []
+        self._layers: list[Row] = []
         self._problems: list[Problem] = []
         main, *inner = benchmark.tables
         self._runs = int(main.timings.get("count") or benchmark.latency.get("count") or 1)
@@ -148,7 +148,7 @@ class _BenchmarkTables:
             raise InputError(f"{self._source}: its times are impossibly long, so the file is damaged")
         return round(microseconds * 1000)
 
-    def _network_totals(self) -> dict[str, Any]:
+    def _network_totals(self) -> Row:
         benchmark, timings = self._benchmark, self._benchmark.tables[0].timings
         stated = (benchmark.stages.get(name) for name in ("Inference (avg)", "Inference", "no stats"))
         mean_us = next(filter(None, stated), None) or benchmark.latency.get("avg")
@@ -168,7 +168,7 @@ class _BenchmarkTables:
 
     def trace(self) -> Trace:
         graph, load_us = self._benchmark.graph, self._benchmark.stages.get("Init")
-        layers = table_of_rows("layers", self._layers, network=0, role=Role.COMPUTE, timing=Timing.WALL)
+        layers = table_of_rows("layers", self._layers, network=0)
         phases = [] if load_us is None else [{"name": "load", "duration_ns": self._time_ns(load_us)}]
         return Trace(
             (Process(self._source, "benchmark-model", runtime="litert", clock_resolution_ns=1000),),

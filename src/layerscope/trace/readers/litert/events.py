@@ -10,17 +10,7 @@ import numpy as np
 from layerscope.errors import InputError
 from layerscope.text import counted
 from layerscope.trace.json_values import JSON_ERRORS
-from layerscope.trace.model import (
-    LONGEST_NS,
-    Problem,
-    ProblemKind,
-    Process,
-    Role,
-    Timing,
-    Trace,
-    table,
-    table_of_rows,
-)
+from layerscope.trace.model import LONGEST_NS, Problem, ProblemKind, Process, Trace, table, table_of_rows
 from layerscope.trace.model_facts import Row
 from layerscope.trace.readers.litert.runtime import CONTROL_FLOW, STEP_BACKEND
 from layerscope.trace.self_time import NO_PARENT, self_times
@@ -167,7 +157,7 @@ def read_litert_events(file: OpenFile) -> Trace:
     return Trace(
         (process,),
         networks=table("networks", {"name": [saved.model]}, process=0),
-        layers=table_of_rows("layers", rows.layers, network=0, role=Role.COMPUTE, timing=Timing.WALL),
+        layers=table_of_rows("layers", rows.layers, network=0),
         threads=table("threads", {"tid": [0]}, process=0),
         inferences=table("inferences", inferences, network=0, thread=0),
         spans=table("spans", spans, thread=0),

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from layerscope.errors import InputError
-from layerscope.trace.model import Problem, ProblemKind, Process, Role, Timing, Trace, table, table_of_rows
+from layerscope.trace.model import Problem, ProblemKind, Process, Trace, table, table_of_rows
 from layerscope.trace.model_facts import Row
 from layerscope.trace.source import OpenFile
 
@@ -63,6 +63,6 @@ def model_trace(
     return Trace(
         (process,),
         networks=table("networks", {"name": names}, process=0),
-        layers=table_of_rows("layers", layers, role=Role.COMPUTE, timing=Timing.WALL),
+        layers=table_of_rows("layers", layers),
         connections=table_of_rows("connections", pairs),
     )

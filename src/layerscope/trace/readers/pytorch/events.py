@@ -58,12 +58,11 @@ def read_events(file: OpenFile) -> TorchEvents:
         or (event.cat == PYTHON and event.name.startswith(MODULE))
     ]
     threads: dict[tuple[int | str, int | str], int] = {}
+    thread = [threads.setdefault((event.pid, event.tid), len(threads)) for event in events]
     columns = [
         pl.Series("cat", [event.cat for event in events], pl.String),
         pl.Series("name", [event.name for event in events], pl.String),
-        pl.Series(
-            "thread", [threads.setdefault((each.pid, each.tid), len(threads)) for each in events], pl.Int64
-        ),
+        pl.Series("thread", thread, pl.Int64),
         pl.Series("ts", [event.ts for event in events], pl.Float64),
         pl.Series("dur", [event.dur for event in events], pl.Float64),
     ]
@@ -93,9 +92,8 @@ def _decode(file: OpenFile) -> tuple[_Document, list[Problem]]:
             place = _PLACE.search(str(error))
             end = start + int(place[1]) if place else len(data)
             if "trailing characters" in str(error):
-                return _DOCUMENT.decode(memoryview(data)[start : data.rfind(b"}", 0, end) + 1]), _rest(
-                    data, end
-                )
+                whole = memoryview(data)[start : data.rfind(b"}", 0, end) + 1]
+                return _DOCUMENT.decode(whole), _second_trace(data, end)
         kept = _last_whole_event(data, array.end(), end)
         document = _DOCUMENT.decode(data[start:kept] + b"]}")
     except JSON_ERRORS as error:
@@ -105,7 +103,7 @@ def _decode(file: OpenFile) -> tuple[_Document, list[Problem]]:
     return document, [Problem(ProblemKind.TRUNCATED, message, kept)]
 
 
-def _rest(data: Data, end: int) -> list[Problem]:
+def _second_trace(data: Data, end: int) -> list[Problem]:
     if another := _ARRAY.search(data, end):
         message = "The file holds a second trace, which is left out. Give each trace as a file of its own."
         return [Problem(ProblemKind.UNREADABLE, message, another.start())]

@@ -48,9 +48,7 @@ def with_marks(operators: pl.DataFrame, marks: pl.DataFrame) -> pl.DataFrame:
     )
     # A model can hand work to other threads. That is certain only if one thread runs all the inferences.
     by = None if marks["thread"].n_unique() == 1 else "thread"
-    operators = operators.join_asof(
-        ends if by else ends.drop("thread"), on="start_ns", by=by, check_sortedness=False
-    )
+    operators = operators.join_asof(ends, on="start_ns", by=by, check_sortedness=False, suffix="_of_mark")
     return operators.with_columns(mark=pl.when(pl.col("start_ns") <= pl.col("end_ns")).then("mark"))
 
 

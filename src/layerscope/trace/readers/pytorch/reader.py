@@ -6,17 +6,7 @@ import numpy as np
 import polars as pl
 
 from layerscope.errors import InputError
-from layerscope.trace.model import (
-    ID,
-    Problem,
-    ProblemKind,
-    Process,
-    Role,
-    Timing,
-    Trace,
-    table,
-    table_of_rows,
-)
+from layerscope.trace.model import Problem, ProblemKind, Process, Timing, Trace, table, table_of_rows
 from layerscope.trace.numbering import numbered
 from layerscope.trace.readers.pytorch.events import KERNEL, MODULE, OPERATOR, PYTHON, TorchEvents, read_events
 from layerscope.trace.readers.pytorch.marks import STEP, find_inferences, with_marks
@@ -55,9 +45,8 @@ def read_torch_trace(file: OpenFile) -> Trace:
     # The operators are written in the order of their start, so a cut takes them from the last inference.
     is_last = pl.col("start_ns") == pl.col("start_ns").max()
     inferences = inferences.with_columns(whole=~(is_last & is_cut))
-    inner = operators.filter(pl.col("row") != pl.col("root")).join(
-        spans.select("span", "root"), on="root", maintain_order="left"
-    )
+    inner = operators.filter(pl.col("row") != pl.col("root"))
+    inner = inner.join(spans["span", "root"], on="root", maintain_order="left")
     inner = inner.select("span", "name", duration_ns="self_ns").join(gpu_kernels, on="span", how="anti")
     names = inferences.unique("network", maintain_order=True)["name"]
     pid = parsed.threads[spans["thread"][0]][0]
@@ -113,8 +102,8 @@ def _with_inferences(marks: pl.DataFrame, spans: pl.DataFrame) -> tuple[pl.DataF
     marks = marks.sort("start_ns")
     spans, marks = with_marks(spans, marks), marks.with_row_index("mark")
     marks = marks.join(spans, on="mark", how="semi", maintain_order="left")
-    first_start = pl.col("mark").min().over("name")
-    inferences = marks.with_columns(network=(first_start.rank("dense") - 1).cast(ID))
+    first_mark = pl.col("mark").min().over("name")
+    inferences = marks.with_columns(network=first_mark.rank("dense") - 1)
     inferences = inferences.sort("network", "start_ns").with_row_index("inference")
     numbers = inferences.select("mark", "inference", "network")
     return inferences, spans.join(numbers, on="mark", how="left", maintain_order="left")
@@ -141,9 +130,8 @@ def _gpu_kernels(parsed: TorchEvents, operators: pl.DataFrame, spans: pl.DataFra
 
     def with_links(events: pl.DataFrame) -> pl.DataFrame:
         links = [arguments_of(parsed.events[event].args).link for event in events["event"].to_list()]
-        return events.with_columns(
-            pl.Series("link", [str(each) if each else None for each in links], pl.String)
-        )
+        texts = [str(link) if link else None for link in links]
+        return events.with_columns(link=pl.Series(texts, dtype=pl.String))
 
     launchers = with_links(operators).unique("link").join(spans, on="root")["link", "span"]
     return table("kernels", with_links(kernels).join(launchers, on="link", maintain_order="left"))
@@ -157,9 +145,8 @@ def _with_layers(spans: pl.DataFrame, gpu_kernels: pl.DataFrame) -> pl.DataFrame
     kernel_times = gpu_kernels.group_by("span").agg(kernels_ns=pl.col("duration_ns").sum())
     spans = spans.with_columns(layer=layer).join(kernel_times, on="span", how="left", maintain_order="left")
     spans = spans.with_columns(on_gpu=pl.col("kernels_ns").is_not_null().any().over("layer"))
-    return spans.with_columns(
-        cost_ns=pl.when("on_gpu").then(pl.col("kernels_ns").fill_null(0)).otherwise("duration_ns")
-    )
+    cost = pl.when("on_gpu").then(pl.col("kernels_ns").fill_null(0)).otherwise("duration_ns")
+    return spans.with_columns(cost_ns=cost)
 
 
 def _layers(spans: pl.DataFrame, operators: pl.DataFrame, parsed: TorchEvents) -> pl.DataFrame:
@@ -182,7 +169,7 @@ def _layers(spans: pl.DataFrame, operators: pl.DataFrame, parsed: TorchEvents) -
         backend, timing = ("torch-cuda", Timing.KERNELS) if on_gpu else (other_backend, Timing.WALL)
         layer = {"network": network, "name": path, "operator": name, "backend": backend, "timing": timing}
         rows.append(layer | sizes)
-    return table_of_rows("layers", rows, role=Role.COMPUTE)
+    return table_of_rows("layers", rows)
 
 
 def _sizes(parsed: TorchEvents, number: int) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from layerscope.trace.model import Role, Timing, table
+from layerscope.trace.model import table
 from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
 from layerscope.trace.readers.armnn.pipe.graph import Graph, Mask
 from layerscope.trace.readers.armnn.pipe.link import END, NAME, START, THREAD, TYPE, is_finished
@@ -44,7 +44,7 @@ class PlainSpans:
             return layers, spans
         labels, index = np.unique(self._labels(rows), return_inverse=True)
         names = {"layer": layers.height + np.arange(len(labels)), "name": self._names(labels)}
-        new_layers = table("layers", names, role=Role.COMPUTE.value, timing=Timing.WALL.value)
+        new_layers = table("layers", names)
         duration = graph[END][rows] - graph[START][rows]
         columns = {
             "layer": index + layers.height,
