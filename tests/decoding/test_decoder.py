@@ -144,7 +144,8 @@ def test_a_cut_at_any_byte_gives_the_records_before_it():
         records, errors = decoded(data[:cut])
         assert records == [record for end, record in ends if end <= cut]
         start = max(packet.offset for packet in packets if packet.offset <= cut)
-        assert errors == [f"a packet is cut short after {cut - start} bytes at byte {start}"] * (cut > start)
+        size = "1 byte" if cut - start == 1 else f"{cut - start} bytes"
+        assert errors == [f"a packet is cut short after {size} at byte {start}"] * (cut > start)
 
 
 @pytest.mark.parametrize("size", [1, 1000, 1 << 20])
@@ -162,7 +163,7 @@ def test_rubbish_between_packets_costs_no_record(rubbish, size):
     at = list(PacketReader().feed(NEON))[9].offset
     records, errors = decoded(*in_pieces(NEON[:at] + rubbish + NEON[at:], size))
     assert records == decoded(NEON)[0]
-    assert errors == [f"{len(rubbish):,} bytes hold no valid packet at byte {at:,}"]
+    assert errors == [f"no valid packet in {len(rubbish):,} bytes at byte {at:,}"]
 
 
 def test_a_damaged_record_costs_the_rest_of_its_packet():

@@ -1,6 +1,5 @@
 """Walks a capture once, and hands each packet and record to a format."""
 
-from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import groupby
@@ -27,7 +26,10 @@ from layerscope.wire.timeline import TimelineCodec
 # On the way to `start`, only this much of each stream's records is decoded, to learn the layers' names.
 NAMING_BYTES = 1 << 20
 _LINES_HELD = 4096
-_DISCARD = deque[str](maxlen=0).append
+
+
+def _discard(line: str) -> None:
+    """Takes the lines of packets that are read only for their names."""
 
 
 class Dump:
@@ -85,13 +87,14 @@ class Dump:
             for item, _, codec in batch:
                 if codec and isinstance(item, Packet):
                     with suppress(DecodeError):
-                        self._records(item, codec, _DISCARD)
+                        self._records(item, codec, _discard)
 
     def _show_all(self, batch: list[StreamItem]) -> None:
         for item, _, codec in batch:
             if isinstance(item, Packet) and is_filler(item):
                 if item.offset + HEADER_SIZE > self._start:
-                    self._filler_start = self._filler_start if self._filler_count else item.offset
+                    if not self._filler_count:
+                        self._filler_start = item.offset
                     self._filler_count += 1
                 continue
             self._end_filler()
@@ -107,8 +110,9 @@ class Dump:
 
     def _packet(self, packet: Packet, codec: TimelineCodec | None) -> None:
         is_shown = packet.reader().offset + len(packet.body) > self._start
-        self._first_shown = min(self._first_shown, packet.offset if is_shown else self._start)
-        add = self._lines.append if is_shown else _DISCARD
+        if is_shown:
+            self._first_shown = min(self._first_shown, packet.offset)
+        add = self._lines.append if is_shown else _discard
         try:
             fields = {} if codec else self._fields.of(packet)
         except DecodeError:

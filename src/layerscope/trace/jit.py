@@ -60,8 +60,9 @@ class Kernel(Generic[P, R]):
         arrays = [np.asarray(arg) for arg in args]
         signature = tuple((array.dtype.char, array.ndim) for array in arrays)
         with _lock:
-            is_settled = signature in self._loaded and (self._loaded[signature] or not may_compile)
-            if not is_settled and Kernel._can_compile:
+            # The cache is searched only once. After that, only compiling can help.
+            is_worth_trying = may_compile or signature not in self._loaded
+            if not self._loaded.get(signature) and is_worth_trying and Kernel._can_compile:
                 self._load(signature, may_compile)
         loaded = self._loaded.get(signature)
         if loaded is None or not all(array.flags.c_contiguous for array in arrays):

@@ -7,7 +7,7 @@ from typing import Callable, Union
 from layerscope.wire.counter_directory import CounterDirectory
 from layerscope.wire.counters import PeriodicCapture, PeriodicSelection, PerJobCapture, PerJobSelection
 from layerscope.wire.metadata import StreamMetadata
-from layerscope.wire.packets import MAGIC_ORDERS, Header, Packet
+from layerscope.wire.packets import Header, Packet
 from layerscope.wire.timeline_directory import TimelineDirectory
 
 Message = Union[
@@ -35,13 +35,6 @@ _DECODERS: dict[int, Callable[[Packet], Message]] = {
 def is_filler(packet: Packet) -> bool:
     """Filler is the 8 zero bytes that file-only mode adds to an incoming capture when a read times out."""
     return packet.header == Header.STREAM_METADATA and not packet.body
-
-
-def has_zeroed_header(packet: Packet) -> bool:
-    """Finds a header of 0 without the magic number. Before a counter directory, it is damaged metadata."""
-    return (
-        packet.header == Header.STREAM_METADATA and bool(packet.body) and packet.body[:4] not in MAGIC_ORDERS
-    )
 
 
 def decode_message(packet: Packet) -> Message | None:

@@ -27,8 +27,8 @@ from layerscope.wire.timeline_directory import STANDARD_DECLARATIONS, TimelineDi
 T = TypeVar("T")
 
 _RESERVED_BITS = 0xFF00
-_UNKNOWN_RUN = 8
-_WINDOW = 8192
+_UNKNOWN_PACKETS_FOLLOWED = 8
+_SEARCH_STEP = 8192
 # How much console output may come before a capture.
 _PREAMBLE_LIMIT = 1 << 16
 # After damage, reading starts again at one of these.
@@ -54,16 +54,24 @@ def capture_order(data: Bytes) -> ByteOrder | None:
     if len(data) < HEADER_SIZE + 4:
         return ByteOrder.LITTLE if data and not any(data[:4]) else None
     start = _first_metadata(data, 0, _PREAMBLE_LIMIT)
-    for order in ByteOrder if start != 0 else ():
-        frame = _frame(data, 0, order)
-        following = frame and _frame(data, frame.end, order)
-        if frame and following and _packets_continue(data, following.start, order):
-            is_first = frame.header in _RESTART_HEADERS and _is_known(data, following.start, order)
-            if is_first or following.header in _RESTART_HEADERS:
-                return order
+    if start == 0:
+        return metadata_order(data, 0)
+    for order in ByteOrder:
+        if _starts_with_packets(data, order):
+            return order
     if start is None:
         return next((order for order in ByteOrder if _has_directory(data, order)), None)
     return metadata_order(data, start)
+
+
+def _starts_with_packets(data: Bytes, order: ByteOrder) -> bool:
+    first = _frame(data, 0, order)
+    second = first and _frame(data, first.end, order)
+    if not (first and second and _packets_continue(data, second.start, order)):
+        return False
+    if second.header in _RESTART_HEADERS:
+        return True
+    return first.header in _RESTART_HEADERS and _is_known(data, second.start, order)
 
 
 def _has_directory(data: Bytes, order: ByteOrder) -> bool:
@@ -104,31 +112,35 @@ def walk(
     data: Bytes, order: ByteOrder = ByteOrder.LITTLE, skip: Callable[[int, ByteOrder], int] | None = None
 ) -> Iterator[Frame | Gap]:
     """Yields each packet's frame, and a gap where the framing breaks. `skip` may jump over valid packets."""
-    at, size = 0, len(data)
-    while at < size:
+    at = 0
+    while at < len(data):
         at = skip(at, order) if skip else at
         order = metadata_order(data, at) or order
-        frame = _frame(data, at, order)
-        is_whole = frame is not None and _is_valid(data, frame)
-        if frame and is_whole:
-            end = frame.end
-        else:
-            known = _is_known(data, at, order)
-            end = _next_packet(data, at + HEADER_SIZE if known else at + 1, order)
-            if known and frame and frame.end <= end:
-                is_whole, end = True, frame.end
-        # A cut packet can announce an end that happens to look right in the capture that follows it.
-        joint = hidden_stream(data, at + 1, end)
-        if frame and is_whole and joint is None:
-            yield frame
-        else:
-            end = joint or end
-            known = end - at >= HEADER_SIZE and _is_known(data, at, order)
-            body_start = frame.body_start if frame else at + HEADER_SIZE
-            remains = Frame(_header(data, at, order), order, at, body_start, end) if known else None
-            is_short = end - at < HEADER_SIZE + 4 and (end == size or metadata_order(data, end) is not None)
-            yield Gap(at, end, known or is_short, remains)
-        at = end
+        yield (step := step_at(data, at, order))
+        at = step.end
+
+
+def step_at(data: Bytes, at: int, order: ByteOrder) -> Frame | Gap:
+    """Returns the packet that starts at `at`, or the bytes from there to the next valid one."""
+    order = metadata_order(data, at) or order
+    frame, is_known = _frame(data, at, order), _is_known(data, at, order)
+    if frame and _is_valid(data, frame):
+        end, is_whole = frame.end, True
+    else:
+        end, is_whole = _next_packet(data, at + HEADER_SIZE if is_known else at + 1, order), False
+        if frame and is_known and frame.end <= end:
+            end, is_whole = frame.end, True  # the damage comes after it
+    # A cut packet can announce an end that happens to look right in the capture that follows it.
+    if next_stream := hidden_stream(data, at + 1, end):
+        end = next_stream
+    elif frame and is_whole:
+        return frame
+    if is_known and end - at >= HEADER_SIZE:
+        body_start = frame.body_start if frame else at + HEADER_SIZE
+        return Gap(at, end, cut=True, frame=Frame(_header(data, at, order), order, at, body_start, end))
+    # These few bytes at the end of a stream can be the start of a header.
+    ends_stream = end == len(data) or metadata_order(data, end) is not None
+    return Gap(at, end, cut=ends_stream and end - at < HEADER_SIZE + 4)
 
 
 def hidden_stream(data: Bytes, start: int, stop: int) -> int | None:
@@ -151,8 +163,8 @@ def _small_packet(data: Bytes, at: int, order: ByteOrder, decode: Callable[[Pack
 
 
 def _is_valid(data: Bytes, frame: Frame) -> bool:
-    filler = frame.header == 0 and frame.end == frame.body_start
-    return not filler and _packets_continue(data, frame.end, frame.order)
+    is_zeros = frame.header == 0 and frame.end == frame.body_start
+    return not is_zeros and _packets_continue(data, frame.end, frame.order)
 
 
 def _header(data: Bytes, at: int, order: ByteOrder) -> int:
@@ -178,7 +190,7 @@ def _is_known(data: Bytes, at: int, order: ByteOrder) -> bool:
 def _packets_continue(data: Bytes, at: int, order: ByteOrder) -> bool:
     """Tells whether packets go on at `at`: the end, a known header, or unknown packets before one."""
     well_formed = True
-    for _ in range(_UNKNOWN_RUN):
+    for _ in range(_UNKNOWN_PACKETS_FOLLOWED):
         if len(data) - at < HEADER_SIZE:
             return at <= len(data)
         frame = _frame(data, at, order)
@@ -212,10 +224,10 @@ def _first_metadata(
 
 def _next_packet(data: Bytes, start: int, order: ByteOrder) -> int:
     """Returns the first place from `start` where a valid packet begins, or the end."""
-    for window in range(start, len(data), _WINDOW):
-        best = _first_metadata(data, window, window + _WINDOW)
+    for window in range(start, len(data), _SEARCH_STEP):
+        best = _first_metadata(data, window, window + _SEARCH_STEP)
         for header in _RESTART_HEADERS:
-            for at in _headers(data, header, order, window, best or window + _WINDOW):
+            for at in _headers(data, header, order, window, best or window + _SEARCH_STEP):
                 if _is_restart(data, at, order):
                     best = at
                     break
@@ -229,8 +241,9 @@ def _headers(data: Bytes, header: int, order: ByteOrder, start: int, stop: int) 
     if header != Header.TIMELINE_MESSAGES:
         return _occurrences(data, pattern, start, stop)
     # Its lowest byte is a stream id, which can be anything.
-    skip = int(order is ByteOrder.LITTLE)
-    return (at - skip for at in _occurrences(data, pattern[skip : skip + 3], start + skip, stop + skip))
+    if order is ByteOrder.BIG:
+        return _occurrences(data, pattern[:3], start, stop)
+    return (at - 1 for at in _occurrences(data, pattern[1:], start + 1, stop + 1))
 
 
 def _is_restart(data: Bytes, at: int, order: ByteOrder) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Iterator
 
 from layerscope.errors import DecodeError
+from layerscope.text import counted
 from layerscope.wire.binary import ByteOrder
 from layerscope.wire.packets import (
     HEADER_NAMES,
@@ -18,7 +19,7 @@ from layerscope.wire.packets import (
     Packet,
     frame_at,
 )
-from layerscope.wire.resync import Gap, capture_order, walk
+from layerscope.wire.resync import Gap, capture_order, step_at
 
 _COMMANDS = (
     Header.CONNECTION_ACKNOWLEDGED,
@@ -29,14 +30,9 @@ _COMMANDS = (
     Header.DEACTIVATE_TIMELINE,
 )
 _COMMAND_ORDERS = {order.pack("I", header): order for order in ByteOrder for header in _COMMANDS}
-_FREQUENT = {
-    order: {
-        order.pack("I", header): header.value
-        for header in (Header.TIMELINE_MESSAGES, Header.PERIODIC_COUNTER_CAPTURE)
-    }
-    for order in ByteOrder
-}
-_MAGIC = next(iter(MAGIC_ORDERS))
+_FREQUENT = (Header.TIMELINE_MESSAGES, Header.PERIODIC_COUNTER_CAPTURE)
+_FREQUENT_BYTES = {order: {order.pack("I", header) for header in _FREQUENT} for order in ByteOrder}
+_LITTLE_MAGIC, _BIG_MAGIC = MAGIC_ORDERS
 _FILLER = bytes(HEADER_SIZE)
 # Enough of the next packet to tell what it is: its header, and the magic number if it is metadata.
 _LOOKAHEAD = HEADER_SIZE + 4
@@ -84,16 +80,12 @@ class SalvagingReader:
                 self._from_target |= step.end > step.body_start and step.header not in _COMMANDS
                 yield step.packet(self._buffer, self._base)
                 continue
-            size = step.end - step.start
-            cause = (
-                f"a packet is cut short after {size:,} bytes"
-                if step.cut
-                else f"{size:,} bytes hold no valid packet"
-            )
             if step.frame and step.frame.header & KIND_MASK == Header.TIMELINE_MESSAGES:
                 yield CutPacket(*step.frame.packet(self._buffer, self._base))
             elif step.frame and step.frame.header == Header.STREAM_METADATA:
                 self._order = step.frame.order
+            size = counted(step.end - step.start, "byte")
+            cause = f"a packet is cut short after {size}" if step.cut else f"no valid packet in {size}"
             yield DecodeError(cause, self._base + step.start)
 
     def _step(self, final: bool) -> Frame | Gap | None:
@@ -114,34 +106,30 @@ class SalvagingReader:
                 return None
         except DecodeError:
             pass
-        step = next(walk(data, self._order, lambda *_: at))
-        if (
-            final
-            or len(data) - step.end >= _LOOKAHEAD
-            or (isinstance(step, Frame) and _needs_no_lookahead(data, step))
-        ):
+        step = step_at(data, at, self._order)
+        if final or len(data) - step.end >= _LOOKAHEAD:
             return step
-        if isinstance(step, Gap):
-            if step.end - at > LENGTH_LIMIT + _TAIL_KEPT:
-                return Gap(at, step.end - _TAIL_KEPT, cut=False)
-            # Searching the same damaged bytes again for every small piece would take quadratic time.
-            self._retry_at = self._base + len(data) + (len(data) - at) // 4
+        if isinstance(step, Frame):
+            return step if _needs_no_lookahead(data, step) else None
+        if step.end - at > LENGTH_LIMIT + _TAIL_KEPT:
+            return Gap(at, step.end - _TAIL_KEPT, cut=False)
+        # Searching the same damaged bytes again for every small piece would take quadratic time.
+        self._retry_at = self._base + len(data) + (len(data) - at) // 4
         return None
 
 
 def _is_ordinary(data: Bytes, frame: Frame) -> bool:
     """A shortcut for nearly all packets: records or samples before more of them, with no stream inside."""
-    frequent = _FREQUENT[frame.order]
-    if frame.header not in frequent.values() or bytes(data[frame.end : frame.end + 4]) not in frequent:
+    if frame.header not in _FREQUENT or frame.end + _LOOKAHEAD > len(data):
         return False
-    start, stop = frame.body_start, frame.end + _LOOKAHEAD
-    return (
-        stop <= len(data) and data.find(_MAGIC, start, stop) < 0 and data.find(_MAGIC[::-1], start, stop) < 0
-    )
+    is_next_frequent = bytes(data[frame.end : frame.end + 4]) in _FREQUENT_BYTES[frame.order]
+    return is_next_frequent and _has_no_magic(data, frame.body_start, frame.end + _LOOKAHEAD)
 
 
 def _needs_no_lookahead(data: Bytes, frame: Frame) -> bool:
     """A known packet with no other stream inside it does not need to wait for the next packet."""
-    if frame.header & KIND_MASK not in HEADER_NAMES:
-        return False
-    return all(data.find(magic, frame.body_start + 1, frame.end) < 0 for magic in MAGIC_ORDERS)
+    return frame.header & KIND_MASK in HEADER_NAMES and _has_no_magic(data, frame.body_start + 1, frame.end)
+
+
+def _has_no_magic(data: Bytes, start: int, stop: int) -> bool:
+    return data.find(_LITTLE_MAGIC, start, stop) < 0 and data.find(_BIG_MAGIC, start, stop) < 0

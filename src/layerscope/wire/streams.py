@@ -9,9 +9,9 @@ from typing import Iterator, NamedTuple
 
 from layerscope.errors import DecodeError
 from layerscope.wire.binary import ByteOrder
-from layerscope.wire.messages import has_zeroed_header, is_filler
+from layerscope.wire.messages import is_filler
 from layerscope.wire.metadata import StreamMetadata
-from layerscope.wire.packets import HEADER_SIZE, Header, Packet
+from layerscope.wire.packets import HEADER_SIZE, MAGIC_ORDERS, Header, Packet
 from layerscope.wire.salvage import CutPacket, SalvagingReader
 from layerscope.wire.timeline import TimelineCodec
 from layerscope.wire.timeline_directory import RELEASED_DIRECTORIES, TimelineDirectory
@@ -34,16 +34,19 @@ class StreamBoundaries:
     def __init__(self) -> None:
         self.past_metadata = False
         self._metadata: StreamMetadata | None = None
-        self._after_zeroed_header = False
+        self._lost_magic = False
 
     def begins_stream(self, packet: Packet) -> bool:
         """Takes each packet in turn. The first stream has begun before the first packet."""
-        follows_zeroed_header = self._after_zeroed_header
-        self._after_zeroed_header = self.past_metadata and has_zeroed_header(packet)
+        after_lost_magic, self._lost_magic = self._lost_magic, False
         if packet.header != Header.STREAM_METADATA:
             self.past_metadata = True
-            return follows_zeroed_header and packet.kind == Header.COUNTER_DIRECTORY
-        if is_filler(packet) or self._after_zeroed_header:
+            return after_lost_magic and packet.kind == Header.COUNTER_DIRECTORY
+        if is_filler(packet):
+            return False
+        if self.past_metadata and packet.body[:4] not in MAGIC_ORDERS:
+            # It is damaged metadata if a counter directory follows, and otherwise a damaged header.
+            self._lost_magic = True
             return False
         begins, self.past_metadata = self.past_metadata, False
         with suppress(DecodeError):
@@ -83,6 +86,7 @@ class StreamTracker:
         """Returns what can be decoded now. What is not taken from the result comes with the next call."""
         if isinstance(item, Packet):
             self._follow(item)
+        # Most packets need not wait. A CutPacket is of another type, since `_release` must trim it.
         if type(item) is Packet and not self._waiting and (self._codec or not _has_records(item)):
             self._ready.append(StreamItem(item, self._stream, self._codec if _has_records(item) else None))
             return self._drain()
@@ -133,7 +137,7 @@ def _has_records(item: Packet | DecodeError) -> bool:
 def _readable(codec: TimelineCodec, packet: Packet) -> int:
     """Returns how many bytes of the body are good records."""
     try:
-        deque(codec.decode(packet), maxlen=0)
+        list(codec.decode(packet))
     except DecodeError as error:
         return error.offset - packet.reader().offset
     return len(packet.body)

@@ -110,6 +110,7 @@ class Columns:
 
 @inlined
 def _frame(data: Any, at: int, big: bool) -> tuple[int, int, int]:
+    """Returns a packet's header, and where its body starts and ends. It is `frame_at` for kernels."""
     header, length = number_at(data, at, 4, big), number_at(data, at + 4, 4, big)
     body = at + HEADER_SIZE
     if length >> 24 == 1 and header >> FAMILY_SHIFT == TIMELINE_FAMILY:
@@ -159,13 +160,16 @@ _USUAL = tuple(_layout(plan_for(TimelineDirectory()).data, kind) for kind in (LI
 
 @inlined
 def _samples(data: Any, at: int, end: int, big: bool, kind: int, samples: Any, counts: Any) -> bool:
+    """Decodes a packet of counter samples. Returns false if its length does not fit them."""
     first = at + (_PERIODIC_HEAD if kind == _PERIODIC else _JOB_HEAD)
     if first > end or (end - first) % _SAMPLE_SIZE:
         return False
+    if samples.shape[1] == 0:  # the caller does not want them
+        return True
     time = number_at(data, at, 8, big)
     job = NONE if kind == _PERIODIC else number_at(data, at + 8, 8, big)
     row = counts[SAMPLES]
-    for sample in range(first, end if samples.shape[1] else first, _SAMPLE_SIZE):
+    for sample in range(first, end, _SAMPLE_SIZE):
         samples[TIME, row], samples[JOB, row] = time, job
         uid, value = number_at(data, sample, 2, big), number_at(data, sample + 2, 4, big)
         samples[UID_AND_VALUE, row] = uid << 32 | value
@@ -252,7 +256,8 @@ def _decode_packets(
         else:
             is_valid = True
         if not is_valid:
-            counts[FIRST_DAMAGED] = counts[FIRST_DAMAGED] if counts[DAMAGED] else packet
+            if counts[DAMAGED] == 0:
+                counts[FIRST_DAMAGED] = packet
             counts[LAST_DAMAGED] = packet
             counts[DAMAGED] += 1
         packet = end
@@ -286,5 +291,5 @@ def _rare_record(
     elif row == CLASSES:
         classes[0, counts[CLASSES]] = number_at(data, at + field[0], field[1], big)
         classes[1, counts[CLASSES]] = number_at(data, at + field[2], field[3], big)
-    counts[min(row, SKIPPED_RECORDS)] += 1
+    counts[row if row < SKIPPED else SKIPPED_RECORDS] += 1
     return after

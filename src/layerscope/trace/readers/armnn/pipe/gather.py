@@ -139,7 +139,7 @@ def gather(
         return _summarise(columns, words.get(chunk.stream, _NO_WORDS), class_names)
 
     gathered: GatheredStream | None = None
-    for chunk, part in Scan(data, source, CHUNK_SIZE, summarise, keeps=False, thorough=thorough):
+    for chunk, part in Scan(data, source, CHUNK_SIZE, summarise, keeps_columns=False, thorough=thorough):
         if gathered is None or gathered.stream is not chunk.stream:
             if gathered:
                 yield gathered

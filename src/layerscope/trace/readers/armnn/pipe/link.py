@@ -61,6 +61,14 @@ def _row(slots: Any, guids: Any, nodes: Any, count: int, guid: int) -> int:
     return row
 
 
+@inlined
+def _field(words: Any, attribute: int, first: int, second: int) -> int:
+    """Returns which of two columns the attribute sets, or NONE."""
+    if attribute == words[first]:
+        return first
+    return second if attribute == words[second] else NONE
+
+
 @kernel
 def find_rows(slots: Any, guids: Any, nodes: Any, count: int, wanted: Any, rows: Any) -> int:
     """Writes the row of each wanted GUID, adding those that are new. Returns the number of nodes."""
@@ -83,13 +91,14 @@ def link(
         kind, attribute = types[index], attributes[index]
         about, value, field, event = heads[index], tails[index], NONE, 0
         if kind == _EXECUTION:
-            field = START if attribute == words[START] else END if attribute == words[END] else NONE
+            field = _field(words, attribute, START, END)
             # An event is nearly always tied before the next one is declared.
             event = next_event
             if event >= len(times) or event_guids[event] != value:
-                for other in range(0 if events_hashed else len(times)):
-                    event_slots[_slot(event_slots, event_guids, event_guids[other])] = other + 1
-                events_hashed = True
+                if not events_hashed:
+                    for other in range(len(times)):
+                        event_slots[_slot(event_slots, event_guids, event_guids[other])] = other + 1
+                    events_hashed = True
                 event = event_slots[_slot(event_slots, event_guids, value)] - 1
             if event < 0:
                 field = NONE
@@ -97,10 +106,9 @@ def link(
                 next_event, value = event + 1, times[event]
         elif kind == _RETENTION:
             about, value = value, about
-            field = PARENT if attribute == words[PARENT] else RUNS if attribute == words[RUNS] else NONE
+            field = _field(words, attribute, PARENT, RUNS)
         elif kind == _LABEL:
-            field = TYPE if attribute == words[TYPE] else NAME if attribute == words[NAME] else NONE
-            field = BACKEND if attribute == words[BACKEND] else field
+            field = BACKEND if attribute == words[BACKEND] else _field(words, attribute, TYPE, NAME)
         if field == NONE:
             owners[index] = OTHER
             continue

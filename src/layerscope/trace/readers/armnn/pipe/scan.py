@@ -10,13 +10,14 @@ from typing import Generic, TypeVar
 
 from layerscope.errors import DecodeError, InputError
 from layerscope.machine import usable_cores
+from layerscope.text import counted
 from layerscope.trace.readers.armnn.pipe import decode as d
 from layerscope.trace.readers.armnn.pipe.streams import Chunk, HiddenStreamError, chunks
 from layerscope.trace.source import Data, release
 from layerscope.wire.binary import ByteOrder
 from layerscope.wire.layouts import is_old_dialect
 from layerscope.wire.messages import decode_message
-from layerscope.wire.packets import KIND_MASK, Header, Packet, frame_at
+from layerscope.wire.packets import Header, Packet, PacketReader, frame_at
 from layerscope.wire.resync import capture_order, hidden_stream, text_conversion
 from layerscope.wire.streams import guess_directory
 from layerscope.wire.timeline import TimelineCodec
@@ -30,13 +31,13 @@ _BYTES_TO_GUESS_FROM = 1 << 17
 
 @dataclass
 class Scan(Generic[T]):
-    """Calls `summarise` with each chunk's columns. Unless it `keeps` them, the next chunk overwrites them."""
+    """Calls `summarise` with the columns of each chunk, on any thread."""
 
     data: Data
     source: str
     chunk_size: int
     summarise: Callable[[Chunk, d.Columns], T]
-    keeps: bool
+    keeps_columns: bool  # or else a thread's next chunk overwrites them
     thorough: bool
     _scratch: threading.local = field(default_factory=threading.local)
 
@@ -73,7 +74,7 @@ class Scan(Generic[T]):
     def _decode(self, chunk: Chunk, directory: TimelineDirectory) -> d.Columns:
         plan, size = d.plan_for(directory), chunk.end - chunk.start
         columns: d.Columns | None = getattr(self._scratch, "columns", None)
-        if self.keeps:
+        if self.keeps_columns:
             columns = d.Columns(plan, size, samples=False)
         elif columns is None or columns.plan is not plan or columns.size < size:
             columns = self._scratch.columns = d.Columns(plan, size + size // 8, samples=True)
@@ -96,15 +97,13 @@ class Scan(Generic[T]):
         chunk.stream.note(f"The timeline directory {cause}, so Arm NN's usual one was used.", chunk.start)
 
     def _first_records(self, chunk: Chunk) -> list[Packet]:
-        packets, at, size = [], chunk.start, 0
+        packets: list[Packet] = []
         with suppress(DecodeError):
-            while size < _BYTES_TO_GUESS_FROM and (frame := frame_at(self.data, at, chunk.stream.order)):
-                if frame.end > chunk.end:
+            for packet in PacketReader(chunk.stream.order).feed(self.data[chunk.start : chunk.end]):
+                if packets and packet.offset - packets[0].offset >= _BYTES_TO_GUESS_FROM:
                     break
-                if frame.header & KIND_MASK == Header.TIMELINE_MESSAGES:
-                    packets.append(frame.packet(self.data))
-                    size += frame.end - at
-                at = frame.end
+                if packet.kind == Header.TIMELINE_MESSAGES:
+                    packets.append(packet)
         return packets
 
     def _finish(self, chunk: Chunk, counts: list[int], result: T) -> tuple[Chunk, T]:
@@ -117,7 +116,9 @@ class Scan(Generic[T]):
             cause = self._cause(chunk, at)
             message = f"The packet at byte {at:,} is damaged and the rest of it was skipped{cause}."
             if damaged > 1:
-                message += f" The same happened to {damaged - 1:,} more packets before byte {chunk.end:,}."
+                message += (
+                    f" The same happened to {counted(damaged - 1, 'more packet')} before byte {chunk.end:,}."
+                )
             chunk.stream.note(message, at)
         return chunk, result
 
@@ -128,7 +129,7 @@ class Scan(Generic[T]):
                 packet = frame.packet(self.data)
                 decode_message(packet)
                 if packet.kind == Header.TIMELINE_MESSAGES:
-                    deque(TimelineCodec(_directory(chunk), packet.order).decode(packet), maxlen=0)
+                    list(TimelineCodec(_directory(chunk), packet.order).decode(packet))
         except DecodeError as error:
             return f" ({error})"
         return ""

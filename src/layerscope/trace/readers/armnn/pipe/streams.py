@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from layerscope.errors import DecodeError
+from layerscope.text import counted
 from layerscope.trace.model import Problem, ProblemKind
 from layerscope.trace.readers.armnn.pipe.decode import PASS, PASS_AND_COUNT, STOP, skip_packets
 from layerscope.trace.readers.armnn.pipe.loss import Activations
@@ -57,7 +58,11 @@ class Stream:
     def problems(self) -> list[Problem]:
         listed = sorted(self._listed, key=lambda problem: problem.offset or 0)
         if self._unlisted:
-            listed.append(Problem(ProblemKind.DAMAGED, f"{self._unlisted:,} more places are damaged."))
+            listed.append(
+                Problem(
+                    ProblemKind.DAMAGED, f"Damage was also found in {counted(self._unlisted, 'other place')}."
+                )
+            )
         return [self.past_limit, *listed] if self.past_limit else listed
 
 
@@ -95,46 +100,53 @@ def chunks(data: Data, order: ByteOrder, size: int, thorough: bool = False) -> I
 
 
 class _Splitter:
+    """Reads the few packets that describe a stream. A kernel skips the others, which `scan` decodes."""
+
     def __init__(self, data: Data, order: ByteOrder, size: int) -> None:
         self._data, self._bytes, self._size = data, np.frombuffer(data, np.uint8), size
         self._stream = Stream(order)
         self._boundaries = StreamBoundaries()
         self._streams, self._breaks = 1, 0
         self._start, self._stop = 0, min(size, _FIRST_CHUNK)
-        self._actions = np.zeros(1 << 16, np.uint8)
+        self._actions = np.full(1 << 16, STOP, np.uint8)
         self._actions[[kind >> 16 for kind in _BULK]] = PASS
         self._skip_packets = skip_packets.sized(len(data) // 128)
 
     def chunks(self, thorough: bool) -> Iterator[Chunk]:
         for step in walk(self._data, self._stream.order, None if thorough else self._pass_bulk):
+            if isinstance(step, Gap):
+                self._breaks += 1
             if cause := self._limit_met(step):
                 message = f"The file has more than {cause}, so it was not read past byte {step.start:,}."
                 self._stream.past_limit = Problem(ProblemKind.LIMIT, message, step.start)
                 yield self._close(step.start)
                 return
             if isinstance(step, Gap):
-                self._breaks += 1
-                if step.frame and step.frame.header == Header.STREAM_METADATA:
-                    yield from self._follow(step.frame.packet(self._data))
-                if step.cut:
-                    message = f"The packet at byte {step.start:,} is cut short at byte {step.end:,}."
-                    self._stream.note(message, step.start, ProblemKind.TRUNCATED)
-                else:
-                    message = f"Bytes {step.start:,} to {step.end:,} hold no valid packet and were skipped."
-                    self._stream.note(message, step.start)
-                yield self._close(step.end, step.start) if step.frame else self._close(step.start)
-                self._start = step.end
+                yield from self._skip(step)
                 continue
             yield from self._read(step.packet(self._data))
             if step.end >= self._stop:
                 yield self._close(step.end)
         yield self._close(len(self._data))
 
+    def _skip(self, gap: Gap) -> Iterator[Chunk]:
+        if gap.frame and gap.frame.header == Header.STREAM_METADATA:
+            yield from self._follow(gap.frame.packet(self._data))
+        if gap.cut:
+            message = f"The packet at byte {gap.start:,} is cut short at byte {gap.end:,}."
+            self._stream.note(message, gap.start, ProblemKind.TRUNCATED)
+        else:
+            message = f"Bytes {gap.start:,} to {gap.end:,} hold no valid packet and were skipped."
+            self._stream.note(message, gap.start)
+        # The whole records of a cut packet still count.
+        yield self._close(gap.end, cut_packet=gap.start) if gap.frame else self._close(gap.start)
+        self._start = gap.end
+
     def _limit_met(self, step: Frame | Gap) -> str | None:
         frame = step.frame if isinstance(step, Gap) else step
         if self._streams >= STREAM_LIMIT and frame and frame.header == Header.STREAM_METADATA:
             return f"{STREAM_LIMIT:,} processes (layerscope batch takes any number of files)"
-        if self._breaks + isinstance(step, Gap) > BREAK_LIMIT:
+        if self._breaks > BREAK_LIMIT:
             return f"{BREAK_LIMIT:,} damaged places or changes of layout"
         return None
 
@@ -148,16 +160,16 @@ class _Splitter:
         self._stream.order = packet.order
 
     def _read(self, packet: Packet) -> Iterator[Chunk]:
-        if packet.header != Header.STREAM_METADATA and not (
-            self._boundaries.past_metadata or self._stream.metadata or self._stream.problems
-        ):
+        is_first = not (self._boundaries.past_metadata or self._stream.metadata or self._stream.problems)
+        if is_first and packet.header != Header.STREAM_METADATA:
             self._stream.note("The start of the capture, with its metadata, is missing.", packet.offset)
         yield from self._follow(packet)
         stream = self._stream
         stream.activations.take(packet.kind)
         if packet.kind not in HEADER_NAMES:
             stream.skipped_packets += 1
-            self._actions[packet.header >> 16] = PASS_AND_COUNT if packet.header & KIND_MASK else STOP
+            if packet.header & KIND_MASK:  # or else the kernel would skip metadata too
+                self._actions[packet.header >> 16] = PASS_AND_COUNT
         try:
             message = None if packet.kind in _BULK else decode_message(packet)
         except DecodeError as error:

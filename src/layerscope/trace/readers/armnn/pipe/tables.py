@@ -37,7 +37,7 @@ def decode_records(data: Data, source: str) -> Records:
     # Each chunk has a fixed cost, but with too few of them a worker waits.
     chunk_size = min(max(len(data) // (4 * WORKERS), _SMALLEST_CHUNK), _LARGEST_CHUNK)
     scanned = retry_if_joined(
-        lambda thorough: list(Scan(data, source, chunk_size, _frames, keeps=True, thorough=thorough))
+        lambda thorough: list(Scan(data, source, chunk_size, _frames, keeps_columns=True, thorough=thorough))
     )
     chunks, frames = zip(*scanned, strict=True)
     streams = dict.fromkeys(chunk.stream for chunk in chunks)

@@ -18,7 +18,7 @@ _LINKED = ("type", "name", "backendId", "child", "execution_of", "start_of_life"
 
 def signed(guid: int) -> int:
     """Kernels hold GUIDs in signed integers."""
-    return guid - (guid >> 63 << 64)
+    return guid - (1 << 64) if guid >> 63 else guid
 
 
 @cache
