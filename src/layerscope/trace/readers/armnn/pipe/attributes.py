@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from layerscope.trace.macs import RANK_LIMIT
-from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
-from layerscope.trace.readers.armnn.pipe.graph import Graph, Mask
+from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints, Mask, look_up
+from layerscope.trace.readers.armnn.pipe.graph import Graph
 from layerscope.trace.readers.armnn.pipe.vocabulary import signed
 from layerscope.wire.conventions import Attribute, unescape
 
@@ -73,14 +73,6 @@ class Attributes:
 def signed_guids(guids: pl.Series) -> Ints:
     """Returns a table's GUIDs as the graph holds them. The layer of a plain span has none."""
     return guids.reinterpret(signed=True).fill_null(NONE).to_numpy()
-
-
-def look_up(wanted: Ints, keys: Ints, values: Ints) -> Ints:
-    """Returns the value of the first key that equals each wanted one, or NONE."""
-    keys, firsts = np.unique(keys, return_index=True)
-    places = np.searchsorted(keys, wanted)
-    is_found = np.append(keys, NONE)[places] == wanted
-    return np.where(is_found, np.append(values[firsts], NONE)[places], NONE)
 
 
 def unescaped(texts: pl.Series) -> pl.Series:

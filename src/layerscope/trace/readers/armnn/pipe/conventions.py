@@ -6,11 +6,10 @@ import numpy as np
 import polars as pl
 
 from layerscope.trace.model import ID, Problem, ProblemKind, Process, Role, Timing, Trace
-from layerscope.trace.readers.armnn.pipe.attributes import Attributes, look_up, signed_guids, unescaped
-from layerscope.trace.readers.armnn.pipe.decode import NONE
-from layerscope.trace.readers.armnn.pipe.graph import Graph, Mask
+from layerscope.trace.readers.armnn.pipe.arrays import NONE, Mask, look_up, null_where
+from layerscope.trace.readers.armnn.pipe.attributes import Attributes, signed_guids, unescaped
+from layerscope.trace.readers.armnn.pipe.graph import Graph
 from layerscope.trace.readers.armnn.pipe.nesting import self_times
-from layerscope.trace.readers.armnn.pipe.runs import null_where
 from layerscope.wire.conventions import RUN_PREFIX, VERSION, Attribute, unescape, version_of
 
 _LAYER_COLUMNS = {

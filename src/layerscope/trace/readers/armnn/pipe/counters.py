@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from layerscope.trace.model import table
-from layerscope.trace.readers.armnn.pipe.decode import Ints
+from layerscope.trace.readers.armnn.pipe.arrays import Ints
 from layerscope.trace.readers.armnn.pipe.gather import COUNT, HIGHEST, LOWEST, SUM, GatheredStream
 from layerscope.wire.counter_directory import ARMNN_CATEGORY, CounterClass, CounterDirectory
 

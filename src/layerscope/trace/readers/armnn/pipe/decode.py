@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerscope.trace.jit import inlined, kernel
+from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints
 from layerscope.trace.source import Data
 from layerscope.trace.unaligned import number_at
 from layerscope.wire.counters import CAPTURE_HEADS, SAMPLE_LAYOUT
@@ -25,8 +26,6 @@ from layerscope.wire.packets import (
 from layerscope.wire.records import RelationshipType
 from layerscope.wire.timeline_directory import TimelineDirectory
 
-Ints = NDArray[np.int64]
-NONE = -1
 BYTES_PER_RECORD = 32
 _WORTH_MAPPING = 1 << 20
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from layerscope.trace.jit import kernel
 from layerscope.trace.readers.armnn.pipe import decode as d
 from layerscope.trace.readers.armnn.pipe import link
+from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints
 from layerscope.trace.readers.armnn.pipe.labels import label_texts
 from layerscope.trace.readers.armnn.pipe.scan import Scan
 from layerscope.trace.readers.armnn.pipe.short_clock import fits_short_clock
@@ -56,13 +57,13 @@ class GrowingColumns:
 
 class _ChunkSummary(NamedTuple):
     span_ids: NDArray[np.int32]
-    span_times: d.Ints
-    mentioned: d.Ints
-    threads: d.Ints
+    span_times: Ints
+    mentioned: Ints
+    threads: Ints
     links: list[NDArray[Any]]
-    events: d.Ints
-    samples: d.Ints
-    label_guids: d.Ints
+    events: Ints
+    samples: Ints
+    label_guids: Ints
     label_text: NDArray[np.uint8]
     class_names: dict[int, int]
 
@@ -72,7 +73,7 @@ class GatheredStream:
 
     def __init__(self, stream: Stream, keep_all_samples: bool) -> None:
         self.stream, self._keep_all_samples = stream, keep_all_samples
-        self.sample_totals: d.Ints | None = None  # for each uid, of the samples that are not kept
+        self.sample_totals: Ints | None = None  # for each uid, of the samples that are not kept
         self.spans = GrowingColumns(np.int32, np.int32, np.int64, np.int64)
         self.mentioned = GrowingColumns(np.int64)
         self.threads = GrowingColumns(np.int64, np.int64)  # a thread id, and its spans in a row
@@ -96,7 +97,7 @@ class GatheredStream:
             packed = summary.samples[d.UID_AND_VALUE]
             _add_up.sized(len(packed))(packed, self.sample_totals)
         elif summary.samples.size:
-            of_jobs = np.flatnonzero(summary.samples[d.JOB] != d.NONE)
+            of_jobs = np.flatnonzero(summary.samples[d.JOB] != NONE)
             self.sample_jobs.extend([of_jobs + self.samples.length, summary.samples[d.JOB, of_jobs]], growth)
             packed = summary.samples[d.UID_AND_VALUE]
             self.samples.extend([summary.samples[d.TIME], packed >> 32, packed], growth)
@@ -126,7 +127,7 @@ def gather(
     data: Data, source: str, progress: Progress | None, thorough: bool, keep_all_samples: bool
 ) -> Iterator[GatheredStream]:
     """Yields each stream of the capture. `progress` is told how many bytes each step has read."""
-    words: dict[Stream, d.Ints] = {}
+    words: dict[Stream, Ints] = {}
 
     def summarise(chunk: Chunk, columns: d.Columns) -> _ChunkSummary:
         class_names = dict(columns.classes[:, : columns.counts[d.CLASSES]].T.tolist())
@@ -154,7 +155,7 @@ def gather(
 _NO_WORDS = np.zeros(link.EXECUTION + 1, np.int64)
 
 
-def _summarise(columns: d.Columns, words: d.Ints, class_names: dict[int, int]) -> _ChunkSummary:
+def _summarise(columns: d.Columns, words: Ints, class_names: dict[int, int]) -> _ChunkSummary:
     counts = columns.counts
     types, links = columns.link_types[: counts[d.LINKS]], columns.links[:, : counts[d.LINKS]]
     events = columns.events[:, : counts[d.EVENTS]]

@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from layerscope.trace.readers.armnn.pipe import link
-from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
+from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints, Mask, Rows
 from layerscope.trace.readers.armnn.pipe.gather import GatheredStream
 from layerscope.trace.readers.armnn.pipe.labels import label_texts
 from layerscope.trace.readers.armnn.pipe.old_dialect import upgrade
@@ -17,8 +17,6 @@ from layerscope.wire.labels import WellKnown
 from layerscope.wire.layouts import is_old_dialect
 from layerscope.wire.records import Event, Relationship, RelationshipType
 
-Rows = NDArray[np.int32]
-Mask = NDArray[np.bool_]
 # Arm NN counts its GUIDs up from 0, and will never get this far.
 _COUNTED_GUIDS = 1 << 40
 
@@ -73,9 +71,7 @@ def build_graph(gathered: GatheredStream) -> Graph:
     words = vocabulary(labels, gathered.class_names)
     directory = gathered.stream.guessed_directory or gathered.stream.directory
     if directory and is_old_dialect(directory):
-        old = _frame(Relationship, columns, np.s_[:]), _frame(Event, events, np.s_[:])
-        upgraded, words = upgrade(*old, labels, list(gathered.class_names), words)
-        columns = [column.to_numpy(writable=True) for column in upgraded.select(Relationship._fields)]
+        columns, words = upgrade(columns, events, labels, list(gathered.class_names), words)
     types, guids, heads, tails, attributes = columns
     (mentioned,) = gathered.mentioned.take()
 
@@ -135,9 +131,7 @@ def _count_up(guids: Ints) -> bool:
     return 2 * int(np.count_nonzero(sample < _COUNTED_GUIDS)) > len(sample)
 
 
-def _frame(
-    record: type[Relationship | Event], columns: list[NDArray[Any]], rows: Ints | slice
-) -> pl.DataFrame:
+def _frame(record: type[Relationship | Event], columns: list[NDArray[Any]], rows: Ints) -> pl.DataFrame:
     return pl.DataFrame(
         [pl.Series(name, each[rows]) for name, each in zip(record._fields, columns, strict=True)]
     )

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from layerscope.trace.readers.armnn.pipe.decode import Ints
+from layerscope.trace.readers.armnn.pipe.arrays import Ints, first_of_each
 
 _FEW = 10_000
 
@@ -26,8 +26,3 @@ def label_texts(guids: Ints, text: NDArray[np.uint8], references: Sequence[Ints]
     starts = np.where(rows > 0, ends[rows - 1] + 1, 0)
     places = zip(guids[rows].tolist(), starts.tolist(), ends[rows].tolist(), strict=True)
     return {guid: str(text.data[start:end], errors="replace") for guid, start, end in places}
-
-
-def first_of_each(values: Ints) -> Ints:
-    """Returns the index at which each value first appears, in order."""
-    return np.sort(np.unique(values, return_index=True)[1])

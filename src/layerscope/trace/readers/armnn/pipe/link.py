@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from layerscope.trace.jit import inlined, kernel
 from layerscope.trace.model import LONGEST_NS
 from layerscope.trace.readers.armnn.pipe import decode as d
-from layerscope.trace.readers.armnn.pipe.decode import NONE
+from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints
 from layerscope.wire.records import RelationshipType
 
 # Columns of `nodes`. PARENT and RUNS hold rows; TYPE, NAME and BACKEND hold the GUIDs of labels.
@@ -179,7 +179,7 @@ class Nodes:
     """Runs `link` over relationships and events, each given as the rows that `decode` names."""
 
     def __init__(
-        self, types: NDArray[np.uint8], links: Any, events: Any, words: d.Ints, spare: int = 0
+        self, types: NDArray[np.uint8], links: Any, events: Any, words: Ints, spare: int = 0
     ) -> None:
         room = 2 * len(types) + spare + 1
         self.slots = slots_for(room)
@@ -193,11 +193,11 @@ class Nodes:
             self.slots, slots_for(len(times)), self.guids, self.fields, self.owners, self.event_owners,
         )  # fmt: skip
 
-    def rows(self, guids: d.Ints) -> NDArray[np.int32]:
+    def rows(self, guids: Ints) -> NDArray[np.int32]:
         """New GUIDs get empty rows, out of `spare`."""
         rows = np.empty(len(guids), np.int32)
         self.count = find_rows.sized(len(guids))(self.slots, self.guids, self.fields, self.count, guids, rows)
         return rows
 
-    def __getitem__(self, field: int) -> d.Ints:
+    def __getitem__(self, field: int) -> Ints:
         return self.fields[: self.count, field]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
+from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints
 from layerscope.wire.counter_directory import INFERENCES_RUN
 from layerscope.wire.counters import CAPTURE_HEADS
 from layerscope.wire.packets import Header

@@ -1,100 +1,91 @@
 """Rewrites the relationships of releases 20.02 and 20.05 as later releases would have sent them."""
 
 from collections.abc import Mapping
+from typing import Any
 
-import polars as pl
+import numpy as np
+from numpy.typing import NDArray
 
+from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints, first_of_each, look_up
 from layerscope.trace.readers.armnn.pipe.vocabulary import Vocabulary
 from layerscope.wire.labels import WellKnown
 from layerscope.wire.records import RelationshipType as Type
 
 
 def upgrade(
-    links: pl.DataFrame,
-    events: pl.DataFrame,
+    links: list[NDArray[Any]],
+    events: list[Ints],
     labels: Mapping[int, str],
     classes: list[int],
     words: Vocabulary,
-) -> tuple[pl.DataFrame, Vocabulary]:
+) -> tuple[list[NDArray[Any]], Vocabulary]:
     """Gives each relationship its attribute. `classes` are the declared event classes, start first."""
-
-    def of_type(kind: Type) -> pl.DataFrame:
-        return links.filter(pl.col("type") == kind.value).drop("attribute")
-
-    def attributes(pairs: pl.DataFrame, on: str) -> pl.DataFrame:
-        return pairs.select(pl.col("head").alias(on), attribute="tail").unique(on, keep="first")
-
+    types, guids, heads, tails, attributes = links
+    label_links, data_links, ties, retentions = (
+        np.flatnonzero(types == kind) for kind in (Type.LABEL, Type.DATA, Type.EXECUTION, Type.RETENTION)
+    )
     # A property is a label link whose own label is the key, and an event's class is a data link.
-    properties = of_type(Type.LABEL).join(
-        attributes(of_type(Type.LABEL), "guid"), on="guid", maintain_order="left"
-    )
-    ties = of_type(Type.EXECUTION).join(
-        attributes(of_type(Type.DATA), "tail"), on="tail", maintain_order="left"
-    )
-    retentions = of_type(Type.RETENTION)
+    attributes[label_links] = look_up(guids[label_links], heads[label_links], tails[label_links])
+    attributes[ties] = look_up(tails[ties], heads[data_links], tails[data_links])
+    properties, ties = label_links[attributes[label_links] != NONE], ties[attributes[ties] != NONE]
 
-    words = dict(words)
     if WellKnown.TYPE.value not in labels.values():
-        words |= _words_from_graph(properties, retentions, words)
+        words = _words_from_graph(links, properties, retentions, words)
     if not classes:
-        # Without `unique`, a GUID that is used n times would make n squared rows.
-        timed = ties.join(events.unique("guid", keep="first"), left_on="tail", right_on="guid")
-        classes = (
-            timed.sort("time_ns", "guid", "attribute")["attribute"].unique(maintain_order=True).to_list()
-        )
-    words |= zip((WellKnown.START_OF_LIFE, WellKnown.END_OF_LIFE), classes, strict=False)
+        times, _, event_guids = events
+        timed = ties[np.isin(tails[ties], event_guids)]
+        by_time = attributes[timed[np.lexsort((guids[timed], look_up(tails[timed], event_guids, times)))]]
+        classes = by_time[first_of_each(by_time)].tolist()
+    words = words | dict(zip((WellKnown.START_OF_LIFE, WellKnown.END_OF_LIFE), classes, strict=False))
 
-    types = properties.filter(pl.col("attribute") == words[WellKnown.TYPE])
+    typings = properties[attributes[properties] == words[WellKnown.TYPE]]
 
-    def is_a(column: str, word: WellKnown) -> pl.Expr:
-        return pl.col(column).is_in(types.filter(pl.col("tail") == words[word])["head"].implode())
+    def having(column: Ints, word: WellKnown) -> Ints:
+        """Returns the retention links that have an entity of that type in the column."""
+        return retentions[np.isin(column[retentions], heads[typings[tails[typings] == words[word]]])]
 
-    runs = is_a("head", WellKnown.WORKLOAD) | is_a("tail", WellKnown.INFERENCE)
-    retentions = retentions.with_columns(
-        attribute=pl.when(is_a("guid", WellKnown.CONNECTION))
-        .then(words[WellKnown.CONNECTION])
-        .when(runs)
-        .then(words[WellKnown.EXECUTION_OF])
-        .otherwise(words[WellKnown.CHILD])
-        .cast(pl.Int64)
-    )
-    properties = properties.filter(~pl.col("head").is_in(retentions["guid"].implode()))
-    return pl.concat([properties, ties, retentions]).sort("guid", maintain_order=True), words
+    attributes[retentions] = words[WellKnown.CHILD]
+    attributes[having(heads, WellKnown.WORKLOAD)] = words[WellKnown.EXECUTION_OF]
+    attributes[having(tails, WellKnown.INFERENCE)] = words[WellKnown.EXECUTION_OF]
+    attributes[having(guids, WellKnown.CONNECTION)] = words[WellKnown.CONNECTION]
+    kept = np.concatenate([properties[~np.isin(heads[properties], guids[retentions])], ties, retentions])
+    kept = kept[np.argsort(guids[kept], kind="stable")]
+    return [column[kept] for column in links], words
 
 
-def _words_from_graph(properties: pl.DataFrame, retentions: pl.DataFrame, usual: Vocabulary) -> Vocabulary:
+def _words_from_graph(
+    links: list[NDArray[Any]], properties: Ints, retentions: Ints, usual: Vocabulary
+) -> Vocabulary:
     """Release 20.02 declares no well-known label, but its graph shows which is which."""
-    words: Vocabulary = {}
+    _, guids, heads, tails, attributes = links
+    owners, keys, values = heads[properties], attributes[properties], tails[properties]
+    words = dict(usual)
 
-    def learn(word: WellKnown, values: pl.Series) -> int:
-        """Takes the commonest value, so that one damaged record cannot mislead."""
-        words[word] = values.mode().sort()[0] if len(values) else usual[word]
-        return words[word]
+    def learn(word: WellKnown, candidates: Ints) -> None:
+        """Takes the commonest, so that one damaged record cannot mislead."""
+        if len(candidates):
+            distinct, counts = np.unique(candidates, return_counts=True)
+            words[word] = int(distinct[counts.argmax()])
 
-    def about(entities: pl.Series) -> pl.DataFrame:
-        return properties.filter(pl.col("head").is_in(entities.implode()))
-
-    def children(parents: pl.Series) -> pl.Series:
-        return plain.filter(pl.col("head").is_in(parents.implode()))["tail"]
-
-    def learn_kind(word: WellKnown, entities: pl.Series, other_key: WellKnown | None = None) -> pl.Series:
-        stated = about(entities)
-        kind = learn(word, stated.filter(pl.col("attribute") == type_key)["tail"])
+    def learn_type(word: WellKnown, examples: Ints, other_key: WellKnown | None = None) -> Ints:
+        """Returns all entities of the type that the examples have."""
+        of_examples, is_type = np.isin(owners, examples), keys == words[WellKnown.TYPE]
+        learn(word, values[of_examples & is_type])
         if other_key:
-            learn(other_key, stated.filter(pl.col("attribute") != type_key)["attribute"])
-        return properties.filter(pl.col("attribute") == type_key, pl.col("tail") == kind)["head"]
+            learn(other_key, keys[of_examples & ~is_type])
+        entities: Ints = owners[is_type & (values == words[word])]
+        return entities
 
-    of_links = about(retentions["guid"])
-    type_key = learn(WellKnown.TYPE, of_links["attribute"])
-    learn(WellKnown.CONNECTION, of_links["tail"])
-    is_connection = pl.col("guid").is_in(of_links["head"].implode())
-    connections, plain = retentions.filter(is_connection), retentions.filter(~is_connection)
-    layers = learn_kind(
-        WellKnown.LAYER, pl.concat([connections["head"], connections["tail"]]), WellKnown.NAME
-    )
-    networks = learn_kind(WellKnown.NETWORK, plain.filter(pl.col("tail").is_in(layers.implode()))["head"])
-    workloads = learn_kind(WellKnown.WORKLOAD, children(layers), WellKnown.BACKEND_ID)
-    others = children(networks)
-    learn_kind(WellKnown.INFERENCE, others.filter(~others.is_in(layers.implode())))
-    learn_kind(WellKnown.WORKLOAD_EXECUTION, children(workloads))
+    of_links = np.isin(owners, guids[retentions])
+    learn(WellKnown.TYPE, keys[of_links])
+    learn(WellKnown.CONNECTION, values[of_links])
+    is_connection = np.isin(guids[retentions], owners[of_links])
+    connections, others = retentions[is_connection], retentions[~is_connection]
+    parents, children = heads[others], tails[others]
+    layers = learn_type(WellKnown.LAYER, np.append(heads[connections], tails[connections]), WellKnown.NAME)
+    is_layer = np.isin(children, layers)
+    networks = learn_type(WellKnown.NETWORK, parents[is_layer])
+    workloads = learn_type(WellKnown.WORKLOAD, children[np.isin(parents, layers)], WellKnown.BACKEND_ID)
+    learn_type(WellKnown.INFERENCE, children[np.isin(parents, networks) & ~is_layer])
+    learn_type(WellKnown.WORKLOAD_EXECUTION, children[np.isin(parents, workloads)])
     return words

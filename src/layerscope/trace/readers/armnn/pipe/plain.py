@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 
 from layerscope.trace.model import table
-from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
-from layerscope.trace.readers.armnn.pipe.graph import Graph, Mask
+from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints, Mask
+from layerscope.trace.readers.armnn.pipe.graph import Graph
 from layerscope.trace.readers.armnn.pipe.link import END, NAME, START, THREAD, TYPE, is_finished
 from layerscope.wire.labels import WellKnown
 from layerscope.wire.records import RelationshipType

@@ -4,13 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from layerscope.trace.jit import kernel
 from layerscope.trace.model import table
-from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
+from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints, Mask, Rows, null_where
 from layerscope.trace.readers.armnn.pipe.gather import GatheredStream
-from layerscope.trace.readers.armnn.pipe.graph import Graph, Mask, Rows
+from layerscope.trace.readers.armnn.pipe.graph import Graph
 from layerscope.trace.readers.armnn.pipe.link import END, PARENT, RUNS, START, THREAD, TYPE, is_finished
 from layerscope.wire.labels import WellKnown
 
@@ -148,11 +147,6 @@ class Runs:
             "cost_ns": self._durations,
         }
         return table("spans", columns)
-
-
-def null_where(values: NDArray[Any], mask: Mask) -> pl.Series:
-    series = pl.Series(values)
-    return series.scatter(np.flatnonzero(mask), None) if mask.any() else series
 
 
 def _ids_or_null(ids: Rows) -> pl.Series:

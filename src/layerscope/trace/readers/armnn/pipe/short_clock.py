@@ -6,7 +6,7 @@ They arrive with their sign extended, and start again every 4.29 s.
 import numpy as np
 
 from layerscope.trace.model import Problem, ProblemKind
-from layerscope.trace.readers.armnn.pipe.decode import Ints
+from layerscope.trace.readers.armnn.pipe.arrays import Ints
 from layerscope.trace.readers.armnn.pipe.streams import Stream
 
 _PERIOD_NS = 1 << 32
@@ -60,4 +60,5 @@ class ShortClock:
 def _counted_on(times: Ints, start: int) -> Ints:
     """Adds whole periods, so that each time follows the one before it, and the first follows `start`."""
     steps = (np.diff(times, prepend=start) + _LONGEST_STEP_BACK_NS) % _PERIOD_NS - _LONGEST_STEP_BACK_NS
-    return start + np.cumsum(steps)
+    counted: Ints = start + np.cumsum(steps)
+    return counted

@@ -10,11 +10,9 @@ from layerscope.trace.model import Role, Timing, table
 from layerscope.trace.operators import role_of
 from layerscope.trace.readers.armnn.backends import GPU_BACKENDS
 from layerscope.trace.readers.armnn.names import infer_operator
-from layerscope.trace.readers.armnn.pipe.decode import NONE, Ints
-from layerscope.trace.readers.armnn.pipe.graph import Graph, Links, Mask, Rows
-from layerscope.trace.readers.armnn.pipe.labels import first_of_each
+from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints, Mask, Rows, first_of_each, null_where
+from layerscope.trace.readers.armnn.pipe.graph import Graph, Links
 from layerscope.trace.readers.armnn.pipe.link import BACKEND, NAME, PARENT, RUNS, START
-from layerscope.trace.readers.armnn.pipe.runs import null_where
 from layerscope.wire.labels import WellKnown
 from layerscope.wire.records import RelationshipType
 

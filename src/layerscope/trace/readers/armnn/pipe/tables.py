@@ -7,6 +7,7 @@ import polars as pl
 
 from layerscope.trace.model import Problem
 from layerscope.trace.readers.armnn.pipe import decode as d
+from layerscope.trace.readers.armnn.pipe.arrays import Ints
 from layerscope.trace.readers.armnn.pipe.scan import WORKERS, Scan, retry_if_joined
 from layerscope.trace.readers.armnn.pipe.streams import Chunk
 from layerscope.trace.source import Data, PathLike, open_file
@@ -47,7 +48,7 @@ def decode_records(data: Data, source: str) -> Records:
 
 
 def _frames(_: Chunk, columns: d.Columns) -> list[pl.DataFrame]:
-    def frame(kind: int, names: tuple[str, ...], *arrays: d.Ints) -> pl.DataFrame:
+    def frame(kind: int, names: tuple[str, ...], *arrays: Ints) -> pl.DataFrame:
         views = (array[: columns.counts[kind]] for array in arrays)
         return pl.DataFrame([
             pl.Series(name, view.view(np.uint64) if view.dtype == np.int64 and name != "time_ns" else view)

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from layerscope.trace.readers.armnn.pipe.decode import Ints
+from layerscope.trace.readers.armnn.pipe.arrays import Ints
 from layerscope.wire.labels import END_CLASS_GUID, START_CLASS_GUID, WellKnown
 
 Vocabulary = dict[WellKnown, int]

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from layerscope.trace.model import Problem, ProblemKind
-from layerscope.trace.readers.armnn.pipe.decode import Ints
+from layerscope.trace.readers.armnn.pipe.arrays import Ints
 from layerscope.trace.readers.armnn.pipe.link import is_finished
 from layerscope.trace.readers.armnn.pipe.loss import Activations, CounterCheck, Losses
 from layerscope.trace.readers.armnn.pipe.runs import InferenceColumns

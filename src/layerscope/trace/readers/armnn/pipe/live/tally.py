@@ -7,7 +7,7 @@ import polars as pl
 
 from layerscope.trace.model import ProblemKind, Role, Timing, Trace
 from layerscope.trace.readers.armnn.pipe import conventions
-from layerscope.trace.readers.armnn.pipe.decode import NONE
+from layerscope.trace.readers.armnn.pipe.arrays import NONE
 from layerscope.trace.readers.armnn.pipe.live.views import CounterView, LayerView, NetworkView
 from layerscope.trace.readers.armnn.pipe.loss import Activations, CounterCheck, Losses
 
