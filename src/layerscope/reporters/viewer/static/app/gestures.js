@@ -66,7 +66,8 @@ export function useGestures(actions) {
     onWheel(event) {
       event.preventDefault();
       const unit = WHEEL_UNITS_PX[event.deltaMode];
-      const [dx, dy, { x, y }] = [event.deltaX * unit, event.deltaY * unit, placeOf(event)];
+      const [dx, dy] = [event.deltaX * unit, event.deltaY * unit];
+      const { x, y } = placeOf(event);
       if (event.shiftKey || Math.abs(dx) > Math.abs(dy)) actions.pan(dx || dy, 0);
       // A pinch on a touchpad arrives as small steps with Ctrl held.
       else actions.zoom(Math.exp(dy * (event.ctrlKey && Math.abs(dy) < 50 ? 0.01 : 0.002)), x, y);

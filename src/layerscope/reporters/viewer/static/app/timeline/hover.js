@@ -3,7 +3,7 @@ import { shortened, count, duration, exactDuration } from "app/format.js";
 import { counterValue } from "app/timeline/counters.js";
 import { RULER, placeTiles } from "app/timeline/paint.js";
 import { endOf, firstEndingAfter, sliceTitle } from "app/timeline/paint-tracks.js";
-import { trackOf } from "app/timeline/tiles.js";
+import { entryOf, trackOf } from "app/timeline/tiles.js";
 
 const REACH_PX = 3;
 
@@ -24,7 +24,7 @@ export function entryAt(scene, x, y) {
   const sample = row.track.delta ? next : next - 1;
   const index = isBetweenSamples ? sample : near;
   if (index === undefined) return null;
-  const values = Object.fromEntries(Object.entries(entries).map(([column, each]) => [column, each[index]]));
+  const values = entryOf(entries, index);
   const title = row.track.name ?? sliceTitle(row.track.kind, placed.tile, entries, index);
   const since = index > 0 && values.count === 1 ? values.start - entries.start[index - 1] : null;
   const start = placed.tile.origin + BigInt(values.start);

@@ -1,6 +1,6 @@
 // Paints the entries of one track in one tile.
 import { count, duration, counted, shortened } from "app/format.js";
-import { clamp } from "app/numbers.js";
+import { clamp, greatest, least } from "app/numbers.js";
 import { OTHER } from "app/palette.js";
 import { bisect } from "app/timeline/tiles.js";
 
@@ -34,7 +34,8 @@ export function paintSlices(context, scene, placed, { track, height }, entries, 
   let run = { left: -1, right: -1, colour: null, alpha: 1 };
   const flush = () => {
     if (!run.colour) return;
-    [context.fillStyle, context.globalAlpha] = [run.colour, run.alpha];
+    context.fillStyle = run.colour;
+    context.globalAlpha = run.alpha;
     context.fillRect(run.left, top, run.right - run.left, tall);
   };
   const wide = [];
@@ -63,7 +64,7 @@ export function paintSlices(context, scene, placed, { track, height }, entries, 
 
   for (const { index, left, right, chosen, alpha } of wide) {
     if (chosen) {
-      [context.strokeStyle, context.lineWidth] = [scene.colours.text, 2];
+      Object.assign(context, { strokeStyle: scene.colours.text, lineWidth: 2 });
       context.strokeRect(left + 1, top, Math.max(right - left - 3, 0), tall);
     }
     const from = Math.max(left, placed.left) + 5;
@@ -104,17 +105,17 @@ export function paintCounter(context, { colours }, placed, { track, height }, en
   let [index, level] = [first, high[first]];
   for (let left = x(first); index < start.length && left <= placed.right;) {
     const stop = Math.max(firstEndingAfter(entries, placed, Math.floor(x(index)) + 1, index), index + 1);
-    let [least, most] = [Infinity, -Infinity];
-    for (let at = index; at < stop; at++) [least, most] = [Math.min(least, low[at]), Math.max(most, high[at])];
+    const lowest = least(low.slice(index, stop));
+    const highest = greatest(high.slice(index, stop));
     // A change belongs to the time before its sample, and a level to the time after it.
-    if (track.delta) level = most;
+    if (track.delta) level = highest;
     line.lineTo(left, y(level));
     left = x(index);
-    for (const value of least === most ? [level, most] : [level, least, most]) line.lineTo(left, y(value));
-    [index, level] = [stop, most];
+    for (const value of lowest === highest ? [level, highest] : [level, lowest, highest]) line.lineTo(left, y(value));
+    level = highest;
+    index = stop;
   }
-  [context.strokeStyle, context.fillStyle, context.lineWidth] = [colours.accent, colours.accent, 1];
-  context.lineJoin = "bevel";
+  Object.assign(context, { strokeStyle: colours.accent, fillStyle: colours.accent, lineWidth: 1, lineJoin: "bevel" });
   context.stroke(line);
   context.fillRect(x(first) - 1, y(high[first]) - 1, 2, 2); // a lone sample draws no line
   line.lineTo(x(index - 1), y(0));

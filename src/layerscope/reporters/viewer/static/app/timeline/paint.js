@@ -58,7 +58,7 @@ function paintLabel(context, { width, gutter, colours }, { heading, track, label
   }
   // A long name goes on over the curve, since its end may be all that tells it from the next.
   const name = fitted(context, label, width - 28);
-  [context.strokeStyle, context.lineWidth] = [colours.surface, 3];
+  Object.assign(context, { strokeStyle: colours.surface, lineWidth: 3 });
   context.strokeText(name, 14, top + 13);
   context.fillText(name, 14, top + 13);
   context.font = `10px ${colours.font}`;

@@ -5,6 +5,10 @@ export const openTile = (tile) => ({ ...tile, origin: BigInt(tile.origin) });
 
 export const trackOf = (tile, number) => tile.tracks[number - tile.first_track];
 
+/** A track holds a list for each property of its entries. This gathers the properties of one. */
+export const entryOf = (entries, index) =>
+  Object.fromEntries(Object.entries(entries).map(([property, values]) => [property, values[index]]));
+
 /** The first index in [low, high) that passes a test which all later ones pass too, or else `high`. */
 export function bisect(low, high, passes) {
   while (low < high) {
@@ -27,8 +31,7 @@ export function findInTiles(tiles, text, after, backwards) {
         if (!matching[name] || entries.count[index] > 1) return;
         const place = { start: tile.origin + BigInt(entries.start[index]), track };
         if (isPast(place, after) && (!best || isPast(best, place))) {
-          const [duration, layer, inference] = ["duration", "layer", "inference"].map((key) => entries[key][index]);
-          best = { ...place, duration, layer, inference };
+          best = { ...entryOf(entries, index), ...place };
         }
       }),
     );
