@@ -18,6 +18,7 @@ _FIXED_BYTES = FIXED_FIELD.itemsize
 _CHUNK_EVENTS = 1 << 14
 _STEPS_PER_EVENT = 5
 _MOST_FRAMING_BYTES = 64  # of one packet, besides its template and its fixed fields
+# In the order in which `_encode` takes them.
 _COLUMNS = ("track", "start_ns", "duration_ns", "depth", "inference", "template", "fields")
 
 # Field number and wire type.

@@ -48,9 +48,8 @@ def _headline(side: Side, inference: int, usual: UsualTimes) -> dict[str, Any]:
     extra_outside_ns = None
     if row["whole"] and usual.outside_ns is not None:
         samples = side.summary.networks[row["network"]].samples
-        extra_outside_ns = (
-            int(samples.outside_ns[samples.inferences.searchsorted(inference)]) - usual.outside_ns
-        )
+        column = samples.inferences.searchsorted(inference)
+        extra_outside_ns = int(samples.outside_ns[column]) - usual.outside_ns
     return {
         **{key: row[key] for key in ("network", "number", "state", "whole", "duration_ns")},
         "id": inference,

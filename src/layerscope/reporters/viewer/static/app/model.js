@@ -27,8 +27,8 @@ export function openModel(subject, whole = null) {
       for (const layer of change.sides) if (layer) layer.change = change;
     }
   }
-  const colours = whole?.colours ?? { operator: categories(layers, "operator"), backend: categories(layers, "backend") };
-  return { ...subject, runs, diffs, colours };
+  const colours = { operator: categories(layers, "operator"), backend: categories(layers, "backend") };
+  return { ...subject, runs, diffs, colours: whole?.colours ?? colours };
 }
 
 /** A diff compares each group of inferences apart. Returns one for each network: the chosen group, or the first. */
