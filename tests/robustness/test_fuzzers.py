@@ -18,7 +18,7 @@ COUNTS = {
     "kernels": 25,
     "live": 15,
     "event-log": 200,
-    "models": 60,
+    "models": 200,
     "etdump": 30,
     "benchmark-model": 60,
     "torch-profiler": 40,
