@@ -1,6 +1,7 @@
 """Profiles in the shape of public reports, each of which needs a reading of its own."""
 
 import json
+import sys
 
 import polars as pl
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from layerscope import load
 from layerscope.errors import InputError
 from tests.logs.support import FAULTS, read
+from tests.support import works
 
 
 def fault(name):
@@ -124,3 +126,8 @@ def test_a_profile_that_lost_its_start_says_so():
     trace = read("".join(lines[20:]))
     assert trace.inferences.height == 1
     assert any("the start of the profile is missing" in problem.message for problem in trace.problems)
+
+
+def test_a_profile_without_loops_or_branches_does_not_wait_for_numpy():
+    code = "import sys, layerscope; layerscope.load(sys.argv[1]); sys.exit('numpy' in sys.modules)"
+    assert works(sys.executable, "-c", code, str(FAULTS / "prefill.json"))
