@@ -94,3 +94,9 @@ def test_a_damaged_value_is_null(path, value):
     statements = [(stored.layers["guid"][0], attribute, value) for attribute in attributes]
     trace = with_attributes(path, [*statements, (stored.inferences["guid"][0], Attribute.INPUT_TYPES, value)])
     assert trace.layers.equals(stored.layers) and trace.inferences.equals(stored.inferences)
+
+
+def test_a_layer_with_no_operator_has_none_whatever_its_name(tmp_path):
+    with Profiler(file=tmp_path / "run.pipe") as profiler, profiler.inference(), profiler.span("Conv2D:0:1"):
+        pass
+    assert load(tmp_path / "run.pipe").layers.select("name", "operator").rows() == [("Conv2D:0:1", None)]

@@ -35,11 +35,10 @@ class Attributes:
         return self._texts(self.links(attribute)[1])
 
     def fill(self, frame: pl.DataFrame, **columns: Attribute) -> pl.DataFrame:
-        """Takes a table with a `guid` column, and fills each of these empty columns from its attribute."""
+        """Takes a table with a `guid` column, and replaces each of these columns with its attribute."""
         return frame.with_columns(
             self.values(frame["guid"], attribute, frame[column].dtype).alias(column)
             for column, attribute in columns.items()
-            if self.has(attribute)
         )
 
     def marks(self, guids: pl.Series, attribute: Attribute) -> Mask:
