@@ -115,6 +115,8 @@ def test_the_profilers_cost_is_kept_out_of_the_verdict(tmp_path):
 def test_longer_gaps_between_the_same_nodes_are_not_the_profilers(first_gap, tmp_path):
     before, after = (profile_with_overhead(tmp_path / f"{gap}.json", [], gap) for gap in (first_gap, 100))
     assert status(before, after) == 1
+    (network,) = compare(before, after).networks
+    assert network.outside_layers.change_ns == pytest.approx(5 * (100 - first_gap) * 1000, rel=0.01)
 
 
 def test_a_quantized_node_is_paired_with_its_original():

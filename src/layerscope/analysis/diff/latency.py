@@ -40,10 +40,19 @@ def unprofiled(run: GroupRun) -> GroupRun:
 def with_plausible_costs(runs: Sequence[GroupRun], others: Sequence[GroupRun]) -> list[GroupRun]:
     """The profiler costs about the same for each layer on both sides. Much longer gaps are real time."""
     per_layer_ns = max((run.profiler_cost_ns / run.executions for run in others if run.executions), default=0)
-    most_ns = _SPREAD_OF_PROFILER_COST * per_layer_ns
-    return [
-        run._replace(profiler_cost_ns=min(run.profiler_cost_ns, most_ns * run.executions)) for run in runs
-    ]
+    return [_with_cost_up_to(run, _SPREAD_OF_PROFILER_COST * per_layer_ns * run.executions) for run in runs]
+
+
+def _with_cost_up_to(run: GroupRun, most_ns: float) -> GroupRun:
+    """The gaps that are not the profiler's go back into the time outside layers."""
+    if run.profiler_cost_ns <= most_ns:
+        return run
+    real_ns = run.gaps_ns * (1 - most_ns / run.profiler_cost_ns)
+    layer_times = {
+        statistic: Estimate(np.append(times[:-1], times[-1] + real_ns), variances)
+        for statistic, (times, variances) in run.layer_times.items()
+    }
+    return run._replace(profiler_cost_ns=most_ns, layer_times=layer_times)
 
 
 def _statistics_of(runs: Sequence[GroupRun]) -> list[str]:

@@ -60,6 +60,7 @@ class GroupRun(NamedTuple):
     sizes: Ints | None = None
     unprofiled_ns: Ints | None = None
     profiler_cost_ns: float = 0
+    gaps_ns: float = 0  # the part of that cost which was taken out of the time outside layers
     executions: float = 0  # of layers, in each inference
     cpu_wait_share: float = 0  # 0 if it is too small to matter, or not known
     was_quiet: bool = False  # the system's counters show that it hardly waited for a CPU
@@ -235,6 +236,7 @@ def _of_samples(samples: NetworkSamples, cost: ProfilerCost) -> GroupRun | None:
         group=group,
         sizes=sizes,
         profiler_cost_ns=(cost.between_ns + cost.inside_ns) * executions,
+        gaps_ns=cost.between_ns * executions,
         executions=executions,
     )
 
