@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -174,3 +176,17 @@ def test_unknown_layers_are_not_priced():
 def test_a_warm_up_that_leaves_no_inference():
     trace = load(EVENT_LOGS / "made-up-fallback.log")
     assert [finding.kind for finding in summarise(trace, warmup=5).findings] == ["fallback"]
+
+
+@pytest.mark.parametrize(
+    ("backend", "expected"),
+    [
+        ("torch-cuda", "GPU times were not measured. Give instrument() a way to wait, such as synchronize="),
+        ("torch-xpu", "GPU times were not measured. Give instrument() a way to wait for the device."),
+        ("NPU", "Accelerator times were not measured. To time the device, wait for it inside the span"),
+    ],
+)
+def test_advice_on_a_queued_python_span_fits_its_backend(backend, expected):
+    trace = made_up([Step("model", 1, backend, timing="queue"), Step("decode", 1, "Python")])
+    trace = replace(trace, processes=(trace.metadata._replace(runtime="python"),))
+    assert summarise(trace).findings[0].message.startswith(expected)

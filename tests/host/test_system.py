@@ -22,7 +22,7 @@ from layerscope.host.plan import Plan
 from layerscope.host.sampler import Sampler
 from layerscope.trace.folders import load_runs
 from layerscope.trace.model import table
-from tests.answers.made_up import chain, made_up
+from tests.answers.made_up import chain, made_up, with_inputs
 from tests.host.helpers import packets_of, replay
 from tests.support import CAPTURES, peer, require, socket_name, works
 
@@ -244,6 +244,13 @@ def test_memory_growth_is_what_stays_after_the_warm_up(megabytes, expected):
     )
     message = findings(trace).get("memory-growth")
     assert expected in message if expected else message is None
+
+
+def test_the_memory_of_other_groups_is_no_growth_in_the_chosen_one():
+    trace = with_inputs(made_up(chain(50), 100), labels=["small", "large"] * 50)
+    trace = with_counters(trace, **{names.RESIDENT_MEMORY: lambda done: 1e8 + 1e8 * done})
+    assert "memory-growth" in findings(trace)
+    assert "memory-growth" not in [each.kind for each in summarise(trace, group="small").findings]
 
 
 def test_the_capture_stays_verbatim_and_its_counters_are_found_even_under_gzip(tmp_path):

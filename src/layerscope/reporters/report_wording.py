@@ -31,7 +31,7 @@ def describe_process(process: Process, width: int) -> str:
     facts = (
         shortened(process.name, 24),
         process.pid and f"pid {process.pid}",
-        shortened(process.software_version, 20),
+        shortened(process.software_version, 24),
         process.threads and counted(process.threads, "thread"),
     )
     details = ", ".join(fact for fact in facts if fact) or process.format
@@ -76,7 +76,11 @@ def sizes(network: NetworkSummary) -> list[str]:
     weights = known_sum(layer.weight_bytes for layer in network.layers)
     # Layers whose shapes vary have no MACs, so the sum would be too low.
     parts = [quantity(macs, "MAC")] if macs and not network.has_varying_shapes else []
-    return [*parts, f"{byte_size(weights)} of weights"] if weights else parts
+    if weights:
+        parts.append(f"{byte_size(weights)} of weights")
+    if network.has_varying_shapes and any(layer.output_shapes for layer in network.layers):
+        parts.append("shapes of one execution only")
+    return parts
 
 
 def latency_figures(network: NetworkSummary) -> list[str]:

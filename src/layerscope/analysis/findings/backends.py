@@ -165,7 +165,9 @@ def gpu(network: NetworkFacts) -> Iterator[Finding]:
     if network.is_queued:
         what = "includes waiting for the GPU" if _hides_waiting(network) else "is waiting, not copying"
         waiting = f" The {waited} in copies {what}." if waited_ns else ""
-        message = f"GPU times were not measured.{waiting} {network.advice(Topic.DEVICE_NOT_TIMED)}"
+        queued = {layer.backend for layer in network.working if layer.timing == Timing.QUEUE}
+        device = "Accelerator" if queued & network.backends_of_kind(BackendKind.UNKNOWN) else "GPU"
+        message = f"{device} times were not measured.{waiting} {network.advice(Topic.DEVICE_NOT_TIMED)}"
         on_cpu_ns = total_ns(layer for layer in network.working if layer.timing != Timing.QUEUE)
         yield network.finding("gpu-not-timed", message, max(network.total_ns - on_cpu_ns, waited_ns))
     elif network.share(waited_ns) >= _WAIT_SHARE:

@@ -2,6 +2,7 @@
 
 import re
 
+from layerscope.trace.model import Timing, Trace
 from layerscope.trace.runtime import Backend, BackendKind, Reader, Runtime, Topic, imported_on_call
 
 _ACCELERATORS = ("cuda", "hpu", "mps", "mtia", "vulkan", "xla", "xpu")
@@ -16,6 +17,17 @@ def _explain_unreadable(start: bytes) -> str | None:
     return None
 
 
+def _for_queued_layers(trace: Trace, network: int) -> str:
+    """A span that the program itself marks as queued need not be PyTorch's."""
+    backends = trace.layers.filter(network=network, timing=Timing.QUEUE.value)["backend"].drop_nulls()
+    if not backends.str.starts_with("torch-").any():
+        return "To time the device, wait for it inside the span, and leave out queued=True."
+    example = (
+        ", such as synchronize=torch.cuda.synchronize" if "torch-cuda" in backends else " for the device"
+    )
+    return f"Give instrument() a way to wait{example}."
+
+
 RUNTIME = Runtime(
     "pytorch",
     readers=[Reader("torch-profiler", "a trace of torch.profiler", _OPERATOR_EVENT.search, _read)],
@@ -27,7 +39,5 @@ PYTHON = Runtime(
         "torch-cpu": Backend(BackendKind.CPU),
         **{f"torch-{device}": Backend(BackendKind.ACCELERATOR, queues=True) for device in _ACCELERATORS},
     },
-    advice={
-        Topic.DEVICE_NOT_TIMED: "Give instrument() a way to wait, such as synchronize=torch.cuda.synchronize."
-    },
+    advice={Topic.DEVICE_NOT_TIMED: _for_queued_layers},
 )
