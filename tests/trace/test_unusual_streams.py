@@ -12,8 +12,9 @@ from layerscope.trace.readers.armnn.pipe.tables import decode_records
 from layerscope.wire.binary import ByteOrder
 from layerscope.wire.counter_directory import Category, Counter, CounterClass, CounterDirectory
 from layerscope.wire.counters import PeriodicCapture, PerJobCapture
-from layerscope.wire.labels import STATIC_BIT, WellKnown
-from layerscope.wire.records import Event, EventClass
+from layerscope.wire.labels import END_CLASS_GUID, START_CLASS_GUID, STATIC_BIT, WellKnown
+from layerscope.wire.records import Event, EventClass, Label
+from tools.fuzz.timelines import Timeline
 from tools.synthetic import Runtime
 
 DURATIONS = [10, 1000, 2000, 3000, 20]
@@ -186,3 +187,16 @@ def test_every_one_of_many_labels_keeps_its_text():
     labels = decode_records(b"".join(SHAPES["distinct-labels"](20_000_000)), "test").labels
     texts = labels["text"].filter(labels["text"].str.starts_with("tensor/"))
     assert texts.to_list() == [f"tensor/name/{number:09}" for number in range(200_000)]
+
+
+def test_layers_with_no_guid_and_no_label_get_no_parent_and_no_name():
+    built = Timeline(ours=True)
+    built.records.append(Label((1 << 64) - 1, "damaged"))
+    for kind in ("queue", "incomplete"):
+        entity = built.entity(kind)
+        built.mark(entity, START_CLASS_GUID)
+        built.mark(entity, END_CLASS_GUID)
+    built.network(["input"])
+    trace = read_pipe(b"".join(packet.encode() for packet in built.packets()), "capture")
+    assert trace.layers["parent"].to_list() == [None] * 3
+    assert trace.networks["name"].to_list() == [None]

@@ -21,7 +21,7 @@ def look_up(wanted: Ints, keys: Ints, values: Ints) -> Ints:
     """Returns the value of the first key that equals each wanted one, or NONE."""
     keys, firsts = np.unique(keys, return_index=True)
     places = np.searchsorted(keys, wanted)
-    is_found = np.append(keys, NONE)[places] == wanted
+    is_found = (np.append(keys, NONE)[places] == wanted) & (wanted != NONE)
     return np.where(is_found, np.append(values[firsts], NONE)[places], NONE)
 
 

@@ -68,6 +68,7 @@ def build_graph(gathered: GatheredStream) -> Graph:
     columns, events = gathered.links.take(), gathered.events.take()
     references = *columns[-2:], np.array(list(gathered.class_names.values()), np.int64)
     labels = label_texts(gathered.label_guids.take()[0], gathered.label_text.take()[0], references)
+    labels.pop(NONE, None)  # a damaged GUID must not name all that has no label
     words = vocabulary(labels, gathered.class_names)
     directory = gathered.stream.guessed_directory or gathered.stream.directory
     if directory and is_old_dialect(directory):
