@@ -3,6 +3,9 @@
 A dump has millions of small tables, so each field is read for all of them at once.
 """
 
+from collections import defaultdict
+from itertools import count
+
 import numpy as np
 import polars as pl
 
@@ -76,16 +79,16 @@ def read_events(data: Data) -> pl.DataFrame:
     starts, sizes = np.where(name_size > 0, name_at, step_at), np.where(name_size > 0, name_size, step_size)
     ends = starts + np.minimum(sizes, NAME_LIMIT)
     numbers = events.numbers(3, "<i4", -1)
-    places: dict[bytes | int, int] = {}
+    places: dict[bytes | int, int] = defaultdict(count().__next__)  # a new key gets the next number
     label = [
-        places.setdefault(data[start:end] or number, len(places))
+        places[data[start:end] or number]
         for start, end, number in zip(starts.tolist(), ends.tolist(), numbers.tolist(), strict=True)
     ]
     labels = [
         f"step {key}" if isinstance(key, int) else key.decode(errors="backslashreplace") for key in places
     ]
     return pl.DataFrame({"block": block}).with_columns(
-        label=pl.Series(labels, dtype=pl.Categorical).gather(label),
+        label=pl.Series(labels, dtype=pl.Categorical).gather(pl.Series(label, dtype=pl.UInt32)),
         instruction=events.numbers(2, "<i4", -1),
         start=events.numbers(6, "<i8", 0),
         end=events.numbers(7, "<i8", 0),
