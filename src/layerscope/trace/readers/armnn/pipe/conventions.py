@@ -53,10 +53,8 @@ def apply(trace: Trace, graph: Graph) -> Trace:
     if layers["parent"].null_count() < layers.height:
         links = pl.DataFrame(stated.links(Attribute.ENCLOSES), ["head", "tail"], orient="col")
         spans = spans.with_columns(cost_ns=self_times(spans, layers, trace.threads, graph, links))
-    networks = stated.fill(trace.networks, model=Attribute.MODEL)
-    trace = replace(
-        trace, networks=networks, layers=layers, inferences=_inferences(trace, stated), spans=spans
-    )
+    networks, inferences = stated.fill(trace.networks, model=Attribute.MODEL), _inferences(trace, stated)
+    trace = replace(trace, networks=networks, layers=layers, inferences=inferences, spans=spans)
     trace = _without_outside_network(trace, stated)
     lost_spans = _count_lost_spans(trace)
     trace = _without_withdrawn_inferences(trace, stated)

@@ -10,13 +10,21 @@ from layerscope.trace.model import Role, Timing, table
 from layerscope.trace.operators import role_of
 from layerscope.trace.readers.armnn.backends import GPU_BACKENDS
 from layerscope.trace.readers.armnn.names import infer_operator
-from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints, Mask, Rows, first_of_each, null_where
+from layerscope.trace.readers.armnn.pipe.arrays import (
+    NONE,
+    Ints,
+    Mask,
+    Rows,
+    first_of_each,
+    look_up,
+    null_where,
+)
 from layerscope.trace.readers.armnn.pipe.graph import Graph, Links
 from layerscope.trace.readers.armnn.pipe.link import BACKEND, NAME, PARENT, RUNS, START
 from layerscope.wire.labels import WellKnown
 from layerscope.wire.records import RelationshipType
 
-UNKNOWN_NAME = "<unknown>"
+_UNKNOWN_NAME = "<unknown>"
 
 
 class LayerColumns(NamedTuple):
@@ -50,26 +58,20 @@ class _Layers:
     """Two networks optimised from one model share layer GUIDs, so a layer is a network and a GUID."""
 
     def __init__(self, links: Links, network_of: Rows) -> None:
-        self._stride = len(network_of)
+        self._links, self._stride = links, len(network_of)
         networks = network_of[links.head].astype(np.int64)
-        self._keys, firsts, described = np.unique(
-            networks * self._stride + links.tail, return_index=True, return_inverse=True
-        )
-        by_creation = np.lexsort((firsts, networks[firsts]))
-        self._layer_of_key = np.append(np.argsort(by_creation), NONE)
-        self.network, self.row = networks[firsts[by_creation]], links.tail[firsts[by_creation]]
+        firsts = first_of_each(networks * self._stride + links.tail)
+        firsts = firsts[np.argsort(networks[firsts], kind="stable")]
+        self.network, self.row = networks[firsts], links.tail[firsts]
         self.described_again = set(np.delete(networks, firsts).tolist())
-        layer = self._layer_of_key[described]
-        self._descriptions = pl.DataFrame({"order": links.order, "row": links.tail, "layer": layer})
-        self.first_of_row = np.full(self._stride, NONE, np.int32)
-        self.first_of_row[links.tail[::-1]] = layer[::-1]
         self.are_shared = len(np.unique(self.row)) < len(self.row)
+        self._layer_of_link = self.find(networks, links.tail)
+        self.first_of_row = np.full(self._stride, NONE, np.int32)
+        self.first_of_row[links.tail[::-1]] = self._layer_of_link[::-1]
 
     def find(self, networks: Ints, rows: Ints | Rows) -> Ints:
-        keys = networks * self._stride + rows
-        places = np.searchsorted(self._keys, keys)
-        found = (np.append(self._keys, NONE)[places] == keys) & (rows >= 0)
-        return np.where(found, self._layer_of_key[places], NONE)
+        wanted = np.where(rows == NONE, NONE, networks * self._stride + rows)
+        return look_up(wanted, self.network * self._stride + self.row, np.arange(len(self.row)))
 
     def runs(self, layer_of: Rows, run_counts: Ints) -> Ints:
         """Adds up the executions of each layer's workloads."""
@@ -81,7 +83,10 @@ class _Layers:
         if not self.are_shared:
             return self.first_of_row[rows].astype(np.int64)
         asked = pl.DataFrame({"order": order, "row": rows})
-        found = asked.join_asof(self._descriptions, on="order", by="row", check_sortedness=False)
+        described = pl.DataFrame(
+            {"order": self._links.order, "row": self._links.tail, "layer": self._layer_of_link}
+        )
+        found = asked.join_asof(described, on="order", by="row", check_sortedness=False)
         return found["layer"].fill_null(NONE).to_numpy()
 
 
@@ -159,12 +164,10 @@ def _lost_runs(layers: LayerColumns, layer: Rows, guids: Ints, ran: Mask) -> int
 def _network_rows(graph: Graph, inference_rows: Ints) -> Ints:
     """Returns the networks as they were described. Those without a description come last."""
     is_network = graph.is_a(WellKnown.NETWORK)
-    is_network[graph[RUNS][inference_rows]] = is_network[graph.layer_links.head] = True
+    is_network[graph[RUNS][inference_rows]] = True
     is_network[NONE] = False
-    rows = np.flatnonzero(is_network)
-    first_link = np.full(len(graph), len(graph.layer_links.head), np.int32)
-    first_link[graph.layer_links.head[::-1]] = np.arange(len(graph.layer_links.head))[::-1]
-    return rows[np.argsort(first_link[rows], kind="stable")]
+    rows = np.concatenate([graph.layer_links.head, np.flatnonzero(is_network)], dtype=np.int64)
+    return rows[first_of_each(rows)]
 
 
 def _undo_replay(
@@ -217,9 +220,8 @@ def _connections(graph: Graph, layers: _Layers) -> pl.DataFrame:
     producer = layers.find(network, graph.connections.head)
     known = np.flatnonzero((consumer >= 0) & (producer >= 0))
     kept = known[first_of_each(producer[known] * len(layers.row) + consumer[known])]
-    return table(
-        "connections", {"network": network[kept], "producer": producer[kept], "consumer": consumer[kept]}
-    )
+    columns = {"network": network[kept], "producer": producer[kept], "consumer": consumer[kept]}
+    return table("connections", columns)
 
 
 def _layer_table(
@@ -236,7 +238,7 @@ def _layer_table(
     first_workload[layer_of[workloads]] = workloads
     with_backend = workloads[backend_of[workloads] != NONE]
     backend[layer_of[with_backend]] = backend_of[with_backend]
-    names = [UNKNOWN_NAME if name is None else name for name in graph.texts(graph[NAME][layers.row])]
+    names = [_UNKNOWN_NAME if name is None else name for name in graph.texts(graph[NAME][layers.row])]
     operators, backends = [infer_operator(name) for name in names], graph.texts(backend)
 
     # Inputs and outputs are the graph's ends. A constant of unknown name looks like an input, but it
@@ -260,7 +262,7 @@ def _layer_table(
         "timing": [(Timing.QUEUE if each in GPU_BACKENDS else Timing.WALL).value for each in backends],
         "workload_guid": null_where(graph.guid[first_workload].view(np.uint64), ~has_workload),
     }
-    no_name, no_backend = _are(names, UNKNOWN_NAME), _are(backends, None) & has_workload
+    no_name, no_backend = _are(names, _UNKNOWN_NAME), _are(backends, None) & has_workload
     return table("layers", columns), LayerColumns(
         network=layers.network,
         runs=layers.runs(layer_of, run_counts),
