@@ -50,8 +50,9 @@ def counter_tables(gathered: GatheredStream) -> dict[str, Any]:
         name=_by_track(tracks["name"], pl.Categorical),
         units=_by_track(tracks["units"], pl.Categorical),
         delta=_by_track(tracks["delta"], pl.Boolean),
-        value=amount * _by_track(multipliers, pl.Float64),
     )
+    # Last, so that the largest column can reuse the memory that those needed on the way.
+    samples = samples.with_columns(value=amount * _by_track(multipliers, pl.Float64))
     tables = {
         "counter_tracks": table("counter_tracks", tracks, process=0),
         "counters": table("counters", samples, process=0),

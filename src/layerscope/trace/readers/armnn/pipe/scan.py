@@ -116,9 +116,8 @@ class Scan(Generic[T]):
             cause = self._cause(chunk, at)
             message = f"The packet at byte {at:,} is damaged and the rest of it was skipped{cause}."
             if damaged > 1:
-                message += (
-                    f" The same happened to {counted(damaged - 1, 'more packet')} before byte {chunk.end:,}."
-                )
+                others = counted(damaged - 1, "more packet")
+                message += f" The same happened to {others} before byte {chunk.end:,}."
             chunk.stream.note(message, at)
         return chunk, result
 

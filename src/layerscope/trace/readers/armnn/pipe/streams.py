@@ -58,11 +58,8 @@ class Stream:
     def problems(self) -> list[Problem]:
         listed = sorted(self._listed, key=lambda problem: problem.offset or 0)
         if self._unlisted:
-            listed.append(
-                Problem(
-                    ProblemKind.DAMAGED, f"Damage was also found in {counted(self._unlisted, 'other place')}."
-                )
-            )
+            message = f"Damage was also found in {counted(self._unlisted, 'other place')}."
+            listed.append(Problem(ProblemKind.DAMAGED, message))
         return [self.past_limit, *listed] if self.past_limit else listed
 
 
