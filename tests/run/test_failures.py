@@ -13,7 +13,7 @@ import pytest
 
 from layerscope.run.device.inputs import InputSpec, make_inputs
 from layerscope.run.device.task import RunError, Task
-from tests.support import CAPTURES, LAYERSCOPE, ROOT, is_running, wait_for
+from tests.support import CAPTURES, LAYERSCOPE, ROOT, is_running, peer, wait_for
 
 PTE = ROOT / "tests/data/profiles/executorch-a.pte"
 
@@ -111,6 +111,15 @@ def test_bad_options(command, words, cause):
 def test_inputs_that_do_not_fit(command, small_tflite, words, cause):
     np.save("doubles.npy", np.zeros((1, 16, 16, 3)))
     assert cause in command("run", small_tflite, *words, status=2)
+
+
+def test_execute_network_cannot_work_in_a_folder_with_a_comma(tmp_path):
+    (folder := tmp_path / "a,b").mkdir()
+    settings = {"TMPDIR": str(folder), "PATH": f"{peer('ExecuteNetwork').parent}:{os.environ['PATH']}"}
+    words = [*LAYERSCOPE, "run", "--example", "--runtime", "armnn"]
+    done = subprocess.run(words, env=os.environ | settings, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "a path with a comma. Set TMPDIR" in done.stderr
 
 
 def test_a_model_that_is_cut_short(command, small_tflite):

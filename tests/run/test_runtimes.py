@@ -255,6 +255,20 @@ def one_node_model(path, node, inputs=(), constants=()):
     return path
 
 
+@pytest.mark.parametrize("types", [("BFLOAT16", "FLOAT"), ("FLOAT", "BFLOAT16")])
+def test_an_onnx_model_can_take_and_give_bfloat16(types):
+    needs("onnxruntime")
+    from onnx import TensorProto, helper, save
+
+    given, made = (getattr(TensorProto, name) for name in types)
+    x, y = helper.make_tensor_value_info("x", given, [2, 8]), helper.make_tensor_value_info("y", made, None)
+    graph = helper.make_graph([helper.make_node("Cast", ["x"], ["y"], to=made)], "cast", [x], [y])
+    save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), "cast.onnx")
+    trace = run_model("cast.onnx", duration=0.001)
+    assert trace.layers.select("operator", "input_shapes").rows() == [("Cast", [[2, 8]])]
+    assert ("bfloat16" in trace.inferences["input_types"][0]) == (given == TensorProto.BFLOAT16)
+
+
 def test_an_empty_input_reaches_the_board(network, ssh):
     needs("onnxruntime")
     from onnx.helper import make_node

@@ -12,7 +12,7 @@ from typing import Mapping, NamedTuple, Sequence
 from layerscope.run.device.drivers.armnn import DATA_TYPES, backends_of
 from layerscope.run.device.inputs import CODES, InputSpec, InputTensor, make_inputs
 from layerscope.run.device.status import PROFILE_FILE, StatusFile
-from layerscope.run.device.task import MissingRuntimeError, PassOutcome, Task
+from layerscope.run.device.task import MissingRuntimeError, PassOutcome, RunError, Task
 from layerscope.run.device.timing import KEPT_LIMIT, REPORT_EVERY_NS, planned_runs
 
 PROGRAM = "ExecuteNetwork"
@@ -38,6 +38,8 @@ def run(task: Task, status: StatusFile) -> PassOutcome:
     usage = subprocess.run([PROGRAM, "--help"], capture_output=True, env=environment)
     if _RECENT_OPTION not in usage.stdout:
         raise MissingRuntimeError(f"the {PROGRAM} on the PATH is too old, or does not start")
+    if "," in status.folder:
+        raise RunError(f"{PROGRAM} cannot read a path with a comma. Set TMPDIR to a folder without one")
     # The program takes the format from the file's ending.
     model = status.path("model.tflite")
     if not os.path.lexists(model):

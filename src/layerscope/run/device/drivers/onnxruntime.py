@@ -13,6 +13,7 @@ from layerscope.run.device.timing import ModelSession, time_session
 
 _DATA_TYPES = {"float": "float32", "double": "float64"}
 _SUFFIX = "ExecutionProvider"
+_BFLOAT16 = 16  # its number in ONNX
 
 
 def run(task: Task, status: StatusFile) -> PassOutcome:
@@ -43,13 +44,32 @@ class OnnxSession(ModelSession):
         return [_spec(each) for each in self._session.get_inputs()]
 
     def prepare(self, inputs: Sequence[InputTensor]) -> Callable[[], object]:
-        import numpy
-
-        feed = {each.name: numpy.frombuffer(each.data, each.data_type).reshape(each.shape) for each in inputs}
-        return partial(self._session.run, None, feed)
+        session = self._session
+        if all(each.type != "tensor(bfloat16)" for each in (*session.get_inputs(), *session.get_outputs())):
+            return partial(session.run, None, {each.name: _array(each, each.data_type) for each in inputs})
+        # `run` takes and returns NumPy's arrays, which cannot have that type.
+        binding = session.io_binding()
+        for tensor in inputs:
+            binding.bind_ortvalue_input(tensor.name, _ort_value(tensor))
+        for output in session.get_outputs():
+            binding.bind_output(output.name)
+        return partial(session.run_with_iobinding, binding)
 
     def save_profile(self, path: str) -> None:
         os.replace(self._session.end_profiling(), path)
+
+
+def _array(tensor: InputTensor, data_type: str) -> Any:
+    return import_runtime("numpy").frombuffer(tensor.data, data_type).reshape(tensor.shape)
+
+
+def _ort_value(tensor: InputTensor) -> Any:
+    values = import_runtime("onnxruntime").OrtValue
+    if tensor.data_type != "bfloat16":
+        return values.ortvalue_from_numpy(_array(tensor, tensor.data_type))
+    if not hasattr(values, "ortvalue_from_numpy_with_onnx_type"):
+        raise RunError(f"input {tensor.name} has the type bfloat16, which needs a newer ONNX Runtime")
+    return values.ortvalue_from_numpy_with_onnx_type(_array(tensor, "uint16"), _BFLOAT16)
 
 
 def _provider(name: str, available: Sequence[str]) -> str:
