@@ -1,11 +1,10 @@
 """Puts several traces side by side in one."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 
 import polars as pl
 
-from layerscope.trace.model import SCHEMAS, Problem, Trace
+from layerscope.trace.model import SCHEMAS, Trace
 
 _REFERS_TO = {
     "process": "processes",
@@ -25,34 +24,27 @@ def combine(traces: Sequence[Trace]) -> Trace:
     """Renumbers the rows, so that each process keeps its own networks, layers and threads."""
     if len(traces) == 1:
         return traces[0]
-    first_row = {
-        name: list(accumulate((len(getattr(trace, name)) for trace in traces), initial=0))
-        for name in set(_REFERS_TO.values())
-    }
-
-    def renumbered(frame: pl.DataFrame, index: int) -> pl.DataFrame:
-        if frame.is_empty():
-            return frame
-        ids = (column for column in frame.columns if column in _REFERS_TO)
-        return frame.with_columns(frame[column] + first_row[_REFERS_TO[column]][index] for column in ids)
-
-    tables = {
-        name: pl.concat([renumbered(getattr(trace, name), index) for index, trace in enumerate(traces)])
-        for name in SCHEMAS
-    }
-    shifted = list(zip(traces, first_row["processes"], strict=False))
-    return Trace(
-        processes=tuple(process for trace in traces for process in trace.processes),
-        fallbacks=tuple(f._replace(process=f.process + by) for trace, by in shifted for f in trace.fallbacks),
-        problems=tuple(
-            _moved(problem, first_row["processes"][index], first_row["networks"][index])
-            for index, trace in enumerate(traces)
-            for problem in trace.problems
-        ),
-        **tables,
-    )
+    first_row = dict.fromkeys(_REFERS_TO.values(), 0)
+    frames: dict[str, list[pl.DataFrame]] = {name: [] for name in SCHEMAS}
+    fallbacks, problems = [], []
+    for trace in traces:
+        for name, frame in trace.tables.items():
+            frames[name].append(_renumbered(frame, first_row))
+        for fallback in trace.fallbacks:
+            fallbacks.append(fallback._replace(process=fallback.process + first_row["processes"]))
+        for problem in trace.problems:
+            network = None if problem.network is None else problem.network + first_row["networks"]
+            process = problem.process + first_row["processes"]
+            problems.append(problem._replace(process=process, network=network))
+        for name in first_row:
+            first_row[name] += len(getattr(trace, name))
+    processes = tuple(process for trace in traces for process in trace.processes)
+    tables = {name: pl.concat(parts) for name, parts in frames.items()}
+    return Trace(processes, **tables, fallbacks=tuple(fallbacks), problems=tuple(problems))
 
 
-def _moved(problem: Problem, processes: int, networks: int) -> Problem:
-    network = None if problem.network is None else problem.network + networks
-    return problem._replace(process=problem.process + processes, network=network)
+def _renumbered(frame: pl.DataFrame, first_row: dict[str, int]) -> pl.DataFrame:
+    if frame.is_empty():
+        return frame
+    ids = (column for column in frame.columns if column in _REFERS_TO)
+    return frame.with_columns(frame[column] + first_row[_REFERS_TO[column]] for column in ids)

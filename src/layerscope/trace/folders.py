@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from layerscope.errors import EmptyProfileError, InputError
-from layerscope.trace.load import JOINS, START_SIZE, load, recognise
+from layerscope.trace.combine import combine
+from layerscope.trace.load import JOINS, START_SIZE, load, load_separately, recognise
 from layerscope.trace.model import Trace
-from layerscope.trace.source import STANDARD_INPUT, PathLike, open_bytes, open_file
+from layerscope.trace.source import STANDARD_INPUT, PathLike, ReadOptions, open_bytes, open_file
 
 # Files of one run whose names differ are found by loading them together, which takes memory for them all.
 MOST_FILES_WITHOUT_PARTNER = 64
@@ -24,7 +25,7 @@ def load_runs(paths: Iterable[PathLike], cycles_per_second: float | None = None)
     has_model, empty = False, []
     for group in groups:
         try:
-            trace = load(*group, cycles_per_second=cycles_per_second, models_must_fit=False)
+            trace = combine(load_separately(group, ReadOptions(cycles_per_second), models_must_fit=False))
         except EmptyProfileError as error:  # a program's unused session is not a run
             empty.append(error)
             continue
@@ -80,20 +81,18 @@ def group_files(paths: Iterable[str], known: Mapping[str, str | None] = {}) -> l
 
 
 def _same_runs(formats: dict[str, str | None]) -> list[tuple[str, ...]]:
-    by_name = defaultdict(list)
+    by_name, by_folder = defaultdict(list), defaultdict(list)
     for path in formats:
         by_name[os.path.splitext(path.removesuffix(".gz"))[0]].append(path)
     groups = [_joinable(alike, formats) for alike in by_name.values()]
-    grouped = {path for group in groups for path in group}
-    by_folder = defaultdict(list)
+    group_of = {path: group for group in groups for path in group}
     for path in formats:
-        if path not in grouped:
+        if path not in group_of:
             by_folder[os.path.dirname(path)].append(path)
     for rest in by_folder.values():
         group = _joinable(rest, formats)
         if len(group) <= MOST_FILES_WITHOUT_PARTNER:
-            groups.append(group)
-    group_of = {path: group for group in groups for path in group}
+            group_of |= dict.fromkeys(group, group)
     return list(dict.fromkeys(group_of.get(path, (path,)) for path in formats))
 
 
@@ -101,8 +100,8 @@ def _joinable(paths: list[str], formats: dict[str, str | None]) -> tuple[str, ..
     present = {formats[path] for path in paths}
     wanted = set()
     for join in JOINS:
-        if join.format in present and present.intersection(join.run_formats):
-            wanted.update([join.format, *join.run_formats])
+        if join.format in present and join.run_format in present:
+            wanted.update([join.format, join.run_format])
     return tuple(path for path in paths if formats[path] in wanted)
 
 

@@ -15,11 +15,11 @@ from layerscope.trace.source import ReadOptions, open_bytes, open_file
 
 def read_models(files: Iterable[tuple[str, bytes | None]]) -> list[Trace]:
     """Takes paths, each with its content if it is on another machine. What is not a model is left out."""
-    models = []
+    models, options = [], ReadOptions(infer_shapes=False)
     for path, content in files:
         with suppress(InputError):
-            file = open_file(path) if content is None else open_bytes(content, path)
-            models.append(read(file._replace(options=ReadOptions(infer_shapes=False))))
+            file = open_file(path, options) if content is None else open_bytes(content, path, options)
+            models.append(read(file))
     return [model for model in models if is_model(model)]
 
 

@@ -26,7 +26,7 @@ class Join(NamedTuple):
     """A format that adds to the trace of a run. `apply(run, extra)` is None for a file of another run."""
 
     format: str
-    run_formats: tuple[str, ...]
+    run_format: str
     apply: Callable[[Trace, Trace], Trace | None]
 
 
@@ -42,9 +42,9 @@ RUNTIMES = [
 ]
 # A model file joins any run whose runtime has a rule for its format in `model_joins`.
 JOINS = [
-    Join("event-log", ("pipe",), armnn.join_event_log),
+    Join("event-log", "pipe", armnn.join_event_log),
     # A capture's reader has already found its own counters. A wildcard may name them too, or stale ones.
-    Join("system-counters", ("pipe",), lambda run, counters: run),
+    Join("system-counters", "pipe", lambda run, counters: run),
 ]
 
 # Nearly every file shows its format this early, so that no reader has to search all of a large one.
@@ -58,7 +58,6 @@ def load(
     progress: Progress | None = None,
     cycles_per_second: float | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
-    models_must_fit: bool = True,
     keep_all_samples: bool = True,
 ) -> Trace:
     """Reads profiles of any runtime, and model files. "-" is standard input.
@@ -69,18 +68,16 @@ def load(
     `keep_all_samples`, a long capture of counters alone takes little memory, and fills `counter_totals`.
     """
     paths = [os.fspath(each) for each in (path, *more)]
-    options = ReadOptions(cycles_per_second, input_shapes or {}, keep_all_samples=keep_all_samples)
-    return combine(load_separately(paths, options, models_must_fit, progress))
+    options = ReadOptions(cycles_per_second, input_shapes or {}, keep_all_samples, progress)
+    return combine(load_separately(paths, options))
 
 
-def load_separately(
-    paths: Sequence[str], options: ReadOptions, models_must_fit: bool = True, progress: Progress | None = None
-) -> list[Trace]:
+def load_separately(paths: Sequence[str], options: ReadOptions, models_must_fit: bool = True) -> list[Trace]:
     """Returns a trace for each file that was not joined to another."""
     traces, model_files, empty = [], [], []
     for each in paths:
         try:
-            file = open_file(each, progress)._replace(options=options)
+            file = open_file(each, options)
             if _is_model_file(file):
                 model_files.append(file)
             else:
@@ -114,9 +111,10 @@ def read(file: OpenFile) -> Trace:
 
 def recognise(file: OpenFile) -> Reader | None:
     for data in (file.data[:START_SIZE], file.data):
-        for reader in _readers():
-            if reader.recognises(data):
-                return reader
+        for runtime in RUNTIMES:
+            for reader in runtime.readers:
+                if reader.recognises(data):
+                    return reader
     return None
 
 
@@ -124,7 +122,7 @@ def join(traces: Sequence[Trace], models_must_fit: bool = True) -> list[Trace]:
     """Folds each trace that adds to a run into that run's trace. The others stay as they are."""
     joined = dict(enumerate(traces))
     for rule in JOINS:
-        runs = [index for index, trace in joined.items() if trace.metadata.format in rule.run_formats]
+        runs = [index for index, trace in joined.items() if trace.metadata.format == rule.run_format]
         for extra in [index for index, trace in joined.items() if trace.metadata.format == rule.format]:
             for run in runs:
                 if both := rule.apply(joined[run], joined[extra]):
@@ -159,10 +157,6 @@ def _files_beside(paths: Sequence[str]) -> list[str]:
     """The files that `record` keeps beside a capture count without being named."""
     found = (each for path in paths for each in find_side_files(path.removesuffix(".gz"), MODEL_SUFFIX))
     return [path for path in found if path not in paths]
-
-
-def _readers() -> list[Reader]:
-    return [reader for runtime in RUNTIMES for reader in runtime.readers]
 
 
 def _why_unreadable(file: OpenFile) -> str:

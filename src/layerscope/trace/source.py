@@ -32,12 +32,16 @@ _WRAPPERS = {
 
 
 class ReadOptions(NamedTuple):
-    """What the user says about an input, where its format leaves that open."""
+    """How to read an input. Each reader uses the options that apply to its format."""
 
-    ticks_per_second: float | None = None  # of a profile whose times are CPU cycles
+    cycles_per_second: float | None = None  # of a profile whose times are CPU cycles
     input_shapes: Mapping[str, Sequence[int]] = {}  # of a model that leaves them open
-    infer_shapes: bool = True  # false for a model beside a profile, which has the true ones
     keep_all_samples: bool = True  # false lets a long capture of counters alone give `counter_totals`
+    progress: Progress | None = None  # a slow reader calls it with the bytes that each step has read
+    infer_shapes: bool = True  # false for a model beside a profile, which has the true ones
+
+
+_USUAL_OPTIONS = ReadOptions()
 
 
 class OpenFile(NamedTuple):
@@ -45,28 +49,27 @@ class OpenFile(NamedTuple):
 
     name: str
     data: Data
-    progress: Progress | None = None  # a slow reader calls it with the bytes that each step has read
+    options: ReadOptions = _USUAL_OPTIONS
     damage: str | None = None  # why `data` is only the start of a compressed file
-    options: ReadOptions = ReadOptions()
 
 
 def source_name(path: PathLike) -> str:
     return "standard input" if path == STANDARD_INPUT else os.fsencode(path).decode(errors="replace")
 
 
-def open_file(path: PathLike, progress: Progress | None = None) -> OpenFile:
+def open_file(path: PathLike, options: ReadOptions = _USUAL_OPTIONS) -> OpenFile:
     name = source_name(path)
     try:
         with open(sys.stdin.fileno() if path == STANDARD_INPUT else path, "rb", closefd=path != "-") as file:
             status = os.fstat(file.fileno())
             mappable = stat.S_ISREG(status.st_mode) and status.st_size and not file.tell()
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mappable else file.read()
-        return open_bytes(data, name, progress)
+        return open_bytes(data, name, options)
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}") from None
 
 
-def open_bytes(data: Data, name: str, progress: Progress | None = None) -> OpenFile:
+def open_bytes(data: Data, name: str, options: ReadOptions = _USUAL_OPTIONS) -> OpenFile:
     damage = None
     if data[:3] == _GZIP_MAGIC:
         data, damage = _unpacked(data, name)
@@ -81,7 +84,7 @@ def open_bytes(data: Data, name: str, progress: Progress | None = None) -> OpenF
         raise EmptyProfileError(f"{name} is empty. {cause}")
     if not len(data):
         raise InputError(f"{name}: {damage or 'the file is empty'}")
-    return OpenFile(name, data, progress, damage)
+    return OpenFile(name, data, options, damage)
 
 
 def _unpacked(packed: Data, name: str) -> tuple[Data, str | None]:

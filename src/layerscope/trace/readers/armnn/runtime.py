@@ -22,7 +22,7 @@ join_event_log = imported_on_call("armnn.join", "join_same_run")
 def _read_capture(file: OpenFile) -> Trace:
     from layerscope.trace.readers.armnn.pipe.reader import read_pipe
 
-    run = read_pipe(file.data, file.name, file.progress, file.options.keep_all_samples)
+    run = read_pipe(file.data, file.name, file.options.progress, file.options.keep_all_samples)
     if paths := find_side_files(file.name.removesuffix(".gz"), SYSTEM_SUFFIX):
         from layerscope.trace.readers.armnn.pipe.system import with_system_counters
 

@@ -31,7 +31,7 @@ _IS_OF_METHOD = _LABEL.cat.starts_with("Method::") | _LABEL.cat.starts_with("Pro
 
 
 def read_etdump(file: OpenFile) -> Trace:
-    tick_ns = 1e9 / (file.options.ticks_per_second or 1e9)
+    tick_ns = 1e9 / (file.options.cycles_per_second or 1e9)
     try:
         events = _in_nanoseconds(read_events(file.data), tick_ns)
     except DecodeError as error:

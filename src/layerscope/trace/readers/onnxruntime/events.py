@@ -166,8 +166,8 @@ def _events_by_line(file: OpenFile, problems: list[Problem]) -> Iterator[_Block]
     is_closed = False
     number, last_number, last_line = 0, 0, ""
     for block in blocks_of_lines(file.data, len(file.data)):
-        if file.progress:
-            file.progress(len(block))
+        if file.options.progress:
+            file.options.progress(len(block))
         if not is_closed and (events := _parse_clean_block(block)):
             first, number = number + 1, number + block.count(b"\n")
             last_number, last_line = number, ""
