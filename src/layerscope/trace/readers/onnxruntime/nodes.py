@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from layerscope.trace.macs import Shape, element_bytes, family_macs, is_depthwise, storable
 from layerscope.trace.model import Role, Timing
 from layerscope.trace.operators import CONVOLUTIONS, WHOLE_SUBGRAPH, operator_family, role_of
-from layerscope.trace.readers.onnxruntime.backends import QUEUEING_PROVIDERS
 from layerscope.trace.readers.onnxruntime.events import NODE_SUFFIX, EventType, Operands
+from layerscope.trace.readers.onnxruntime.runtime import QUEUEING_PROVIDERS
 
 _INTEGER_PRODUCTS = "DynamicQuantizeMatMul MatMulInteger MatMulIntegerToFloat QGemm QLinearMatMul".split()
 # Providers repack the weights of these. The profile then omits them, and their shape cannot be worked out.

@@ -9,8 +9,8 @@ import polars as pl
 
 from layerscope.text import counted
 from layerscope.trace.model import ID, Problem, ProblemKind
-from layerscope.trace.readers.onnxruntime.backends import QUEUEING_PROVIDERS
 from layerscope.trace.readers.onnxruntime.events import Profile
+from layerscope.trace.readers.onnxruntime.runtime import QUEUEING_PROVIDERS
 
 # The profile lists only tensors, so these can succeed and show no output.
 _WITH_OTHER_OUTPUTS = re.compile("Identity|If|Loop|Optional|Sequence|ZipMap")

@@ -7,7 +7,6 @@ import polars as pl
 from layerscope.errors import EmptyProfileError, InputError
 from layerscope.text import counted
 from layerscope.trace.model import Problem, ProblemKind, Process, Timing, Trace, table, table_of_rows
-from layerscope.trace.readers.onnxruntime.backends import QUEUEING_PROVIDERS
 from layerscope.trace.readers.onnxruntime.events import EventKind, Profile, read_events
 from layerscope.trace.readers.onnxruntime.inputs import run_inputs
 from layerscope.trace.readers.onnxruntime.kernels import kernel_time_by_span, kernels_of
@@ -16,6 +15,7 @@ from layerscope.trace.readers.onnxruntime.memory import memory_counters
 from layerscope.trace.readers.onnxruntime.nodes import describe_node
 from layerscope.trace.readers.onnxruntime.outcomes import judge_runs
 from layerscope.trace.readers.onnxruntime.padding import remove_channel_padding
+from layerscope.trace.readers.onnxruntime.runtime import QUEUEING_PROVIDERS
 from layerscope.trace.source import OpenFile
 from layerscope.trace.text import changed_names, garbage_collector_paused
 

@@ -4,11 +4,23 @@ import re
 
 from layerscope.errors import EmptyProfileError
 from layerscope.trace.model import Trace
-from layerscope.trace.readers.onnxruntime.advice import ADVICE
-from layerscope.trace.readers.onnxruntime.backends import BACKENDS
-from layerscope.trace.runtime import NameParts, Reader, Runtime, imported_on_call
+from layerscope.trace.runtime import Backend, BackendKind, NameParts, Reader, Runtime, Topic, imported_on_call
 from layerscope.trace.source import Data, OpenFile
 from layerscope.trace.text import BETWEEN_TOKENS
+
+# Providers that can run on a CPU as well as on another device, such as OpenVINO's, stay unknown.
+_PROVIDERS = {
+    "CPU": Backend(BackendKind.CPU, is_last_resort=True),
+    **dict.fromkeys(("ACL", "Dnnl", "Xnnpack"), Backend(BackendKind.CPU)),
+    **dict.fromkeys(
+        ("CUDA", "Dml", "Js", "MIGraphX", "ROCM", "Tensorrt", "WebGpu"),
+        Backend(BackendKind.ACCELERATOR, queues=True),
+    ),
+    **dict.fromkeys(("CANN", "QNN", "Rknpu", "VitisAI", "VSINPU"), Backend(BackendKind.ACCELERATOR)),
+    **dict.fromkeys(("ArmNN", "CoreML", "Nnapi", "OpenVINO"), Backend()),
+}
+BACKENDS = {f"{name}ExecutionProvider": each._replace(short_name=name) for name, each in _PROVIDERS.items()}
+QUEUEING_PROVIDERS = frozenset(name for name, backend in BACKENDS.items() if backend.queues)
 
 _NO_EVENTS = re.compile(rb"\s*\[\s*\]\s*")
 _EVENT = re.compile(BETWEEN_TOKENS.join([b'"cat"', b":", b'"(?:Session|Node)"']))
@@ -39,6 +51,12 @@ def _read(file: OpenFile) -> Trace:
     return read_onnxruntime_profile(file)
 
 
+def _for_missing_gpu_times(trace: Trace, network: int) -> str:
+    if trace.layers.filter(network=network, backend="CUDAExecutionProvider").is_empty():
+        return ""
+    return "They need a build of ONNX Runtime with --enable_cuda_profiling, and the CUPTI library."
+
+
 RUNTIME = Runtime(
     "onnxruntime",
     readers=[Reader("onnxruntime", "an ONNX Runtime profile", _is_profile, _read)],
@@ -46,6 +64,11 @@ RUNTIME = Runtime(
     profiler_memory=lambda spans: 10_000 * spans,
     parse_name=_parse_name,
     profiler_cost_per_gap=1.7,  # measured against runs with the profiler off
-    advice=ADVICE,
+    advice={
+        Topic.FALLBACK_WITHOUT_REASON: "With log_severity_level = 0, ONNX Runtime logs the nodes that a "
+        "provider turns down.",
+        Topic.COPIES: "Each change of provider copies a tensor: remove the fallbacks, or use one provider.",
+        Topic.DEVICE_NOT_TIMED: _for_missing_gpu_times,
+    },
     model_joins={"onnx": imported_on_call("onnxruntime.model_join", "place_in_model")},
 )

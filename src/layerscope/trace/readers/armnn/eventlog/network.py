@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 from layerscope.trace.model import Role
 from layerscope.trace.operators import role_of
-from layerscope.trace.readers.armnn.backends import GPU_BACKENDS
 from layerscope.trace.readers.armnn.eventlog.details import parse_guid
 from layerscope.trace.readers.armnn.eventlog.events import TimedEvent, UnreadableError, nanoseconds
 from layerscope.trace.readers.armnn.eventlog.gaps import repair_gaps
 from layerscope.trace.readers.armnn.eventlog.keys import UNFINISHED
 from layerscope.trace.readers.armnn.eventlog.workloads import describe
+from layerscope.trace.readers.armnn.runtime import GPU_BACKENDS
 
 _GRAPH_LABELS = ("Execute", "layer_measurements")
 _NOT_WORKLOADS = ("Working Memory Allocation", "PrepareInputs", "PrepareOutputs")

@@ -10,7 +10,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from layerscope.trace.model import LONGEST_NS, Role, Timing, table, table_of_rows
-from layerscope.trace.readers.armnn.backends import GPU_BACKENDS
 from layerscope.trace.readers.armnn.eventlog.details import Details
 from layerscope.trace.readers.armnn.eventlog.events import (
     TimedEvent,
@@ -20,6 +19,7 @@ from layerscope.trace.readers.armnn.eventlog.events import (
     nanoseconds,
 )
 from layerscope.trace.readers.armnn.eventlog.network import Workloads
+from layerscope.trace.readers.armnn.runtime import GPU_BACKENDS
 from layerscope.trace.self_time import NO_PARENT, self_times
 
 Times = NDArray[np.float64]

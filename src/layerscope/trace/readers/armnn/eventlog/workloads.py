@@ -4,8 +4,8 @@ import re
 from functools import lru_cache
 
 from layerscope.trace.operators import canonical_operator, operator_family
-from layerscope.trace.readers.armnn.backends import BACKEND_OF_PREFIX
 from layerscope.trace.readers.armnn.names import KNOWN_OPERATORS, infer_operator
+from layerscope.trace.readers.armnn.runtime import BACKEND_OF_PREFIX
 
 _GENERIC = {"CopyMemGeneric": "MemCopy", "ImportMemGeneric": "MemImport", "SyncMemGeneric": "MemSync"}
 # Several operators use these, so the layer's name may be more exact.

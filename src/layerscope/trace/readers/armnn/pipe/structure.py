@@ -8,7 +8,6 @@ import polars as pl
 
 from layerscope.trace.model import Role, Timing, table
 from layerscope.trace.operators import role_of
-from layerscope.trace.readers.armnn.backends import GPU_BACKENDS
 from layerscope.trace.readers.armnn.names import infer_operator
 from layerscope.trace.readers.armnn.pipe.arrays import (
     NONE,
@@ -21,6 +20,7 @@ from layerscope.trace.readers.armnn.pipe.arrays import (
 )
 from layerscope.trace.readers.armnn.pipe.graph import Graph, Links
 from layerscope.trace.readers.armnn.pipe.link import BACKEND, NAME, PARENT, RUNS, START
+from layerscope.trace.readers.armnn.runtime import GPU_BACKENDS
 from layerscope.wire.labels import WellKnown
 from layerscope.wire.records import RelationshipType
 
