@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from layerscope.analysis.findings.finding import Finding, NetworkFacts
 from layerscope.analysis.layer_advice import Suggestion, describe_bound, suggestions
 from layerscope.analysis.layer_summary import LayerSummary
 from layerscope.analysis.limits import GivenLimits
@@ -57,12 +58,15 @@ def explain(
 
 
 class Explainer:
-    """Explains any number of the layers of one summary, and shares the work between them."""
+    """Explains any number of the layers of one summary, and shares the work between them.
 
-    def __init__(self, summary: Summary) -> None:
+    `for_viewer` leaves out the facts that the viewer draws itself: the histogram and the neighbours.
+    """
+
+    def __init__(self, summary: Summary, for_viewer: bool = False) -> None:
         self._summary = summary
         self._layers = {layer.layer: layer for layer in summary.all_layers}
-        self._networks = [_NetworkExplainer(summary, network) for network in summary.networks]
+        self._networks = [_NetworkExplainer(summary, network, for_viewer) for network in summary.networks]
 
     def find(self, wanted: int | str | None) -> int:
         """Returns the row of the costliest layer that has this label or name, or else that matches it."""
@@ -91,6 +95,7 @@ class Explainer:
 class _NetworkExplainer:
     summary: Summary
     network: NetworkSummary
+    for_viewer: bool
 
     def explain(self, layer: LayerSummary) -> Explanation:
         before, after = self._neighbours.get(layer.layer, ([], []))
@@ -103,13 +108,21 @@ class _NetworkExplainer:
             *_kernels(layer),
             self._listed("part of", [] if layer.parent is None else [layer.parent]),
             self._listed("contains", self._children.get(layer.layer, [])),
-            self._listed(titles[0], before),
-            self._listed(titles[1], after),
+            *([] if self.for_viewer else map(self._listed, titles, (before, after))),
             Fact("speed", _speed(layer)),
             Fact("bound", describe_bound(self.summary, self.network, layer)),
         ]
-        advice = suggestions(self.summary, self.network, layer, self._best_of_kind.get(layer.layer))
+        limits = self.summary.limits[self.network.process]
+        advice = suggestions(self._facts, self._findings, limits, layer, self._best_of_kind.get(layer.layer))
         return Explanation(layer, self.network.network, before, after, [f for f in facts if f.text], advice)
+
+    @cached_property
+    def _facts(self) -> NetworkFacts:
+        return NetworkFacts(self.summary.trace, self.network)
+
+    @cached_property
+    def _findings(self) -> list[Finding]:
+        return [each for each in self.summary.findings if each.network in (self.network.network, None)]
 
     @cached_property
     def _layers(self) -> dict[int, LayerSummary]:
@@ -180,6 +193,8 @@ class _NetworkExplainer:
 
     def _distribution(self, layer: LayerSummary) -> Iterator[Fact]:
         """The layer's own time in each group of inferences, or its histogram if there is only one group."""
+        if self.for_viewer and len(self.network.groups) == 1:
+            return
         samples = self.network.samples
         row = int(np.searchsorted(samples.layers, layer.layer))
         if layer.layer not in samples.layers[row : row + 1] or layer.timing == Timing.QUEUE:

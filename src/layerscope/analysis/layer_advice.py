@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from layerscope.analysis.findings.finding import NetworkFacts
+from layerscope.analysis.findings.finding import Finding, NetworkFacts
 from layerscope.analysis.layer_summary import Bound, LayerSummary, Rating
 from layerscope.analysis.limits import BUSY, FLOAT32, INT8
 from layerscope.analysis.rating import RunLimits, computes_in_8_bits, is_too_short_to_rate
@@ -68,11 +68,13 @@ def _why_not_rated(network: NetworkSummary, layer: LayerSummary) -> str:
 
 
 def suggestions(
-    summary: Summary, network: NetworkSummary, layer: LayerSummary, best: LayerSummary | None
+    facts: NetworkFacts,
+    of_network: list[Finding],
+    limits: RunLimits,
+    layer: LayerSummary,
+    best: LayerSummary | None,
 ) -> list[Suggestion]:
     """`best` is the layer of its kind with the highest rate, if there are several."""
-    facts = NetworkFacts(summary.trace, network)
-    of_network = [each for each in summary.findings if each.network in (network.network, None)]
     found = [Suggestion(each.message, "") for each in of_network if each.kind in _ABOUT_THE_MACHINE]
     # The reference backend is slow on a quiet machine too.
     is_on_reference = backend_named(layer.backend).kind is BackendKind.REFERENCE
@@ -97,9 +99,9 @@ def suggestions(
             evidence = f"It runs on {layer.backend}, the unoptimised reference backend."
             found.append(Suggestion(evidence, facts.advice(topic)))
         return found
-    if network.is_cold:
+    if facts.summary.is_cold:
         return [*found, Suggestion("Its only time is from a first inference.", "Record more inferences.")]
-    return [*found, *_from_rating(facts, summary.limits[network.process], layer, best)]
+    return [*found, *_from_rating(facts, limits, layer, best)]
 
 
 def _from_rating(

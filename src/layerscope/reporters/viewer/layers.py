@@ -10,8 +10,6 @@ from layerscope.analysis.explanation import Explainer
 from layerscope.analysis.statistics import median
 from layerscope.analysis.summary import Summary
 
-_DRAWN = ("spread", "fed by", "feeds", "runs after", "runs before")
-
 
 def histogram(times_ns: NDArray[np.int64], most_bins: int) -> dict[str, Any] | None:
     """A few far outliers would squeeze the rest into one bin, so they are only counted, as `beyond`."""
@@ -47,10 +45,9 @@ def layer_histograms(summary: Summary, network: int, only: Container[int] | None
 
 
 def explanation(explainer: Explainer, layer: int) -> dict[str, Any]:
-    """What `explain` says, less the facts that the page draws itself."""
     explained = explainer.explain(layer)
     return {
-        "facts": [list(fact) for fact in explained.facts if fact.title not in _DRAWN],
+        "facts": [list(fact) for fact in explained.facts],
         "suggestions": [list(suggestion) for suggestion in explained.suggestions],
         "before": explained.before,
         "after": explained.after,

@@ -39,7 +39,7 @@ class Side:
         self.trace = trace
         self._summarise = cache(partial(summarise, trace, warmup, limits=limits))
         self.summary = self._summarise()
-        self._explainer = cache(Explainer)
+        self._explainer = cache(partial(Explainer, for_viewer=True))
         # Each inference, with its `number`, its `state`, and its `group`'s place among those of its network.
         self.inferences = _described_inferences(self.summary)
         self._of_network = self.inferences.partition_by("network", as_dict=True)
