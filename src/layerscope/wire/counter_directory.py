@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import IntEnum
+from itertools import accumulate
 from typing import NamedTuple, Sequence
 
 from layerscope.wire.binary import Body, ByteOrder, encode_name, encode_string, halves
@@ -105,10 +106,7 @@ class CounterDirectory(NamedTuple):
 
 
 def _encode_table(records: Sequence[bytes], first: int, order: ByteOrder) -> bytes:
-    offsets = []
-    for record in records:
-        offsets.append(first)
-        first += len(record)
+    *offsets, _ = accumulate(map(len, records), initial=first)
     return order.pack(f"{len(offsets)}I", *offsets)
 
 

@@ -8,7 +8,7 @@ import polars as pl
 from layerscope.trace.macs import RANK_LIMIT
 from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints, Mask, look_up
 from layerscope.trace.readers.armnn.pipe.graph import Graph
-from layerscope.trace.readers.armnn.pipe.vocabulary import signed
+from layerscope.trace.readers.armnn.pipe.labels import signed
 from layerscope.wire.conventions import Attribute, unescape
 
 

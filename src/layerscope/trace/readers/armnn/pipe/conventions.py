@@ -10,6 +10,7 @@ from layerscope.trace.readers.armnn.pipe.arrays import NONE, Mask, look_up, null
 from layerscope.trace.readers.armnn.pipe.attributes import Attributes, signed_guids, unescaped
 from layerscope.trace.readers.armnn.pipe.graph import Graph
 from layerscope.trace.readers.armnn.pipe.nesting import self_times
+from layerscope.trace.readers.armnn.pipe.runs import Runs
 from layerscope.wire.conventions import RUN_PREFIX, VERSION, Attribute, unescape, version_of
 
 _LAYER_COLUMNS = {
@@ -46,13 +47,13 @@ def are_used(process: Process) -> bool:
     return version_of(process.info) is not None
 
 
-def apply(trace: Trace, graph: Graph) -> Trace:
+def apply(trace: Trace, graph: Graph, runs: Runs) -> Trace:
     """Takes the tables of one process."""
     stated = Attributes(graph)
     layers, spans = _layers(trace.layers, stated), trace.spans
     if layers["parent"].null_count() < layers.height:
-        links = pl.DataFrame(stated.links(Attribute.ENCLOSES), ["head", "tail"], orient="col")
-        spans = spans.with_columns(cost_ns=self_times(spans, layers, trace.threads, graph, links))
+        outer, inner = map(runs.spans_with, stated.links(Attribute.ENCLOSES))
+        spans = spans.with_columns(cost_ns=self_times(spans, layers, outer, inner))
     networks, inferences = stated.fill(trace.networks, model=Attribute.MODEL), _inferences(trace, stated)
     trace = replace(trace, networks=networks, layers=layers, inferences=inferences, spans=spans)
     trace = _without_outside_network(trace, stated)

@@ -106,6 +106,9 @@ class Columns:
     def labels(self) -> tuple[Ints, NDArray[np.uint8]]:
         return self.label_guids[: self.counts[LABELS]], self.text[: self.counts[TEXT]]
 
+    def class_names(self) -> dict[int, int]:
+        return dict(self.classes[:, : self.counts[CLASSES]].T.tolist())
+
 
 @inlined
 def _frame(data: Any, at: int, big: bool) -> tuple[int, int, int]:

@@ -5,7 +5,8 @@ into spans as the chunks go by. What is left is linked once, at the end, by the 
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,17 +15,17 @@ from layerscope.trace.jit import kernel
 from layerscope.trace.readers.armnn.pipe import decode as d
 from layerscope.trace.readers.armnn.pipe import link
 from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints
-from layerscope.trace.readers.armnn.pipe.labels import label_texts
+from layerscope.trace.readers.armnn.pipe.labels import label_texts, link_words, vocabulary
 from layerscope.trace.readers.armnn.pipe.scan import Scan
 from layerscope.trace.readers.armnn.pipe.short_clock import fits_short_clock
 from layerscope.trace.readers.armnn.pipe.streams import Chunk, Stream
-from layerscope.trace.readers.armnn.pipe.vocabulary import link_words, vocabulary
 from layerscope.trace.source import Data, Progress
 
 CHUNK_SIZE = 6 << 20
 SAMPLES_ALWAYS_KEPT = 100_000
 # Columns of `sample_totals`.
 COUNT, SUM, LOWEST, HIGHEST = range(4)
+_NO_WORDS = np.zeros(link.EXECUTION + 1, np.int64)
 
 
 class GrowingColumns:
@@ -55,17 +56,33 @@ class GrowingColumns:
         return [array[: self.length] for array in arrays]
 
 
-class _ChunkSummary(NamedTuple):
-    span_ids: NDArray[np.int32]
-    span_times: Ints
-    mentioned: Ints
-    threads: Ints
-    links: list[NDArray[Any]]
-    events: Ints
-    samples: Ints
-    label_guids: Ints
-    label_text: NDArray[np.uint8]
-    class_names: dict[int, int]
+class _FoldedChunk:
+    """A chunk's spans, and copies of the records that went into none."""
+
+    def __init__(self, columns: d.Columns, words: Ints) -> None:
+        counts = columns.counts
+        types, links = columns.link_types[: counts[d.LINKS]], columns.links[:, : counts[d.LINKS]]
+        events = columns.events[:, : counts[d.EVENTS]]
+        nodes = link.Nodes(types, links, events, words)
+
+        room = len(types) // 5 + 1  # a span takes five relationships
+        marks, kept = np.empty(nodes.count, np.int32), np.empty(max(len(types), events.shape[1]), np.int64)
+        span_ids, span_times = np.empty((2, room), np.int32), np.empty((2, room), np.int64)
+        mentioned, threads = np.empty(2 * room, np.int64), np.empty((2, room), np.int64)
+        spans, mentions, streaks = link.fold.sized(len(types))(
+            nodes.guids, nodes.fields, nodes.count, int(words[link.EXECUTION]), marks,
+            span_ids, span_times, mentioned, threads,
+        )  # fmt: skip
+        self.span_ids, self.span_times = span_ids[:, :spans], span_times[:, :spans]
+        self.mentioned, self.threads = mentioned[:mentions], threads[:, :streaks]
+
+        unfolded = link.unfolded.sized(len(types))
+        rest = kept[: unfolded(nodes.owners, marks, kept)]
+        self.links = [types[rest], *(column[rest] for column in links)]
+        self.events = events[:, kept[: unfolded(nodes.event_owners, marks, kept)]]
+        self.samples = columns.samples[:, : counts[d.SAMPLES]].copy()
+        self.label_guids, self.label_text = (column.copy() for column in columns.labels())
+        self.class_names = columns.class_names()
 
 
 class GatheredStream:
@@ -84,26 +101,26 @@ class GatheredStream:
         self.label_guids, self.label_text = GrowingColumns(np.int64), GrowingColumns(np.uint8)
         self.class_names: dict[int, int] = {}
 
-    def add(self, summary: _ChunkSummary, growth: float) -> None:
-        summary.span_ids[:] += self.mentioned.length
-        self.spans.extend([*summary.span_ids, *summary.span_times], growth)
-        self.mentioned.extend([summary.mentioned], growth)
-        self.threads.extend(summary.threads, growth)
-        self.links.extend(summary.links, growth)
-        self.events.extend(summary.events, growth)
+    def add(self, chunk: _FoldedChunk, growth: float) -> None:
+        chunk.span_ids[:] += self.mentioned.length
+        self.spans.extend([*chunk.span_ids, *chunk.span_times], growth)
+        self.mentioned.extend([chunk.mentioned], growth)
+        self.threads.extend(chunk.threads, growth)
+        self.links.extend(chunk.links, growth)
+        self.events.extend(chunk.events, growth)
         if self._adds_samples_up():
             if self.sample_totals is None:
                 self.sample_totals = np.zeros((1 << 16, 4), np.int64)
-            packed = summary.samples[d.UID_AND_VALUE]
+            packed = chunk.samples[d.UID_AND_VALUE]
             _add_up.sized(len(packed))(packed, self.sample_totals)
-        elif summary.samples.size:
-            of_jobs = np.flatnonzero(summary.samples[d.JOB] != NONE)
-            self.sample_jobs.extend([of_jobs + self.samples.length, summary.samples[d.JOB, of_jobs]], growth)
-            packed = summary.samples[d.UID_AND_VALUE]
-            self.samples.extend([summary.samples[d.TIME], packed >> 32, packed], growth)
-        self.label_guids.extend([summary.label_guids], growth)
-        self.label_text.extend([summary.label_text], growth)
-        for guid, name in summary.class_names.items():
+        elif chunk.samples.size:
+            of_jobs = np.flatnonzero(chunk.samples[d.JOB] != NONE)
+            self.sample_jobs.extend([of_jobs + self.samples.length, chunk.samples[d.JOB, of_jobs]], growth)
+            packed = chunk.samples[d.UID_AND_VALUE]
+            self.samples.extend([chunk.samples[d.TIME], packed >> 32, packed], growth)
+        self.label_guids.extend([chunk.label_guids], growth)
+        self.label_text.extend([chunk.label_text], growth)
+        for guid, name in chunk.class_names.items():
             self.class_names.setdefault(guid, name)
 
     def _adds_samples_up(self) -> bool:
@@ -129,61 +146,21 @@ def gather(
     """Yields each stream of the capture. `progress` is told how many bytes each step has read."""
     words: dict[Stream, Ints] = {}
 
-    def summarise(chunk: Chunk, columns: d.Columns) -> _ChunkSummary:
-        class_names = dict(columns.classes[:, : columns.counts[d.CLASSES]].T.tolist())
+    def fold(chunk: Chunk, columns: d.Columns) -> _FoldedChunk:
         # If these words are wrong, nothing folds, and the last linking has the right ones.
         if chunk.stream not in words and columns.has_records:
-            words[chunk.stream] = link_words(vocabulary(label_texts(*columns.labels()), class_names))
+            labels = label_texts(*columns.labels())
+            words[chunk.stream] = link_words(vocabulary(labels, columns.class_names()))
         # Such times need repair before they can make spans.
         if fits_short_clock(chunk.stream, columns.events[d.TIME, : columns.counts[d.EVENTS]]):
-            return _summarise(columns, _NO_WORDS, class_names)
-        return _summarise(columns, words.get(chunk.stream, _NO_WORDS), class_names)
+            return _FoldedChunk(columns, _NO_WORDS)
+        return _FoldedChunk(columns, words.get(chunk.stream, _NO_WORDS))
 
-    gathered: GatheredStream | None = None
-    for chunk, part in Scan(data, source, CHUNK_SIZE, summarise, keeps_columns=False, thorough=thorough):
-        if gathered is None or gathered.stream is not chunk.stream:
-            if gathered:
-                yield gathered
-            gathered, start = GatheredStream(chunk.stream, keep_all_samples), chunk.start
-        gathered.add(part, (len(data) - start) / max(chunk.end - start, 1))
-        if progress:
-            progress(chunk.end - chunk.start)
-    if gathered:
+    scan = Scan(data, source, CHUNK_SIZE, fold, keeps_columns=False, thorough=thorough)
+    for stream, parts in groupby(scan, lambda part: part[0].stream):
+        gathered = GatheredStream(stream, keep_all_samples)
+        for chunk, folded in parts:
+            gathered.add(folded, (len(data) - stream.start) / max(chunk.end - stream.start, 1))
+            if progress:
+                progress(chunk.end - chunk.start)
         yield gathered
-
-
-_NO_WORDS = np.zeros(link.EXECUTION + 1, np.int64)
-
-
-def _summarise(columns: d.Columns, words: Ints, class_names: dict[int, int]) -> _ChunkSummary:
-    counts = columns.counts
-    types, links = columns.link_types[: counts[d.LINKS]], columns.links[:, : counts[d.LINKS]]
-    events = columns.events[:, : counts[d.EVENTS]]
-    nodes = link.Nodes(types, links, events, words)
-
-    room = len(types) // 5 + 1  # a span takes five relationships
-    marks, kept = np.empty(nodes.count, np.int32), np.empty(max(len(types), events.shape[1]), np.int64)
-    span_ids, span_times = np.empty((2, room), np.int32), np.empty((2, room), np.int64)
-    mentioned, threads = np.empty(2 * room, np.int64), np.empty((2, room), np.int64)
-    spans, mentions, streaks = link.fold.sized(len(types))(
-        nodes.guids, nodes.fields, nodes.count, int(words[link.EXECUTION]), marks,
-        span_ids, span_times, mentioned, threads,
-    )  # fmt: skip
-
-    unfolded = link.unfolded.sized(len(types))
-    rest = kept[: unfolded(nodes.owners, marks, kept)]
-    other_links = [types[rest], *(column[rest] for column in links)]
-    other_events = events[:, kept[: unfolded(nodes.event_owners, marks, kept)]]
-    label_guids, label_text = columns.labels()
-    return _ChunkSummary(
-        span_ids[:, :spans],
-        span_times[:, :spans],
-        mentioned[:mentions],
-        threads[:, :streaks],
-        other_links,
-        other_events,
-        columns.samples[:, : counts[d.SAMPLES]].copy(),
-        label_guids.copy(),
-        label_text.copy(),
-        class_names,
-    )

@@ -1,7 +1,5 @@
 """The signs that a stream lost data, for a stored capture and for a live one."""
 
-from typing import NamedTuple
-
 import numpy as np
 import polars as pl
 
@@ -15,31 +13,29 @@ _PENDING_LIMIT = 10_000
 _COUNTS_INFERENCES = (pl.col("name") == INFERENCES_RUN) & pl.col("value").is_between(0, 1 << 32)
 
 
-class Losses(NamedTuple):
-    inferences: int  # all that were seen
-    incomplete: int
-    orphans: int  # executions whose inference did not arrive
-    missing: int  # inferences that only the counter shows
-    only_inputs: int = 0
-    undeclared: int = 0
-    strays: int = 0
-
-    def sentence(self) -> str:
-        """Returns an empty text if nothing was lost."""
-        of_all = f"of {self.inferences:,} inferences"
-        signs = {
-            f"{of_all} are incomplete and left out of the statistics": self.incomplete,
-            "executions belong to inferences whose start is missing": self.orphans,
-        }
-        # These two also follow from the losses above, so they would only repeat them.
-        if not any(signs.values()):
-            signs["or more inferences were lost after their inputs"] = self.only_inputs
-        signs["relationships refer to labels that are missing"] = self.undeclared
-        if not any(signs.values()):
-            signs["start or end events belong to nothing"] = self.strays
-        signs[f'or more inferences did not arrive, as the "{INFERENCES_RUN}" counter shows'] = self.missing
-        found = [f"{count:,} {text}" for text, count in signs.items() if count]
-        return f"Data was lost: {'; '.join(found)}." if found else ""
+def loss_sentence(
+    inferences: int,
+    incomplete: int,
+    orphans: int,
+    missing: int,
+    only_inputs: int = 0,
+    undeclared: int = 0,
+    strays: int = 0,
+) -> str:
+    """Takes the count of all inferences, and of each sign of loss. No loss gives an empty text."""
+    signs = {
+        f"of {inferences:,} inferences are incomplete and left out of the statistics": incomplete,
+        "executions belong to inferences whose start is missing": orphans,
+    }
+    # These two also follow from the losses above, so they would only repeat them.
+    if not any(signs.values()):
+        signs["or more inferences were lost after their inputs"] = only_inputs
+    signs["relationships refer to labels that are missing"] = undeclared
+    if not any(signs.values()):
+        signs["start or end events belong to nothing"] = strays
+    signs[f'or more inferences did not arrive, as the "{INFERENCES_RUN}" counter shows'] = missing
+    found = [f"{count:,} {text}" for text, count in signs.items() if count]
+    return f"Data was lost: {'; '.join(found)}." if found else ""
 
 
 class Activations:

@@ -4,24 +4,18 @@ import numpy as np
 import polars as pl
 
 from layerscope.trace import self_time
-from layerscope.trace.readers.armnn.pipe.graph import Graph
-from layerscope.trace.readers.armnn.pipe.link import END, PARENT, RUNS, START, THREAD
-
-_IDENTITY = ["layer", "thread", "start_ns", "duration_ns"]
+from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints
 
 
-def self_times(
-    spans: pl.DataFrame, layers: pl.DataFrame, threads: pl.DataFrame, graph: Graph, links: pl.DataFrame
-) -> pl.Series:
-    """`links` has the GUIDs of spans (`tail`) whose parents (`head`) their times would not tell."""
-    rows = spans.with_row_index("span")
-    parents = _by_time(rows, layers)
-    if not (linked := _by_link(rows, layers, threads, graph, links)).is_empty():
-        parents = pl.concat([parents.join(linked, on="span", how="anti"), linked])
-    parent_rows = np.full(spans.height, self_time.NO_PARENT)
-    parent_rows[parents["span"].to_numpy()] = parents["parent"].to_numpy()
+def self_times(spans: pl.DataFrame, layers: pl.DataFrame, outer: Ints, inner: Ints) -> pl.Series:
+    """`inner` has the rows of spans whose times would not tell their parents, and `outer` those parents."""
+    parents = np.full(spans.height, self_time.NO_PARENT)
+    by_time = _by_time(spans.with_row_index("span"), layers)
+    parents[by_time["span"].to_numpy()] = by_time["parent"].to_numpy()
+    are_spans = (outer != NONE) & (inner != NONE)
+    parents[inner[are_spans]] = outer[are_spans]
     start, duration = spans["start_ns"].to_numpy(), spans["duration_ns"].to_numpy()
-    return pl.Series(self_time.self_times(start, duration, parent_rows))
+    return pl.Series(self_time.self_times(start, duration, parents))
 
 
 def _by_time(spans: pl.DataFrame, layers: pl.DataFrame) -> pl.DataFrame:
@@ -36,28 +30,3 @@ def _by_time(spans: pl.DataFrame, layers: pl.DataFrame) -> pl.DataFrame:
     )
     found = inner.join_asof(outer, on="start_ns", by=["inference", "layer", "thread"], check_sortedness=False)
     return found.select("span", "parent").drop_nulls()
-
-
-def _by_link(
-    spans: pl.DataFrame, layers: pl.DataFrame, threads: pl.DataFrame, graph: Graph, links: pl.DataFrame
-) -> pl.DataFrame:
-    """Linked spans have a name of their own, which keeps them in the graph with their GUIDs."""
-    rows = np.flatnonzero((graph[START] >= 0) & (graph[PARENT] >= 0))
-    columns = {
-        "guid": graph.guid[rows],
-        "layer_guid": graph.guid[graph[PARENT][graph[RUNS][rows]]].view(np.uint64),
-        "tid": graph[THREAD][rows].view(np.uint64),
-        "start_ns": graph[START][rows],
-        "duration_ns": graph[END][rows] - graph[START][rows],
-    }
-    named = pl.DataFrame(columns).join(threads.select("thread", "tid"), on="tid")
-    # Keys that repeat on both sides would multiply the rows.
-    named = named.join(
-        layers.select("layer", layer_guid="guid").unique("layer_guid", keep="first"), on="layer_guid"
-    )
-    known = spans.select("span", *_IDENTITY).unique(_IDENTITY, keep="first")
-    named = named.join(known, on=_IDENTITY).select("guid", "span").unique("guid")
-    found = links.join(named, left_on="tail", right_on="guid")
-    return found.join(named.rename({"span": "parent"}), left_on="head", right_on="guid").select(
-        "span", "parent"
-    )

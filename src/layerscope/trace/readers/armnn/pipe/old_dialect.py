@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints, first_of_each, look_up
-from layerscope.trace.readers.armnn.pipe.vocabulary import Vocabulary
+from layerscope.trace.readers.armnn.pipe.labels import Vocabulary
 from layerscope.wire.labels import WellKnown
 from layerscope.wire.records import RelationshipType as Type
 

@@ -16,8 +16,8 @@ _UNNAMED = "<Unnamed>"
 class PlainSpans:
     """An entity that starts and ends is a span. One that only starts, or any other event, is an instant."""
 
-    def __init__(self, graph: Graph, is_run: Mask, class_names: dict[int, int]) -> None:
-        self._graph, self._class_names = graph, class_names
+    def __init__(self, graph: Graph, is_run: Mask) -> None:
+        self._graph = graph
         start, end = graph[START], graph[END]
         rows = np.flatnonzero(((start != NONE) | (end != NONE)) & ~is_run & ~graph.is_a(WellKnown.NETWORK))
         finished = is_finished(start[rows], end[rows])
@@ -65,7 +65,7 @@ class PlainSpans:
         ties = graph.other_links.filter(self._is_tie).unique("tail", keep="first")
         events = graph.other_events.join(ties, left_on="guid", right_on="tail", how="left")
         events = events.join(names, on="head", how="left")
-        of_class = events["attribute"].replace_strict(self._class_names, default=NONE, return_dtype=pl.Int64)
+        of_class = events["attribute"].replace_strict(graph.class_names, default=NONE, return_dtype=pl.Int64)
         labels = np.concatenate([self._labels(rows), events["label"].fill_null(of_class).fill_null(NONE)])
         columns = {
             "thread": np.searchsorted(tids, np.concatenate([graph[THREAD][rows], events["thread"]])),

@@ -10,14 +10,14 @@ from layerscope.trace.readers.armnn.pipe import conventions
 from layerscope.trace.readers.armnn.pipe.counters import counter_tables
 from layerscope.trace.readers.armnn.pipe.decode import EVENT_GUID, TIME
 from layerscope.trace.readers.armnn.pipe.gather import GatheredStream, gather
-from layerscope.trace.readers.armnn.pipe.graph import build_graph
+from layerscope.trace.readers.armnn.pipe.graph import Graph
 from layerscope.trace.readers.armnn.pipe.plain import PlainSpans
 from layerscope.trace.readers.armnn.pipe.runs import Runs
 from layerscope.trace.readers.armnn.pipe.scan import retry_if_joined
 from layerscope.trace.readers.armnn.pipe.short_clock import ShortClock, fits_short_clock
 from layerscope.trace.readers.armnn.pipe.streams import Stream
-from layerscope.trace.readers.armnn.pipe.structure import build_structure
-from layerscope.trace.readers.armnn.pipe.wholeness import DamageSigns, check_inferences
+from layerscope.trace.readers.armnn.pipe.structure import StreamStructure
+from layerscope.trace.readers.armnn.pipe.wholeness import check_armnn_run
 from layerscope.trace.source import Data, Progress
 
 NO_TIMELINE = Problem(
@@ -57,14 +57,14 @@ def _read_stream(gathered: GatheredStream, source: str, clock: ShortClock) -> Tr
     if not stream.has_records:
         return conventions.with_names(trace) if is_ours else trace
 
-    graph = build_graph(gathered)
+    graph = Graph(gathered)
     runs = Runs(gathered, graph)
-    plain = PlainSpans(graph, runs.is_run, gathered.class_names)
-    structure = build_structure(graph, runs.inference_rows, runs.network_run, runs.run_counts)
+    plain, structure = PlainSpans(graph, runs.is_run), StreamStructure(graph, runs)
+    reused_guids = runs.assign(structure.network_of, structure.layer_of)
+    problems += structure.unknown.values()
+    if not is_ours:  # our own target counts its losses
+        problems += check_armnn_run(graph, runs, structure, plain.strays, trace.counters, stream.activations)
     tids = np.unique(np.concatenate([runs.thread_ids(), plain.thread_ids()]))
-    inferences, orphans = runs.assign(structure.network_of, structure.layer_of)
-    signs = DamageSigns(orphans, plain.strays, trace.counters, stream.activations)
-    problems += check_inferences(inferences, structure, signs, is_armnn=not is_ours)
     layers, spans = plain.add_spans(structure.layers, runs.span_table(tids), tids)
     trace = replace(
         trace,
@@ -72,12 +72,12 @@ def _read_stream(gathered: GatheredStream, source: str, clock: ShortClock) -> Tr
         layers=layers,
         connections=structure.connections,
         threads=table("threads", {"tid": tids.view(np.uint64)}, process=0),
-        inferences=inferences.to_table(tids),
+        inferences=runs.inferences.to_table(tids),
         spans=spans,
         instants=plain.instants(tids),
-        problems=tuple(problems),
+        problems=(*problems, *reused_guids),
     )
-    return conventions.apply(trace, graph) if is_ours else trace
+    return conventions.apply(trace, graph, runs) if is_ours else trace
 
 
 def _process(stream: Stream, source: str) -> Process:

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from layerscope.trace.jit import kernel
-from layerscope.trace.model import table
-from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints, Mask, Rows, null_where
+from layerscope.trace.model import Problem, ProblemKind, table
+from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints, Mask, Rows, look_up, null_where
 from layerscope.trace.readers.armnn.pipe.gather import GatheredStream
 from layerscope.trace.readers.armnn.pipe.graph import Graph
 from layerscope.trace.readers.armnn.pipe.link import END, PARENT, RUNS, START, THREAD, TYPE, is_finished
@@ -52,7 +52,6 @@ class InferenceColumns(NamedTuple):
     with_layer: Ints  # spans whose layer is known
     first_start: Ints  # of its spans
     last_end: Ints
-    restated: Mask  # it starts or ends twice
     start: Ints
     end: Ints
     timed: Mask
@@ -90,11 +89,13 @@ class Runs:
         self.is_run: Mask = is_inference | is_execution
         self.inference_rows = np.flatnonzero(is_inference)
 
-        # Executions that were split between chunks join the spans that were folded.
+        # Executions that have a name, or were split between chunks, join the spans that were folded.
         executions = np.flatnonzero(is_execution)
         start, end = graph[START][executions], graph[END][executions]
         finished = is_finished(start, end)
         self._unfinished, split = executions[~finished], executions[finished]
+        self._split_guids = graph.guid[split]
+        self._split_spans = gathered.spans.length + np.arange(len(split))
         places = len(graph.mentioned) + np.arange(len(split))
         gathered.spans.extend([places, places + len(split), start[finished], (end - start)[finished]], 1)
         gathered.threads.extend([graph[THREAD][split], np.ones_like(split)], 1)
@@ -108,12 +109,16 @@ class Runs:
         self.run_counts[NONE], parent_seen[NONE] = 0, NONE
         self.network_run: Rows = graph[RUNS][parent_seen].astype(np.int32)
 
+    def spans_with(self, guids: Ints) -> Ints:
+        """Returns the rows of those spans, or NONE. Only a span with a name is sure to keep its GUID."""
+        return look_up(guids, self._split_guids, self._split_spans)
+
     def thread_ids(self) -> Ints:
         started = self.inference_rows[self._graph[START][self.inference_rows] != NONE]
         return np.concatenate([self._tids, self._graph[THREAD][started]])
 
-    def assign(self, network_of: Rows, layer_of: Rows) -> tuple[InferenceColumns, int]:
-        """Gives each span its inference and layer. Also returns how many executions have no inference."""
+    def assign(self, network_of: Rows, layer_of: Rows) -> list[Problem]:
+        """Gives each span its inference and layer. Sets `inferences`, and counts `orphans` with none."""
         graph, rows = self._graph, self.inference_rows
         rows = rows[network_of[graph[RUNS][rows]] >= 0]
         network, start, end = network_of[graph[RUNS][rows]], graph[START][rows], graph[END][rows]
@@ -127,29 +132,25 @@ class Runs:
         assign = _assign.sized(len(self._parents))
         assign(self._parents, self._workloads, self._starts, self._durations, inference_of, layer_of, found)
         with_unfinished = inference_of[graph[PARENT][self._unfinished]]
-        orphans = int(found[NONE, _SPANS] + np.count_nonzero(with_unfinished == NONE))
+        self.orphans = int(found[NONE, _SPANS] + np.count_nonzero(with_unfinished == NONE))
 
         timed, restated = is_finished(start, end), np.isin(rows, graph.restated_runs)
         whole = timed & ~restated
         whole[with_unfinished[with_unfinished != NONE]] = False
         identity = network, graph.guid[rows], graph[THREAD][rows]
-        columns = *identity, *found[:-1].T, restated, start, end, timed, whole, np.zeros_like(whole)
-        return InferenceColumns._make(columns), orphans
+        columns = *identity, *found[:-1].T, start, end, timed, whole, np.zeros_like(whole)
+        self.inferences = InferenceColumns._make(columns)
+        message = f"{restated.sum():,} inferences start or end twice, so their GUIDs were reused."
+        return [Problem(ProblemKind.REUSED_GUID, message)] if restated.any() else []
 
     def span_table(self, tids: Ints) -> pl.DataFrame:
         """Call `assign` first."""
         columns = {
-            "inference": _ids_or_null(self._parents),
-            "layer": _ids_or_null(self._workloads),
+            "inference": null_where(self._parents.view(np.uint32), self._parents == NONE),
+            "layer": null_where(self._workloads.view(np.uint32), self._workloads == NONE),
             "thread": np.repeat(np.searchsorted(tids, self._tids).astype(np.uint32), self._streaks),
             "start_ns": self._starts,
             "duration_ns": self._durations,
             "cost_ns": self._durations,
         }
         return table("spans", columns)
-
-
-def _ids_or_null(ids: Rows) -> pl.Series:
-    # A large capture seldom needs the mask, which would take memory.
-    unsigned = ids.view(np.uint32)
-    return null_where(unsigned, ids == NONE) if ids.min(initial=0) == NONE else pl.Series(unsigned)

@@ -36,6 +36,7 @@ class Stream:
     """What one process says outside its records, and what was wrong with its bytes."""
 
     order: ByteOrder
+    start: int = 0
     metadata: StreamMetadata | None = None
     counter_directories: list[CounterDirectory] = field(default_factory=list)
     directory: TimelineDirectory | None = None
@@ -151,7 +152,7 @@ class _Splitter:
         """Ends the current stream, if the packet begins another."""
         if self._boundaries.begins_stream(packet):
             yield self._close(packet.offset)
-            self._stream = Stream(packet.order)
+            self._stream = Stream(packet.order, packet.offset)
             self._streams += 1
             self._stop = packet.offset + min(self._size, _FIRST_CHUNK)
         self._stream.order = packet.order

@@ -1,65 +1,76 @@
 """Decides which inferences are whole, and says what happened to the others."""
 
-from typing import NamedTuple
-
 import numpy as np
 import polars as pl
 
 from layerscope.trace.model import Problem, ProblemKind
-from layerscope.trace.readers.armnn.pipe.arrays import Ints
+from layerscope.trace.readers.armnn.pipe.arrays import NONE, Ints
+from layerscope.trace.readers.armnn.pipe.graph import Graph
 from layerscope.trace.readers.armnn.pipe.link import is_finished
-from layerscope.trace.readers.armnn.pipe.loss import Activations, CounterCheck, Losses
-from layerscope.trace.readers.armnn.pipe.runs import InferenceColumns
+from layerscope.trace.readers.armnn.pipe.loss import Activations, CounterCheck, loss_sentence
+from layerscope.trace.readers.armnn.pipe.runs import InferenceColumns, Runs
 from layerscope.trace.readers.armnn.pipe.structure import LayerColumns, StreamStructure
+from layerscope.wire.records import RelationshipType
 
 _LOSS_CAUSES = "Arm NN drops packets when its reader stalls, and a program that dies loses its last ones."
 
 
-class DamageSigns(NamedTuple):
-    orphans: int  # executions whose inference did not arrive
-    strays: int  # starts and ends that belong to nothing
-    counters: pl.DataFrame
-    activations: Activations
-
-
-def check_inferences(
-    runs: InferenceColumns, structure: StreamStructure, signs: DamageSigns, is_armnn: bool
+def check_armnn_run(
+    graph: Graph,
+    runs: Runs,
+    structure: StreamStructure,
+    strays: int,
+    counters: pl.DataFrame,
+    activations: Activations,
 ) -> list[Problem]:
-    """Corrects `runs` in place, and returns what is wrong with them."""
-    problems = [_unknown_attribution(number, *sizes) for number, sizes in structure.unknown.items()]
-    # In Arm NN, every inference of a network runs the same workloads. Our own target counts its losses.
-    if is_armnn:
-        problems += _check_networks(runs, structure)
-        kinds = {problem.kind for problem in problems}
-        unlabelled = structure.layer_columns.is_unlabelled.sum()
-        if unlabelled and ProblemKind.INCOMPLETE_STRUCTURE not in kinds:
-            message = f"The name or backend of {unlabelled:,} layers is lost. The times are still right."
-            problems.append(Problem(ProblemKind.INCOMPLETE_STRUCTURE, message))
-        if sentence := _losses(runs, structure, signs, ProblemKind.ASYNCHRONOUS in kinds).sentence():
-            problems.append(Problem(ProblemKind.LOSS, f"{sentence} {_LOSS_CAUSES}"))
-    if runs.restated.any():
-        message = f"{runs.restated.sum():,} inferences start or end twice, so their GUIDs were reused."
-        problems.append(Problem(ProblemKind.REUSED_GUID, message))
+    """Corrects the inferences in place. In Arm NN, all those of a network run the same workloads."""
+    inferences = runs.inferences
+    problems = _check_networks(inferences, structure)
+    kinds = {problem.kind for problem in problems}
+    unlabelled = structure.layer_columns.is_unlabelled.sum()
+    if unlabelled and not structure.unknown and ProblemKind.INCOMPLETE_STRUCTURE not in kinds:
+        message = f"The name or backend of {unlabelled:,} layers is lost. The times are still right."
+        problems.append(Problem(ProblemKind.INCOMPLETE_STRUCTURE, message))
+
+    lacks_latency = ProblemKind.ASYNCHRONOUS in kinds
+    stayed_on = not (structure.described_again or activations.came_on_again)
+    check = CounterCheck(came_on_late=bool(structure.replayed) or activations.came_on_late)
+    if counters.height and stayed_on:
+        check.add(counters, inferences.start)
+    sentence = loss_sentence(
+        inferences=len(inferences.whole),
+        incomplete=int((~inferences.whole & ~inferences.excused).sum()),
+        orphans=runs.orphans,
+        missing=check.missing(ended=True),
+        # Switching the timeline off can separate an inference from its inputs too.
+        only_inputs=_count_idle_inputs(graph, runs, structure) if stayed_on and not lacks_latency else 0,
+        undeclared=0 if structure.networks.height else _count_undeclared(graph),
+        strays=0 if lacks_latency else strays,
+    )
+    if sentence:
+        problems.append(Problem(ProblemKind.LOSS, f"{sentence} {_LOSS_CAUSES}"))
     return problems
 
 
-def _losses(
-    runs: InferenceColumns, structure: StreamStructure, signs: DamageSigns, lacks_latency: bool
-) -> Losses:
-    stayed_on = not (structure.described_again or signs.activations.came_on_again)
-    check = CounterCheck(came_on_late=bool(structure.replayed) or signs.activations.came_on_late)
-    if signs.counters.height and stayed_on:
-        check.add(signs.counters, runs.start)
-    return Losses(
-        inferences=len(runs.whole),
-        incomplete=int((~runs.whole & ~runs.excused).sum()),
-        orphans=signs.orphans,
-        missing=check.missing(ended=True),
-        # Switching the timeline off can separate an inference from its inputs too.
-        only_inputs=structure.lost_runs if stayed_on and not lacks_latency else 0,
-        undeclared=structure.undeclared,
-        strays=0 if lacks_latency else signs.strays,
-    )
+def _count_undeclared(graph: Graph) -> int:
+    """Counts unknown attributes. The usual GUIDs replace lost labels, but other platforms have others."""
+    stated = graph.other_links.filter(pl.col("type") != RelationshipType.EXECUTION.value)["attribute"]
+    return int((~stated.is_in([0, *graph.words.values(), *graph.labels])).sum())
+
+
+def _count_idle_inputs(graph: Graph, runs: Runs, structure: StreamStructure) -> int:
+    """An input's workload is made just before it runs, so an idle one before a later run shows a loss."""
+    workloads, layers = np.flatnonzero(structure.layer_of >= 0), structure.layer_columns
+    layer, guids, ran = structure.layer_of[workloads], graph.guid[workloads], runs.run_counts[workloads] > 0
+    if ran.all():
+        return 0
+    last_run = np.full(len(layers.network), NONE)
+    np.maximum.at(last_run, layer[ran], guids[ran])
+    lost = np.bincount(layer[~ran & (guids < last_run[layer])], minlength=len(last_run))
+    # One lost inference shows at each input of its network.
+    of_networks = np.zeros(structure.networks.height, np.int64)
+    np.maximum.at(of_networks, layers.network[layers.is_input], lost[layers.is_input])
+    return int(of_networks.sum())
 
 
 def _check_networks(runs: InferenceColumns, structure: StreamStructure) -> list[Problem]:
@@ -140,12 +151,3 @@ def _expected(layers: LayerColumns, inferences: int) -> tuple[int, int]:
     constant_runs = layers.runs >= max(min(2, inferences), inferences / 4)
     normally_runs = np.where(layers.is_constant, constant_runs, computes)
     return int((layers.is_fixed & normally_runs).sum()), int((layers.runs > 0).sum())
-
-
-def _unknown_attribution(network: int, layers: int, workloads: int) -> Problem:
-    message = (
-        f"The structure is incomplete: the timeline came on late and described only {layers:,} layers for "
-        f"{workloads:,} workloads, so their attribution is unknown. The inference times are still right. "
-        "Switch the timeline on before the network loads."
-    )
-    return Problem(ProblemKind.INCOMPLETE_STRUCTURE, message, network=network)

@@ -40,7 +40,7 @@ class LiveReader:
     def view(self, ended: bool = False) -> TargetView:
         if self._view is None or ended:
             self._update(ended)
-            problems = [self._inferences.losses(ended).sentence(), *self._problems.values()]
+            problems = [self._inferences.loss_sentence(ended), *self._problems.values()]
             if self._first_damage:
                 problems.append(f"Damaged places: {self._damage_count:,}. The first: {self._first_damage}.")
             self._view = TargetView(

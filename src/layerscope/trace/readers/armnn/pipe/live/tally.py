@@ -9,7 +9,7 @@ from layerscope.trace.model import ProblemKind, Role, Timing, Trace
 from layerscope.trace.readers.armnn.pipe import conventions
 from layerscope.trace.readers.armnn.pipe.arrays import NONE
 from layerscope.trace.readers.armnn.pipe.live.views import CounterView, LayerView, NetworkView
-from layerscope.trace.readers.armnn.pipe.loss import Activations, CounterCheck, Losses
+from layerscope.trace.readers.armnn.pipe.loss import Activations, CounterCheck, loss_sentence
 
 RECENT = 200
 _RATE_NS = 2_000_000_000
@@ -77,9 +77,9 @@ class InferenceTally:
         incomplete = Counter(network for network, _ in self._incomplete.values())
         return [_view(each, each.lost + incomplete[each], self._now) for each in self._networks.values()]
 
-    def losses(self, ended: bool) -> Losses:
+    def loss_sentence(self, ended: bool) -> str:
         incomplete = len(self._incomplete) + sum(network.lost for network in self._networks.values())
-        return Losses(self._seen, incomplete, self._orphans, self._check.missing(ended))
+        return loss_sentence(self._seen, incomplete, self._orphans, self._check.missing(ended))
 
     def _pending(self) -> pl.Series:
         return pl.Series([*self._running, *self._incomplete], dtype=pl.UInt64).implode()

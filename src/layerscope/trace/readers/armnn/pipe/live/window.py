@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 import polars as pl
 
@@ -26,11 +25,6 @@ _RETENTION, _LABEL = RelationshipType.RETENTION.value, RelationshipType.LABEL.va
 _SOURCE = "the live stream"
 
 
-class _RecordBatch(NamedTuple):
-    step: int
-    data: bytes
-
-
 class PacketWindow:
     """Each `read` gives a Trace with the recent inferences, and only the counter samples that are new."""
 
@@ -41,13 +35,13 @@ class PacketWindow:
         self._codec: TimelineCodec | None = None
         self._clock = ShortClock()
         self._structure = bytearray()
-        self._batches: deque[_RecordBatch] = deque()
+        self._batches: deque[bytes] = deque()  # the records of each step
         self._records, self._samples = bytearray(), bytearray()
         self._kept: set[int] = set()  # the GUIDs that the structure describes
 
     @property
     def held(self) -> int:
-        return len(self._structure) + sum(len(batch.data) for batch in self._batches) + self._unread
+        return len(self._structure) + sum(map(len, self._batches)) + self._unread
 
     @property
     def is_full(self) -> bool:
@@ -56,7 +50,7 @@ class PacketWindow:
     @property
     def steps(self) -> range:
         """The numbers of the reads whose records it still holds."""
-        return range(self._batches[0].step if self._batches else self._step, self._step + 1)
+        return range(self._step + 1 - max(len(self._batches), 1), self._step + 1)
 
     def add(self, packet: Packet, codec: TimelineCodec | None) -> None:
         data = packet.encode()
@@ -80,30 +74,24 @@ class PacketWindow:
         """Returns None until the metadata has come."""
         if self._records:
             self._step += 1
-            self._batches.append(_RecordBatch(self._step, bytes(self._records)))
-        parts: list[bytes | bytearray] = [
-            self._head(),
-            self._structure,
-            *(batch.data for batch in self._batches),
-            self._samples,
-        ]
+            self._batches.append(bytes(self._records))
+        data = b"".join([self._head(), self._structure, *self._batches, self._samples])
         self._records, self._samples, self._unread = bytearray(), bytearray(), 0
         if not self._heads[Header.STREAM_METADATA]:
             return None
-        return read_pipe(b"".join(parts), _SOURCE, clock=self._clock)
+        return read_pipe(data, _SOURCE, clock=self._clock)
 
     def slide(self, trace: Trace, needed_step: int) -> None:
         """Drops old packets, but keeps what they say about the networks in `trace`."""
-        left = sum(len(batch.data) for batch in self._batches)
+        left = sum(map(len, self._batches))
         leaving: list[bytes] = []
         # Each slide has a fixed cost, so it waits until there is enough to drop.
         while self._batches and (leaving or left > 1.25 * self._size):
-            step, data = self._batches[0]
-            is_needed = step >= needed_step and left <= STRETCH * self._size
-            if is_needed or left - len(data) < self._size:
+            is_needed = self.steps[0] >= needed_step and left <= STRETCH * self._size
+            if is_needed or left - len(self._batches[0]) < self._size:
                 break
-            leaving.append(self._batches.popleft().data)
-            left -= len(data)
+            leaving.append(self._batches.popleft())
+            left -= len(leaving[-1])
         if leaving and self._codec:
             packets = self._codec.to_packets(self._descriptions(b"".join([self._head(), *leaving]), trace))
             # Only a damaged directory cannot hold the records. The reader then says what is undescribed.
