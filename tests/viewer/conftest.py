@@ -16,7 +16,7 @@ expect.set_options(timeout=30_000)
 
 @contextmanager
 def _serving(traces, limits):
-    with ViewerServer(ViewerSubject.of(traces, limits=limits)) as server:
+    with ViewerServer(ViewerSubject(traces, limits=limits)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -61,7 +61,7 @@ def visit(browser, faults):
 @pytest.fixture
 def show_file(visit, tmp_path):
     def show_file(*traces):
-        (tmp_path / "page.html").write_text(single_file(ViewerSubject.of(traces)), "utf-8")
+        (tmp_path / "page.html").write_text(single_file(ViewerSubject(traces)), "utf-8")
         return visit((tmp_path / "page.html").as_uri())
 
     return show_file

@@ -164,9 +164,9 @@ def test_the_systems_counters_come_first_on_the_timeline_in_their_own_units(show
 def test_a_model_or_a_log_joins_its_run_and_is_no_second_run(files, sides, has_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "copy.etdp").write_bytes((PROFILES / "executorch-a.etdp").read_bytes())
-    shown, subject_of = [], ViewerSubject.of
+    shown, init = [], ViewerSubject.__init__
     monkeypatch.setattr(
-        ViewerSubject, "of", lambda traces, *rest: shown.extend(traces) or subject_of(traces, *rest)
+        ViewerSubject, "__init__", lambda it, traces, *rest: shown.extend(traces) or init(it, traces, *rest)
     )
     assert main(["view", *map(str, files), "-o", "page.html"]) == 0
     assert [(len(trace.processes), trace.networks["model"].count() > 0) for trace in shown] == [

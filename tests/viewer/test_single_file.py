@@ -42,7 +42,7 @@ def test_names_stay_text(show):
 def test_a_trace_of_endless_names_still_fits_and_says_what_is_missing():
     random = np.random.default_rng(0)
     names = [base64.b64encode(random.bytes(4500)).decode() for _ in range(2000)]
-    page = single_file(ViewerSubject.of([run_of(random.integers(1, 10**6, (2, 2000)), names=names)]))
+    page = single_file(ViewerSubject([run_of(random.integers(1, 10**6, (2, 2000)), names=names)]))
     assert len(page.encode()) < MOST_BYTES
     assert "cuts names" in " ".join(answers_in(page)["subject?"]["runs"][0]["notes"])
 

@@ -170,4 +170,4 @@ def view(
 
     given = [trace] if after is None else [trace, after]
     traces = [each if isinstance(each, Trace) else load(each) for each in given]
-    return View(single_file(ViewerSubject.of(traces, warmup, limits)), height)
+    return View(single_file(ViewerSubject(traces, warmup, limits)), height)

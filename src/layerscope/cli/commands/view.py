@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
         if not args.force:
             protect_foreign_file(args.output, is_our_page)
     limits = reporting.given_limits(args)
-    subject = ViewerSubject.of(_sides(args), args.warmup, limits, args.files)
+    subject = ViewerSubject(_sides(args), args.warmup, limits, args.files)
     if args.output:
         from layerscope.reporters.viewer.single_file import single_file
 

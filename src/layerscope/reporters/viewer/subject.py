@@ -4,10 +4,9 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import polars as pl
@@ -20,9 +19,6 @@ from layerscope.reporters.viewer.timeline import Timeline, build_timeline, numbe
 from layerscope.reporters.viewer.usual import NO_GROUP, UsualTimes, usual_times, work_of
 from layerscope.trace.model import Trace
 from layerscope.trace.source import PathLike
-
-if TYPE_CHECKING:
-    from layerscope.analysis.diff import Comparison
 
 
 class InferenceState(StrEnum):
@@ -120,41 +116,26 @@ def _described_inferences(summary: Summary) -> pl.DataFrame:
     return numbered(inferences).with_columns(state=state, group=group)
 
 
-@dataclass(frozen=True)
 class ViewerSubject:
-    sides: tuple[Side, ...]
-    comparison: "Comparison | None" = None
+    """One trace, or one from before a change and one from after it.
 
-    @classmethod
-    def of(
-        cls,
+    `files` are all that were read, since a problem may name one that gave no process.
+    """
+
+    def __init__(
+        self,
         traces: Sequence[Trace],
         warmup: int | None = None,
         limits: GivenLimits | None = None,
         files: Iterable[PathLike] = (),
-    ) -> Self:
-        """Takes one trace, or one from before a change and one from after it.
+    ) -> None:
+        self.sides = [Side(trace, warmup, limits) for trace in _without_folders(traces, files)]
+        self.title = " → ".join(side.title for side in self.sides)
+        # The names of the groups of inferences that the user can choose. The page asks by position.
+        grouped = (each for side in self.sides for each in side.summary.networks if len(each.groups) > 1)
+        self.groups = list(dict.fromkeys(each.group.name for network in grouped for each in network.groups))
+        self.comparison = None
+        if len(self.sides) == 2:
+            from layerscope.analysis.diff import compare
 
-        `files` are all that were read, since a problem may name one that gave no process.
-        """
-        traces = list(_without_folders(traces, files))
-        sides = tuple(Side(trace, warmup, limits) for trace in traces)
-        if len(traces) == 1:
-            return cls(sides)
-        from layerscope.analysis.diff import compare
-
-        before, after = traces
-        return cls(sides, compare(before, after, warmup=warmup))
-
-    @cached_property
-    def groups(self) -> list[str]:
-        """The names of the groups of inferences that the user can choose. The page asks by position."""
-        networks = (network for side in self.sides for network in side.summary.networks)
-        names = (
-            each.group.name for network in networks if len(network.groups) > 1 for each in network.groups
-        )
-        return list(dict.fromkeys(names))
-
-    @property
-    def title(self) -> str:
-        return " → ".join(side.title for side in self.sides)
+            self.comparison = compare(self.sides[0].trace, self.sides[1].trace, warmup=warmup)
