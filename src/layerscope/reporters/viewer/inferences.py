@@ -5,9 +5,10 @@ from typing import Any
 
 import polars as pl
 
+from layerscope.analysis.samples import NetworkSamples
 from layerscope.reporters.viewer.subject import Side
 from layerscope.reporters.viewer.timeline import SliceTrack
-from layerscope.reporters.viewer.usual import UsualTimes
+from layerscope.reporters.viewer.usual import UsualTimes, work_of
 from layerscope.text import shapes_text
 
 _MOST_SHAPES = 3
@@ -41,18 +42,16 @@ def places(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
     return found
 
 
-def _headline(side: Side, inference: int, usual: UsualTimes) -> dict[str, Any]:
+def _headline(row: dict[str, Any], samples: NetworkSamples, usual: UsualTimes) -> dict[str, Any]:
     """What stands above an inference's layers."""
-    row = side.inferences.row(inference, named=True)
     shapes = shapes_text((row["input_shapes"] or [])[:_MOST_SHAPES])
     extra_outside_ns = None
     if row["whole"] and usual.outside_ns is not None:
-        samples = side.summary.networks[row["network"]].samples
-        column = samples.inferences.searchsorted(inference)
+        column = samples.inferences.searchsorted(row["inference"])
         extra_outside_ns = int(samples.outside_ns[column]) - usual.outside_ns
     return {
-        **{key: row[key] for key in ("network", "number", "state", "whole", "duration_ns")},
-        "id": inference,
+        **{key: row[key] for key in ("number", "state", "whole", "duration_ns")},
+        "id": row["inference"],
         "inputs": f"{row['label'] or ''} {shapes}".strip(),
         "median_ns": usual.duration_ns,
         "extra_outside_ns": extra_outside_ns,
@@ -76,8 +75,10 @@ def breakdowns(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
     found: dict[int, dict[str, Any]] = {}
     usual = {}
     for inference, place in places(side, ids).items():
-        usual[inference] = side.usual_times(inference)
-        found[inference] = _headline(side, inference, usual[inference]) | place | {"layers": []}
+        row = side.inferences.row(inference, named=True)
+        network = side.summary.networks[row["network"]]
+        usual[inference] = side.usual_times(network, *work_of(network, row["group"], inference))
+        found[inference] = _headline(row, network.samples, usual[inference]) | place | {"layers": []}
     for inference, layer, start_ns, length, cost_ns in layers.iter_rows():
         start = start_ns - int(found[inference]["clock"])
         median_ns = usual[inference].layers_ns.get(layer)

@@ -16,7 +16,7 @@ from layerscope.analysis.lanes import placed_kernels
 from layerscope.analysis.limits import GivenLimits
 from layerscope.analysis.summary import NetworkSummary, Summary, summarise
 from layerscope.reporters.viewer.timeline import Timeline, build_timeline, numbered
-from layerscope.reporters.viewer.usual import NO_GROUP, UsualTimes, usual_times, work_of
+from layerscope.reporters.viewer.usual import NO_GROUP, usual_times
 from layerscope.trace.model import Trace
 from layerscope.trace.source import PathLike
 
@@ -40,7 +40,7 @@ class Side:
         self.inferences = _described_inferences(self.summary)
         self._of_network = self.inferences.partition_by("network", as_dict=True)
         self._group_names = {each.group.name for network in self.summary.networks for each in network.groups}
-        self._usual: dict[tuple[int, int, int | None], UsualTimes] = {}
+        self.usual_times = cache(usual_times)
 
     def summary_of(self, group: str | None) -> Summary:
         """The report in which each network that has a group of this name keeps only that group."""
@@ -54,14 +54,6 @@ class Side:
         if network.only_group:
             return own.filter(pl.col("inference").is_in(network.samples.inferences))
         return own
-
-    def usual_times(self, inference: int) -> UsualTimes:
-        network, group = self.inferences.select("network", "group").row(inference)
-        summary = self.summary.networks[network]
-        key = network, *work_of(summary, group, inference)
-        if key not in self._usual:
-            self._usual[key] = usual_times(summary, *key[1:])
-        return self._usual[key]
 
     @cached_property
     def timeline(self) -> Timeline:
