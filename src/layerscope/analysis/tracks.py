@@ -7,6 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from layerscope.analysis.lanes import placed_kernels
+from layerscope.analysis.statistics import Floats, Ints
 from layerscope.trace.model import Trace
 
 
@@ -27,6 +28,15 @@ class Owner(NamedTuple):
     process: int
     thread: int | None
     tid: int | None
+
+
+class CounterTrack(NamedTuple):
+    process: int
+    name: str  # no other counter of the process has it
+    units: str
+    delta: bool
+    times: Ints  # in order
+    values: Floats
 
 
 class Tracks:
@@ -77,15 +87,7 @@ def widen(extents: dict[int, tuple[int, int]], process: int, start: int, end: in
     extents[process] = min(known_start, start), max(known_end, end)
 
 
-class SampledCounter(NamedTuple):
-    process: int
-    title: str  # no other counter of the process has it
-    units: str
-    delta: bool
-    samples: pl.DataFrame  # `time_ns` and `value`, in order of time
-
-
-def sampled_counters(trace: Trace) -> list[SampledCounter]:
+def counter_tracks(trace: Trace) -> list[CounterTrack]:
     """The counters that have a sample which can be drawn. Those of the system, such as memory, come first."""
     samples = trace.counters.select("track", "time_ns", "value").filter(pl.col("value").is_finite())
     parts = samples.partition_by("track", as_dict=True, include_key=False)
@@ -94,9 +96,12 @@ def sampled_counters(trace: Trace) -> list[SampledCounter]:
     uses = Counter((row["process"], row["name"]) for row in rows)
     counters = []
     for row in rows:
-        title = row["name"]
-        if not title or uses[row["process"], title] > 1:
-            title = f"{title or 'counter'} #{row['track'] if row['uid'] is None else row['uid']}"
+        name = row["name"]
+        if not name or uses[row["process"], name] > 1:
+            name = f"{name or 'counter'} #{row['track'] if row['uid'] is None else row['uid']}"
         own = parts[row["track"],].sort("time_ns", maintain_order=True)
-        counters.append(SampledCounter(row["process"], title, row["units"] or "", bool(row["delta"]), own))
+        times, values = own["time_ns"].to_numpy(), own["value"].to_numpy()
+        counters.append(
+            CounterTrack(row["process"], name, row["units"] or "", bool(row["delta"]), times, values)
+        )
     return counters

@@ -86,11 +86,11 @@ def _events(timeline: ExportTimeline) -> Iterator[tuple[pl.DataFrame, list[pl.Ex
 
     # Each sample's value takes the place of the 0.
     counters = [
-        _members(ph="C", pid=pids[process], name=name, args={units or "value": 0}).removesuffix("0}")
-        for process, name, units in timeline.counter_tracks
+        _members(ph="C", pid=pids[each.process], name=each.name, args={each.units or "value": 0})
+        for each in timeline.counter_tracks
     ]
-    time = _microseconds("ts", "time_ns")
-    yield timeline.samples, [_by("track", counters), pl.col("value"), pl.lit("}"), time]
+    counter = _by("track", [text.removesuffix("0}") for text in counters])
+    yield timeline.samples(), [counter, pl.col("value"), pl.lit("}"), _microseconds("ts", "time_ns")]
 
 
 def _by(column: str, texts: list[str]) -> pl.Expr:

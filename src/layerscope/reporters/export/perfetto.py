@@ -12,11 +12,13 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
+from layerscope.analysis.tracks import CounterTrack
 from layerscope.reporters.export.timeline import (
     INSTANT,
     NO_INFERENCE,
     ExportTimeline,
     SliceLabel,
+    Track,
     build_timeline,
 )
 from layerscope.reporters.export.track_events import FIXED_FIELD, INFERENCE_KEY, SEQUENCE, write_events
@@ -64,10 +66,11 @@ def _write_slices(file: BinaryIO, timeline: ExportTimeline, labels: list[bytes])
 
 
 def _write_samples(file: BinaryIO, timeline: ExportTimeline) -> None:
-    value_fields = np.empty(timeline.samples.height, FIXED_FIELD)
+    samples = timeline.samples()
+    value_fields = np.empty(samples.height, FIXED_FIELD)
     value_fields["tag"] = _fixed_tag(_DOUBLE_COUNTER_VALUE)
-    value_fields["value"] = timeline.samples["value"].to_numpy().view(np.uint64)
-    samples = timeline.samples.with_columns(
+    value_fields["value"] = samples["value"].to_numpy().view(np.uint64)
+    events = samples.with_columns(
         track=pl.col("track") + len(timeline.tracks) + 1,
         start_ns="time_ns",
         duration_ns=INSTANT,
@@ -76,7 +79,7 @@ def _write_samples(file: BinaryIO, timeline: ExportTimeline) -> None:
         template=0,
         fields=1,
     )
-    write_events(file, samples, [_field(_TYPE, _COUNTER)], value_fields)
+    write_events(file, events, [_field(_TYPE, _COUNTER)], value_fields)
 
 
 def is_our_perfetto(content: mmap.mmap) -> bool:
@@ -121,15 +124,16 @@ class _Interned:
 
 def _track_descriptors(timeline: ExportTimeline) -> Iterator[bytes]:
     """The uuids count from 1: tracks of slices, then of counters, then the processes."""
-    tracks = timeline.tracks + timeline.counter_tracks
+    tracks: list[Track | CounterTrack] = [*timeline.tracks, *timeline.counter_tracks]
     first_process = len(tracks) + 1
     for uuid, (pid, name) in enumerate(timeline.processes, first_process):
         process = _field(_PID, pid) + _field(_PROCESS_NAME, name)
         yield _field(_UUID, uuid) + _field(_PROCESS, process) + _field(_ORDERING, _EXPLICIT_ORDER)
-    for uuid, (owner, name, units) in enumerate(tracks, 1):
-        descriptor = _field(_UUID, uuid) + _field(_TRACK_NAME, name) + _field(_PARENT, first_process + owner)
-        if uuid > len(timeline.tracks):
-            descriptor += _field(_COUNTER_TRACK, _field(_UNIT_NAME, units) if units else b"")
+    for uuid, track in enumerate(tracks, 1):
+        parent = first_process + track.process
+        descriptor = _field(_UUID, uuid) + _field(_TRACK_NAME, track.name) + _field(_PARENT, parent)
+        if isinstance(track, CounterTrack):
+            descriptor += _field(_COUNTER_TRACK, _field(_UNIT_NAME, track.units) if track.units else b"")
         yield descriptor + _field(_RANK, uuid)
 
 

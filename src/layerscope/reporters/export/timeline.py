@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from layerscope.analysis.lanes import assign_lanes
-from layerscope.analysis.tracks import Owner, SampledCounter, SliceKind, Tracks, sampled_counters, widen
+from layerscope.analysis.tracks import CounterTrack, Owner, SliceKind, Tracks, counter_tracks, widen
 from layerscope.reporters.export.flows import span_flows
 from layerscope.text import printable
 from layerscope.trace.model import Trace
@@ -37,7 +37,6 @@ _TRACK_OF_CATEGORY = {"inference": 0, "layer": 0, "instant": 0, "kernel": 1, "gp
 class Track(NamedTuple):
     process: int
     name: str
-    units: str = ""
 
 
 class SliceLabel(NamedTuple):
@@ -52,20 +51,27 @@ class SliceLabel(NamedTuple):
 class ExportTimeline:
     processes: list[tuple[int, str]]  # a pid of its own, and a name
     tracks: list[Track]
-    counter_tracks: list[Track]
+    counter_tracks: list[CounterTrack]
     labels: list[SliceLabel]
     # track, label, inference, start_ns, duration_ns and depth. By track and start; none partly overlap.
     slices: pl.DataFrame
     flows: NDArray[np.int64]  # pairs of rows of `slices`
-    samples: pl.DataFrame  # track (of `counter_tracks`), time_ns and value
+
+    def samples(self) -> pl.DataFrame:
+        """All of `counter_tracks` in one table."""
+        frames = [pl.DataFrame(schema={"time_ns": pl.Int64, "value": pl.Float64, "track": pl.Int32})]
+        for track, counter in enumerate(self.counter_tracks):
+            frame = pl.DataFrame({"time_ns": counter.times, "value": counter.values})
+            frames.append(frame.with_columns(track=pl.lit(track, pl.Int32)))
+        return pl.concat(frames, rechunk=True)
 
 
 def build_timeline(trace: Trace, latest_ns: int) -> ExportTimeline:
     """Times outside 0 to `latest_ns`, which the format would lose, are moved to start at 0."""
-    source, counters = Tracks(trace), sampled_counters(trace)
+    source, counters = Tracks(trace), counter_tracks(trace)
     extents = source.extents()
     for counter in counters:
-        widen(extents, counter.process, counter.samples["time_ns"][0], counter.samples["time_ns"][-1])
+        widen(extents, counter.process, int(counter.times[0]), int(counter.times[-1]))
     origins = _origins(extents, len(trace.processes), latest_ns)
 
     labels: list[SliceLabel] = []
@@ -96,11 +102,10 @@ def build_timeline(trace: Trace, latest_ns: int) -> ExportTimeline:
     return ExportTimeline(
         processes=_processes(trace),
         tracks=tracks,
-        counter_tracks=[Track(each.process, each.title, each.units) for each in counters],
+        counter_tracks=[each._replace(times=each.times - origins[each.process]) for each in counters],
         labels=labels,
         slices=slices.with_columns(track=track, start_ns=start_ns, depth=depth)[order],
         flows=position[first_span:][span_flows(trace, source.slices[SliceKind.LAYER])],
-        samples=_samples(counters, origins),
     )
 
 
@@ -158,15 +163,6 @@ def _notes(trace: Trace, extents: dict[int, tuple[int, int]], origins: list[int]
     rows = [(trace.threads.height + at, printable(note), starts.get(at, earliest)) for at, note in notes]
     frame = pl.DataFrame(rows, {"owner": pl.Int32, "name": pl.String, "start_ns": pl.Int64}, orient="row")
     return frame.with_columns(inference=None, duration_ns=pl.lit(None, pl.Int64))
-
-
-def _samples(counters: list[SampledCounter], origins: list[int]) -> pl.DataFrame:
-    empty = pl.DataFrame(schema={"time_ns": pl.Int64, "value": pl.Float64, "track": pl.Int32})
-    moved = (
-        each.samples.with_columns(pl.col("time_ns") - origins[each.process], track=pl.lit(track, pl.Int32))
-        for track, each in enumerate(counters)
-    )
-    return pl.concat([empty, *moved], rechunk=True)
 
 
 def _track_for_each_lane(

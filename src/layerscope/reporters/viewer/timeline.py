@@ -9,10 +9,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from layerscope.analysis.lanes import assign_lanes
-from layerscope.analysis.tracks import Owner, SampledCounter, SliceKind, Tracks, sampled_counters, widen
+from layerscope.analysis.statistics import Ints
+from layerscope.analysis.tracks import CounterTrack, Owner, SliceKind, Tracks, counter_tracks, widen
 from layerscope.trace.model import ID, Trace
 
-Times = NDArray[np.int64]
 # Some backends stamp samples with no real time. A counter this far from all else does not stretch the axis.
 _SAME_CLOCK_NS = 60 * 10**9
 
@@ -24,20 +24,10 @@ class SliceTrack:
     kind: SliceKind
     process: int
     owner: Owner
-    starts: Times
-    ends: Times
+    starts: Ints
+    ends: Ints
     rows: NDArray[np.intp]  # of `slices`
     slices: pl.DataFrame  # with `name` (a row of `Timeline.names`), `layer` and `inference`
-
-
-@dataclass(frozen=True, eq=False)
-class CounterTrack:
-    process: int
-    name: str
-    units: str
-    delta: bool
-    times: Times
-    values: NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,17 +47,15 @@ def numbered(inferences: pl.DataFrame) -> pl.DataFrame:
 
 def build_timeline(trace: Trace, labels: Mapping[int, str] = {}) -> Timeline:
     """`labels` replace the names of these layers."""
-    tracks, counters = Tracks(trace), sampled_counters(trace)
+    tracks, counters = Tracks(trace), counter_tracks(trace)
     origins, length_ns = _axis(tracks.extents(), counters, len(trace.processes))
     slices, names = _named(trace, tracks.slices, labels)
     placed: list[SliceTrack] = []
     for kind, frame in slices.items():
         placed += _slice_tracks(kind, frame, tracks.owners, origins)
     placed.sort(key=lambda track: -1 if track.owner.thread is None else track.owner.thread)
-    every: list[SliceTrack | CounterTrack] = [*placed]
-    for process, title, units, delta, samples in counters:
-        times = samples["time_ns"].to_numpy() - origins[process]
-        every.append(CounterTrack(process, title, units, delta, times, samples["value"].to_numpy()))
+    moved = [each._replace(times=each.times - origins[each.process]) for each in counters]
+    every: list[SliceTrack | CounterTrack] = [*placed, *moved]
     return Timeline(sorted(every, key=lambda track: track.process), names, origins, length_ns)
 
 
@@ -96,10 +84,10 @@ def _named(
 
 
 def _axis(
-    extents: dict[int, tuple[int, int]], counters: list[SampledCounter], processes: int
+    extents: dict[int, tuple[int, int]], counters: list[CounterTrack], processes: int
 ) -> tuple[list[int], int]:
     """Processes that ran at the same time keep their distance. Each other one starts at zero."""
-    sampled = [(each.samples["time_ns"][-1], each.samples["time_ns"][0], each.process) for each in counters]
+    sampled = [(int(each.times[-1]), int(each.times[0]), each.process) for each in counters]
     for end, start, process in sorted(sampled, reverse=True):
         known_start, known_end = extents.get(process, (start, end))
         if start < known_end + _SAME_CLOCK_NS and end > known_start - _SAME_CLOCK_NS:

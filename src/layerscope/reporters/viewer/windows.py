@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from layerscope.reporters.viewer.timeline import CounterTrack, SliceTrack, Timeline, Times
+from layerscope.analysis.statistics import Ints
+from layerscope.analysis.tracks import CounterTrack
+from layerscope.reporters.viewer.timeline import SliceTrack, Timeline
 
 _SEARCH_STEP = 1 << 16
 
@@ -79,7 +81,7 @@ def _bounds(track: SliceTrack | CounterTrack, window: TimeWindow) -> tuple[int, 
 
 
 def _slices(
-    track: SliceTrack, window: TimeWindow, edges: Times, local: Callable[[int], int]
+    track: SliceTrack, window: TimeWindow, edges: Ints, local: Callable[[int], int]
 ) -> dict[str, Any]:
     first, stop = _bounds(track, window)
     if stop - first <= max(window.exact_up_to, window.columns):
@@ -104,7 +106,7 @@ def _slices(
     }
 
 
-def _samples(track: CounterTrack, window: TimeWindow, edges: Times) -> dict[str, Any]:
+def _samples(track: CounterTrack, window: TimeWindow, edges: Ints) -> dict[str, Any]:
     first, stop = _bounds(track, window)
     times, values = track.times[first:stop], track.values[first:stop]
     if len(times) <= max(window.exact_up_to, window.columns):
