@@ -72,7 +72,11 @@ def _run(side: Side, group: str | None, limits: PageLimits) -> dict[str, Any]:
         networks.append(_other_spans(side, report["other_spans"]))
     _label_networks(trace, networks)
     ranked = sorted((each for network in networks for each in network["layers"]), key=lambda x: -x["self_ns"])
-    _keep_layers(trace, networks, first(ranked, limits.layers, "layers", "costliest"))
+    kept = {layer["id"] for layer in first(ranked, limits.layers, "layers", "costliest")}
+    for network in networks:
+        network["layers"] = [layer for layer in network["layers"] if layer["id"] in kept]
+        network["critical"] = [layer for layer in network["critical"] if layer in kept]
+        network["connections"] = [ends for ends in network["connections"] if kept.issuperset(ends)]
     facts = {"set_up": wording.set_up(trace)[: limits.items], "skipped": wording.skipped(trace)}
     run["sweep"] = describe_sweep(summary)
     return run | facts | {"networks": networks, "notes": notes, "inferences": side.inferences.height}
@@ -87,6 +91,7 @@ def _network(side: Side, summary: Summary, reported: dict[str, Any], columns: in
     return reported | {
         "id": network.network,
         **{key: reported[key][:_TOTALS] for key in ("operators", "backends", "blocks")},
+        "connections": network.connections,
         "critical": path["layers"] if path else [],
         "groups": [each.group.name for each in every_group.groups],
         "has_losses": _has_losses(side.trace, network),
@@ -99,7 +104,6 @@ def _network(side: Side, summary: Summary, reported: dict[str, Any], columns: in
             "notes": wording.notes(network, process),
             "groups": wording.group_rows(every_group.groups, every_group.stats.total_ns),
             "time": wording.other_time(network),
-            "sizes": wording.sizes(network),
             "limits": wording.limits_used(network, summary.limits[network.process], in_full=True),
         },
     }
@@ -120,10 +124,13 @@ def _other_spans(side: Side, layers: list[dict[str, Any]]) -> dict[str, Any]:
         "process": None,
         "inferences": {"count": 0, "seen": 0},
         "layers": layers,
-        **{key: [] for key in ("operators", "backends", "blocks", "critical", "groups", "sizes")},
+        **{
+            key: []
+            for key in ("operators", "backends", "blocks", "connections", "critical", "groups", "sizes")
+        },
         "landmarks": {},
         "latency": latency_points(side.inferences.clear(), 1),
-        "words": {key: [] for key in ("facts", "notes", "groups", "time", "sizes", "limits")},
+        "words": {key: [] for key in ("facts", "notes", "groups", "time", "limits")},
     }
 
 
@@ -145,16 +152,3 @@ def _label_networks(trace: Trace, networks: list[dict[str, Any]]) -> None:
     labels = layer_labels(names, _NETWORK_LETTERS)
     for network in networks:
         network["label"] = labels[network["id"]]
-
-
-def _keep_layers(trace: Trace, networks: list[dict[str, Any]], kept: list[dict[str, Any]]) -> None:
-    """Leaves each network with its layers that are `kept`, and gives it their connections."""
-    ids = {layer["id"] for layer in kept}
-    for network in networks:
-        network["layers"] = [layer for layer in network["layers"] if layer["id"] in ids]
-        network["critical"] = [layer for layer in network["critical"] if layer in ids]
-        network["connections"] = []
-    by_id = {network["id"]: network for network in networks}
-    for network_id, *ends in trace.connections.iter_rows():
-        if network_id in by_id and ids.issuperset(ends):
-            by_id[network_id]["connections"].append(ends)
