@@ -33,12 +33,12 @@ def _network(network: NetworkChange) -> dict[str, Any]:
         "group": network.group,
         "verdict": network.verdict.value,
         "statistic": network.statistic,
-        **_change(network.time),
+        **change_json(network.time),
         **dict.fromkeys((MEDIAN, MEAN, P90, P99)),
-        **{statistic: _change(change) for statistic, change in network.latency.items()},
+        **{statistic: change_json(change) for statistic, change in network.latency.items()},
         "unprofiled": network.is_unprofiled,
         "layer_statistic": network.layer_statistic,
-        "outside_layers": network.outside_layers and _change(network.outside_layers),
+        "outside_layers": network.outside_layers and change_json(network.outside_layers),
         "before": network.before and network.before._asdict(),
         "after": network.after and network.after._asdict(),
         "note": network.note,
@@ -51,7 +51,7 @@ def _layer_set(layer: LayerChange) -> dict[str, Any]:
     return {
         "name": layer.name,
         "verdict": layer.verdict.value,
-        **_change(layer.time),
+        **change_json(layer.time),
         "explains": layer.explains,
         "negligible": layer.is_negligible,
         "note": layer.note,
@@ -71,7 +71,7 @@ def _layer(layer: LayerChange) -> dict[str, Any]:
     }
 
 
-def _change(change: Change) -> dict[str, Any]:
+def change_json(change: Change) -> dict[str, Any]:
     return {
         "before_ns": change.before_ns,
         "after_ns": change.after_ns,

@@ -4,6 +4,7 @@ from typing import Any
 
 from layerscope.analysis.diff import Comparison, LayerChange, NetworkChange
 from layerscope.reporters import diff_wording as wording
+from layerscope.reporters.diff_json import change_json
 
 _NAME_LETTERS = 300
 
@@ -35,17 +36,12 @@ def _network(network: NetworkChange, layers: list[set[int]]) -> dict[str, Any]:
 
 
 def _layer(layer: LayerChange) -> dict[str, Any]:
-    time = layer.time
-    low_ns, high_ns = time.interval_ns or (None, None)
-    return {
+    described = change_json(layer.time) | {
         "ids": [layer.before_layer, layer.after_layer],
         "verdict": wording.verdict_word(layer),
         "note": wording.layer_notes(layer),
         "explains": layer.explains,
-        "before_ns": time.before_ns,
-        "after_ns": time.after_ns,
-        "change_ns": None if time.before_ns is None and time.after_ns is None else time.change_ns,
-        "relative": time.relative,
-        "low_ns": low_ns,
-        "high_ns": high_ns,
     }
+    if layer.time.before_ns is None and layer.time.after_ns is None:
+        described["change_ns"] = None
+    return described

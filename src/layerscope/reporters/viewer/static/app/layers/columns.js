@@ -118,8 +118,7 @@ export const Verdict = ({ verdict }) =>
 const backendChange = ({ sides: [before, after] }) =>
   joined(" → ", [...new Set([before?.short_backend, after?.short_backend])]) || null;
 
-export const interval = ({ low_ns: low, high_ns: high }) =>
-  low == null || high == null ? null : `${signed(duration, low)} to ${signed(duration, high)}`;
+export const interval = ({ interval_ns: ends }) => ends?.map((ns) => signed(duration, ns)).join(" to ");
 
 /** Until the user sorts, the largest change in either direction comes first. */
 export function changeColumns(app, histograms) {
@@ -138,7 +137,7 @@ export function changeColumns(app, histograms) {
     numberColumn("Before", change("before_ns"), duration, 2),
     numberColumn("After", change("after_ns"), duration, 2),
     numberColumn("Change", change("change_ns"), (ns) => signed(duration, ns), 0, 92),
-    numberColumn("Relative", change("relative"), (share) => signed(percent, share), 1),
+    numberColumn("Relative", change("relative_change"), (share) => signed(percent, share), 1),
     numberColumn("Explains", change("explains"), percent, 7),
     { title: "Interval", kind: "number muted", width: 170, spare: 8, cell: (row) => interval(row.change) ?? "–" },
     distribution(histograms),
