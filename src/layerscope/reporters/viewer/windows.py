@@ -4,7 +4,6 @@ A time that can pass 2**53 is a string. All others count from the window's `orig
 wherever a nanosecond can be seen.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,13 +43,9 @@ def tile(timeline: Timeline, window: TimeWindow) -> dict[str, Any]:
     """At most about two entries for each column of each track, however long the run."""
     length_ns = window.end_ns - window.start_ns
     edges = window.start_ns + (np.arange(1, window.columns) * (length_ns / window.columns)).astype(np.int64)
-    names: dict[int, int] = {}
-
-    def local(name: int) -> int:
-        return names.setdefault(name, len(names))
-
+    names: dict[int, int] = {}  # for a row of `timeline.names`, its number in this tile
     tracks = [
-        _slices(track, window, edges, local)
+        _slices(track, window, edges, names)
         if isinstance(track, SliceTrack)
         else _samples(track, window, edges)
         for track in timeline.tracks[window.tracks.start : window.tracks.stop]
@@ -80,9 +75,7 @@ def _bounds(track: SliceTrack | CounterTrack, window: TimeWindow) -> tuple[int, 
     return first, min(int(track.times.searchsorted(window.end_ns, "right")) + 1, len(track.times))
 
 
-def _slices(
-    track: SliceTrack, window: TimeWindow, edges: Ints, local: Callable[[int], int]
-) -> dict[str, Any]:
+def _slices(track: SliceTrack, window: TimeWindow, edges: Ints, names: dict[int, int]) -> dict[str, Any]:
     first, stop = _bounds(track, window)
     if stop - first <= max(window.exact_up_to, window.columns):
         cuts = np.arange(first, stop + 1)
@@ -102,7 +95,7 @@ def _slices(
         "duration": (ends - starts).tolist(),
         "count": np.diff(cuts).tolist(),
         **slices.to_dict(as_series=False),
-        "name": [local(name) for name in slices["name"].to_list()],
+        "name": [names.setdefault(name, len(names)) for name in slices["name"].to_list()],
     }
 
 

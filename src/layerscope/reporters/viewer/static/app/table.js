@@ -30,13 +30,8 @@ export const numberColumn = (title, value, format, spare = 0, width = 84) => ({
 const capitalised = (word) => (/^p\d/.test(word) ? word : word[0].toUpperCase() + word.slice(1));
 
 /** A column of figures that the terminal prints too. Each row has its text under `key`. */
-export const textColumn = (title, key, spare = 0, width = 84) => ({
-  title: capitalised(title),
-  spare,
-  width,
-  kind: "number",
-  cell: (row) => row[key],
-});
+export const textColumn = (title, key, spare, width) =>
+  numberColumn(capitalised(title), (row) => row[key], (text) => text, spare, width);
 
 /** Columns for rows that are lists of texts. The one at `nameAt` takes the spare room. */
 export function textColumns(titles, nameAt, spare, widths = {}) {
