@@ -4,13 +4,13 @@ import io
 import json
 import mmap
 from collections.abc import Callable
-from typing import Any, BinaryIO, TypeVar, cast
+from typing import Any, BinaryIO, TypeVar, cast, get_type_hints
 
 import polars as pl
 
 from layerscope.analysis.summary import Summary, summarise
 from layerscope.text import printable
-from layerscope.trace.model import ID, SCHEMAS, Trace
+from layerscope.trace.model import ID, SCHEMAS, Fallback, Problem, Process, Trace
 
 Value = TypeVar("Value")
 
@@ -18,28 +18,10 @@ VERSION = 1
 CHUNK_ROWS = 1 << 18
 
 # What a Trace holds as tuples.
-RECORD_SCHEMAS = {
-    "processes": {
-        "process": ID,
-        "source": pl.String,
-        "format": pl.String,
-        "pid": pl.Int64,
-        "name": pl.String,
-        "software_version": pl.String,
-        "hardware_version": pl.String,
-        "info": pl.String,
-        "skipped_packets": pl.Int64,
-        "skipped_records": pl.Int64,
-        "runtime": pl.String,
-        "machine": pl.String,
-        "threads": pl.Int64,
-        "clock_resolution_ns": pl.Int64,
-        "run": pl.String,
-    },
-    "fallbacks": {"process": ID, "operator": pl.String, "backend": pl.String, "reason": pl.String},
-    "problems": {"process": ID, "kind": pl.String, "message": pl.String, "offset": pl.Int64, "network": ID},
-}
-TABLE_NAMES = (*SCHEMAS, *RECORD_SCHEMAS)
+_RECORDS = {"processes": Process, "fallbacks": Fallback, "problems": Problem}
+# Polars takes the type of each other column from the record's annotation.
+_RECORD_COLUMNS = {"process": ID, "network": ID, "kind": pl.String}
+TABLE_NAMES = (*SCHEMAS, *_RECORDS)
 REPORT = "report"  # the report's table of layers
 EXPORTED_TABLES = (*TABLE_NAMES, REPORT)
 
@@ -50,7 +32,9 @@ _FORMULA = r"^\s*[=+\-@]"
 def public_tables(trace: Trace) -> dict[str, pl.DataFrame]:
     # In SQL a row has no number of its own, and `kernels` refers to spans by it.
     tables = trace.tables | {"spans": trace.spans.with_row_index("span")}
-    for name, schema in RECORD_SCHEMAS.items():
+    for name, record in _RECORDS.items():
+        fields = {"process": int} | get_type_hints(record)
+        schema = {field: _RECORD_COLUMNS.get(field, kind) for field, kind in fields.items()}
         rows = [{"process": index} | row._asdict() for index, row in enumerate(getattr(trace, name))]
         columns = {column: [storable(row[column]) for row in rows] for column in schema}
         tables[name] = pl.DataFrame(columns, schema=schema)
