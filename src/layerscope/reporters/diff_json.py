@@ -41,7 +41,7 @@ def _network(network: NetworkChange) -> dict[str, Any]:
         "outside_layers": network.outside_layers and change_json(network.outside_layers),
         "before": network.before and network.before._asdict(),
         "after": network.after and network.after._asdict(),
-        "note": network.note,
+        "note": " ".join(network.notes) or None,
         "layers": [_layer(layer) for layer in network.layers],
         "layer_sets": [_layer_set(each) for each in network.layer_sets],
     }

@@ -41,6 +41,10 @@ class Outline(NamedTuple):
     time_ns: float = 0
     model_index: int | None = None
     sizes: Hashable = None  # of its first input and output, whatever the order of their axes
+    # Where it is in its trace, and how it ran there. These play no part in an alignment.
+    layer: int | None = None
+    backend: str | None = None
+    timing: str | None = None
 
 
 class Alignment(NamedTuple):

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from layerscope.analysis.blocks import layer_key
-from layerscope.analysis.diff.alignment import Alignment, Pair
+from layerscope.analysis.diff.alignment import Alignment, Outline, Pair
 from layerscope.analysis.diff.model import (
     REAL_CHANGE_OF_LAYER,
     Change,
@@ -18,7 +18,6 @@ from layerscope.analysis.diff.model import (
     changes,
 )
 from layerscope.analysis.diff.repeats import RepeatedGroup, RepeatedNetwork
-from layerscope.analysis.diff.runs import Placement
 from layerscope.analysis.diff.statistics import (
     MEAN,
     MEDIAN,
@@ -55,7 +54,7 @@ def with_layers(
         pairs = [*alignment.pairs, (_OUTSIDE_LAYERS, _OUTSIDE_LAYERS)]
         *times, outside = _changes(sides, pairs, statistic, has_enough)
         total_ns = sum(time.change_ns for time in (*times, outside))
-        change_ns = network.latency.get(statistic, network.median).change_ns
+        change_ns = network.latency[MEDIAN if statistic == P10 else statistic].change_ns
         accounts_for_it = is_real and change_ns != 0 and total_ns / change_ns >= 0.5
         if accounts_for_it or not is_real:
             break
@@ -122,7 +121,7 @@ def _layers(
     for (old, _), time in zip(alignment.pairs, times, strict=True):
         if old in alignment.fused_into:
             absorbed_ns[alignment.fused_into[old]] += time.before_ns or 0
-    best_rank = max((_rank(each) or 0 for placements in before.placements for each in placements), default=0)
+    best_rank = max((_rank(each) or 0 for repeats in before.repeats for each in repeats), default=0)
 
     for (old, new), time in zip(alignment.pairs, times, strict=True):
         was, now = _slowest(before, old), _slowest(after, new)
@@ -150,8 +149,8 @@ def _layers(
             before_name=None if old is None else before.layers[old].name,
             before_backend=was.backend if was else None,
             after_backend=now.backend if now else None,
-            before_layer=None if old is None else before.placements[old][0].layer,
-            after_layer=None if new is None else after.placements[new][0].layer,
+            before_layer=None if old is None else before.layers[old].layer,
+            after_layer=None if new is None else after.layers[new].layer,
             fell_back=layer.role == Role.COMPUTE and (_rank(now) or math.inf) < (expected_rank or 0),
             note=note,
         )
@@ -171,8 +170,8 @@ def _sets(
         keys = [layer_key(by, layer.name, layer.operator, layer.role) for layer in repeated.layers]
         positions.append({key: position for position, key in enumerate(dict.fromkeys(keys))})
         sums.append([_summed(run, [positions[-1][key] for key in keys]) for run in runs])
-        for key, placements in zip(keys, repeated.placements, strict=True):
-            if any(each.timing == Timing.QUEUE for each in placements):
+        for key, repeats in zip(keys, repeated.repeats, strict=True):
+            if any(each.timing == Timing.QUEUE for each in repeats):
                 not_timed.add(key)
     old, new = positions
     pairs = {key: (old.get(key), new.get(key)) for key in new | old}
@@ -193,12 +192,12 @@ def _summed(run: Estimate, sets: list[int]) -> Estimate:
     return Estimate(np.bincount(members, value).astype(float), np.bincount(members, error).astype(float) ** 2)
 
 
-def _slowest(side: RepeatedNetwork, index: int | None) -> Placement | None:
+def _slowest(side: RepeatedNetwork, index: int | None) -> Outline | None:
     """A fallback in any one run counts."""
     if index is None:
         return None
-    return min(side.placements[index], key=lambda each: (not each.backend, _rank(each) or math.inf))
+    return min(side.repeats[index], key=lambda each: (not each.backend, _rank(each) or math.inf))
 
 
-def _rank(placement: Placement | None) -> int | None:
-    return backend_named(placement.backend).kind.rank if placement else None
+def _rank(layer: Outline | None) -> int | None:
+    return backend_named(layer.backend).kind.rank if layer else None

@@ -148,14 +148,6 @@ class NetworkChange:
             return False
         return mean_ns > _NOISY * (self.undisturbed.before_ns or 0)
 
-    @property
-    def note(self) -> str | None:
-        return " ".join(self.notes) or None
-
-    @property
-    def median(self) -> Change:
-        return self.latency.get(MEDIAN, Change(None, None))
-
 
 @dataclass(frozen=True)
 class Comparison(ShownInNotebooks):

@@ -10,11 +10,12 @@ import numpy as np
 from layerscope.analysis.data_types import usual_type_name
 from layerscope.analysis.diff.alignment import Alignment, Outline, align
 from layerscope.analysis.diff.matching import Identity, match
-from layerscope.analysis.diff.runs import GroupRun, NetworkRun, Placement, Run
+from layerscope.analysis.diff.runs import GroupRun, NetworkRun, Run
 from layerscope.analysis.diff.statistics import Estimate
 from layerscope.analysis.groups import GroupKind
 from layerscope.analysis.statistics import median
 from layerscope.analysis.system import DISTURBED_SHARE
+from layerscope.text import shapes_text
 
 # Beyond its waits for a CPU, a busy machine slows a program through shared caches. It explains this much.
 SLOWDOWN_BY_LOAD = 1.5
@@ -40,21 +41,20 @@ class NetworkSide(NamedTuple):
 
 @dataclass
 class RepeatedNetwork:
-    """One network in all the runs of a side. `positions[run]` says where its layers stand in `layers`."""
+    """One network in all the runs of a side."""
 
     title: str
     first: NetworkRun
     layers: list[Outline] = field(default_factory=list)
-    placements: list[list[Placement]] = field(default_factory=list)  # of each layer, in each run that has it
+    repeats: list[list[Outline]] = field(default_factory=list)  # each layer, in each run that has it
     runs: list[NetworkRun] = field(default_factory=list)  # those with a whole inference
-    positions: list[list[int]] = field(default_factory=list)
     failed: int = 0
     started: int = 0
     identity: Identity = field(init=False)
 
     @property
     def groups(self) -> list[str]:
-        return list(dict.fromkeys(group for run in self.runs for group in run.groups))
+        return list(dict.fromkeys(group for run in self.runs for group in run.groups if group is not None))
 
     @property
     def each_group(self) -> list["RepeatedGroup"]:
@@ -64,11 +64,11 @@ class RepeatedNetwork:
     def add(self, run: NetworkRun, alignment: Alignment) -> None:
         self.failed += run.failed
         self.started += run.started
-        if not run.all_groups and self.layers:
+        if not run.groups and self.layers:
             return
-        if run.all_groups and not self.runs and self.layers:
+        if run.groups and not self.runs and self.layers:
             # What was known came from a run with no times.
-            self.layers, self.placements, alignment = [], [], align([], run.layers)
+            self.layers, self.repeats, alignment = [], [], align([], run.layers)
         positions = [0] * len(run.layers)
         for known, index in alignment.pairs:
             if index is None:
@@ -76,21 +76,19 @@ class RepeatedNetwork:
             if known is None:
                 known = len(self.layers)
                 self.layers.append(run.layers[index])
-                self.placements.append([])
-            self.placements[known].append(run.placements[index])
+                self.repeats.append([])
+            self.repeats[known].append(run.layers[index])
             positions[index] = known
         self.identity = Identity(self.layers, self.first.name, self.first.settings)
-        if run.all_groups:
-            self.runs.append(run)
-            self.positions.append(positions)
+        if run.groups:
+            groups = {name: group._replace(positions=positions) for name, group in run.groups.items()}
+            self.runs.append(run._replace(groups=groups))
 
     def of_group(self, name: str | None) -> "RepeatedGroup":
         """None stands for all the groups together."""
-        found = [run.all_groups if name is None else run.groups.get(name) for run in self.runs]
-        runs = {index: run for index, run in enumerate(found) if run}
+        runs = [run.groups[name] for run in self.runs if name in run.groups]
         kept = _without_disturbed(runs)
-        positions = [self.positions[index] for index in kept]
-        return RepeatedGroup(self, name, list(kept.values()), positions, len(runs) - len(kept))
+        return RepeatedGroup(self, name, kept, len(runs) - len(kept))
 
 
 @dataclass
@@ -100,7 +98,6 @@ class RepeatedGroup:
     network: RepeatedNetwork
     name: str | None
     runs: list[GroupRun]
-    positions: list[list[int]]
     runs_left_out: int
 
     @cached_property
@@ -116,11 +113,12 @@ class RepeatedGroup:
         )
         if not runs:
             return side
-        types = runs[0].group.input_types if runs[0].group else None
+        group = runs[0].group
+        shapes, types = (group.input_shapes, group.input_types) if group else (None, None)
         return side._replace(
             cpu_wait_share=sum(run.cpu_wait_share for run in runs) / len(runs),
             profiler_cost_ns=round(sum(run.profiler_cost_ns for run in runs) / len(runs)),
-            input_shapes=runs[0].input_shapes,
+            input_shapes=shapes_text(shapes) if shapes else None,
             input_types=" ".join(usual_type_name(str(each)) for each in types) if types else None,
             data_types=network.runs[0].data_types,
             is_cold=all(run.started == 1 for run in network.runs) and runs[0].unprofiled_ns is None,
@@ -130,10 +128,10 @@ class RepeatedGroup:
     def layer_times(self, statistic: str) -> list[Estimate]:
         """Returns each run's time for every layer and for the time outside layers. NaN means absent."""
         times = []
-        for run, positions in zip(self.runs, self.positions, strict=True):
+        for run in self.runs:
             spread_out = np.full((2, len(self.network.layers) + 1), np.nan)
             if run.layer_times:
-                spread_out[:, [*positions, -1]] = run.layer_times[statistic]
+                spread_out[:, [*run.positions, -1]] = run.layer_times[statistic]
             times.append(spread_out)
         # A layer that no run of this group has took no time in it.
         is_unknown = np.isnan(times).all(axis=(0, 1))
@@ -147,17 +145,17 @@ def _median_size(runs: Sequence[GroupRun]) -> int | None:
     return round(float(median(np.concatenate(sizes)))) if sizes else None
 
 
-def _without_disturbed(runs: dict[int, GroupRun]) -> dict[int, GroupRun]:
+def _without_disturbed(runs: list[GroupRun]) -> list[GroupRun]:
     """If most runs were quiet, leaves out the others. One that is slower than its waits explain stays."""
-    quiet = {index: run for index, run in runs.items() if run.cpu_wait_share < DISTURBED_SHARE}
+    quiet = [run for run in runs if run.cpu_wait_share < DISTURBED_SHARE]
     if 2 * len(quiet) <= len(runs):
         return runs
-    explained_ns = SLOWDOWN_BY_LOAD * max(run.mean.value[0] for run in quiet.values())
-    return {
-        index: run
-        for index, run in runs.items()
-        if index in quiet or run.mean.value[0] * (1 - run.cpu_wait_share) > explained_ns
-    }
+    explained_ns = SLOWDOWN_BY_LOAD * max(run.mean.value[0] for run in quiet)
+    return [
+        run
+        for run in runs
+        if run.cpu_wait_share < DISTURBED_SHARE or run.mean.value[0] * (1 - run.cpu_wait_share) > explained_ns
+    ]
 
 
 def gather(runs: Iterable[Run]) -> list[RepeatedNetwork]:

@@ -1,7 +1,7 @@
 """Reduces each run to its latencies and a few numbers for each layer, so that few inputs are in memory."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from math import prod
 from typing import Any, NamedTuple
@@ -26,7 +26,6 @@ from layerscope.analysis.samples import NetworkSamples, network_samples
 from layerscope.analysis.statistics import Ints, median
 from layerscope.analysis.system import waiting_share
 from layerscope.errors import InputError
-from layerscope.text import shapes_text
 from layerscope.trace.folders import load_runs
 from layerscope.trace.model import Fallback, Problem, Trace
 from layerscope.trace.source import PathLike
@@ -37,14 +36,6 @@ _Row = dict[str, Any]
 _NOTICEABLE_WAIT = 0.02
 # Where its data lies in memory makes a layer differ between runs by this much more than a whole inference.
 _LAYER_SPREAD = 0.022
-
-
-class Placement(NamedTuple):
-    """Where a layer is in its trace, and how it ran there."""
-
-    layer: int
-    backend: str | None
-    timing: str | None
 
 
 class GroupRun(NamedTuple):
@@ -65,16 +56,11 @@ class GroupRun(NamedTuple):
     cpu_wait_share: float = 0  # 0 if it is too small to matter, or not known
     was_quiet: bool = False  # the system's counters show that it hardly waited for a CPU
     is_sum_of_layers: bool = False
+    positions: Sequence[int] = ()  # of its layers, among those of all the runs of its side
 
     @property
     def inferences(self) -> int:
         return self.profiled if self.latency_ns is None else len(self.latency_ns)
-
-    @property
-    def input_shapes(self) -> str | None:
-        if self.group and self.group.input_shapes:
-            return shapes_text(self.group.input_shapes)
-        return None
 
     @property
     def input_size(self) -> int | None:
@@ -93,13 +79,11 @@ class NetworkRun(NamedTuple):
     settings: tuple[str, int | None]  # the runtime and its threads
     network: int
     layers: list[Outline]
-    placements: list[Placement]
     has_all_layers: bool
     failed: int
     started: int  # all its inferences, whole or not
     data_types: str | None
-    groups: dict[str, GroupRun]
-    all_groups: GroupRun | None
+    groups: dict[str | None, GroupRun]  # None stands for all together. Empty with no whole inference
 
 
 class Run(NamedTuple):
@@ -140,15 +124,16 @@ def _runs(trace: Trace, warmup: int | None) -> list[Run]:
         else:
             all_groups = _of_samples(samples, cost)
 
-        groups, times = {}, [0.0] * len(rows)
+        groups: dict[str | None, GroupRun] = {}
+        times = [0.0] * len(rows)
         if all_groups:
             share = waiting_share(trace, samples)
-            all_groups = _with_waits(all_groups, share)._replace(unprofiled_ns=samples.unprofiled_ns)
+            groups[None] = _with_waits(all_groups, share)._replace(unprofiled_ns=samples.unprofiled_ns)
             if len(samples.groups) > 1:
                 each_group = {each.name: _of_samples(samples.of_group(each), cost) for each in samples.groups}
-                groups = {group: _with_waits(run, share) for group, run in each_group.items() if run}
+                groups |= {group: _with_waits(run, share) for group, run in each_group.items() if run}
             else:
-                groups = {samples.groups[0].name if samples.groups else "all": all_groups}
+                groups[samples.groups[0].name if samples.groups else "all"] = groups[None]
             if all_groups.layer_times:
                 times = all_groups.layer_times[MEAN].value.tolist()
         run = NetworkRun(
@@ -156,13 +141,11 @@ def _runs(trace: Trace, warmup: int | None) -> list[Run]:
             settings=(trace.processes[process].runtime, trace.processes[process].threads),
             network=network,
             layers=list(map(_outline, rows, times)),
-            placements=[Placement(row["layer"], row["backend"], row["timing"]) for row in rows],
             has_all_layers=samples.has_all_layers,
             failed=samples.failed,
             started=samples.started,
             data_types=data_types(rows),
             groups=groups,
-            all_groups=all_groups,
         )
         runs[process].networks.append(run)
     return runs
@@ -182,8 +165,8 @@ def _outline(row: _Row, time_ns: float) -> Outline:
     tensors = row["input_shapes"], row["output_shapes"]
     shapes = str(tensors) if row["output_shapes"] else None
     sizes = tuple(tuple(sorted(size or 0 for size in each[0] or ())) for each in tensors if each)
-    name = row["name"] or ""
-    return Outline(name, row["operator"], row["role"], shapes, time_ns, row["model_index"], sizes)
+    known = {key: row[key] for key in ("operator", "role", "model_index", "layer", "backend", "timing")}
+    return Outline(row["name"] or "", shapes=shapes, time_ns=time_ns, sizes=sizes, **known)
 
 
 def _of_averages(totals: _Row, layer_totals: list[int]) -> GroupRun | None:
