@@ -1,8 +1,7 @@
 """Tensor shapes, data types and MACs from the `Graph` part of a document."""
 
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from layerscope.trace.macs import RANK_LIMIT, family_macs
 from layerscope.trace.readers.armnn.eventlog.keys import Node
@@ -13,23 +12,6 @@ _DIMENSION = re.compile(r"\d{1,18}")
 _WITH_WEIGHTS = ("Conv2D", "Conv3D", "DepthwiseConv2D", "FullyConnected", "TransposeConv")
 
 
-class Details(NamedTuple):
-    inputs: list[Tensor]
-    outputs: list[Tensor]
-    channel_axis: int
-
-    def columns(self, operator: str | None) -> dict[str, Any]:
-        """Returns the columns that these details give to a layer."""
-        inputs = self.inputs[:1]
-        inputs += [each._replace(is_constant=operator in _WITH_WEIGHTS) for each in self.inputs[1:]]
-        data_type = next((each.data_type for each in inputs + self.outputs if each.data_type), None)
-        macs = None
-        if inputs and self.outputs:
-            weights = inputs[1].shape if len(inputs) > 1 else None
-            macs = family_macs(operator, inputs[0].shape, weights, self.outputs[0].shape, self.channel_axis)
-        return size_columns(inputs, self.outputs) | {"data_type": data_type, "macs": macs}
-
-
 def parse_guid(value: Any) -> int | None:
     try:
         guid = int(value)
@@ -38,25 +20,31 @@ def parse_guid(value: Any) -> int | None:
     return guid if 0 <= guid < 2**64 else None
 
 
-def read_details(root: Node) -> dict[int, Details]:
+def read_details(root: Node) -> dict[int, Node]:
     """Returns the details of each workload that has some, by its GUID."""
     found = {}
-    for entry in _entries(root):
-        if (guid := parse_guid(entry.get("GUID"))) is None:
-            continue
-        inputs = _tensors(entry, "Input")
-        if len(inputs) == 1:  # older releases keep the weights in the layer
-            inputs += _tensors(entry, "Weights") + _tensors(entry, "Bias")
-        channel_axis = 1 if entry.get("DataLayout") in ("NCHW", "NCDHW") else -1
-        found[guid] = Details(inputs, _tensors(entry, "Output"), channel_axis)
+    for key, member in root.items():
+        if "_measurements" not in key:
+            for entry in member if isinstance(member, list) else [member]:
+                if isinstance(entry, dict) and (guid := parse_guid(entry.get("GUID"))) is not None:
+                    found[guid] = entry
     return found
 
 
-def _entries(root: Node) -> Iterator[Node]:
-    for key, member in root.items():
-        if "_measurements" not in key:
-            entries = member if isinstance(member, list) else [member]
-            yield from (entry for entry in entries if isinstance(entry, dict))
+def detail_columns(entry: Node, operator: str | None) -> dict[str, Any]:
+    """Returns the columns that a workload's details give to its layer."""
+    inputs, outputs = _tensors(entry, "Input"), _tensors(entry, "Output")
+    if len(inputs) == 1:  # older releases keep the weights in the layer
+        inputs += _tensors(entry, "Weights") + _tensors(entry, "Bias")
+    if operator in _WITH_WEIGHTS:
+        inputs[1:] = [each._replace(is_constant=True) for each in inputs[1:]]
+    data_type = next((each.data_type for each in inputs + outputs if each.data_type), None)
+    macs = None
+    if inputs and outputs:
+        weights = inputs[1].shape if len(inputs) > 1 else None
+        channel_axis = 1 if entry.get("DataLayout") in ("NCHW", "NCDHW") else -1
+        macs = family_macs(operator, inputs[0].shape, weights, outputs[0].shape, channel_axis)
+    return size_columns(inputs, outputs) | {"data_type": data_type, "macs": macs}
 
 
 def _tensors(entry: Node, kind: str) -> list[Tensor]:

@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from layerscope.trace.readers.armnn.eventlog.keys import MAX_DEPTH, Node, split_key
@@ -79,11 +78,6 @@ def read_event(event_key: str, node: Node, depth: int = 0) -> TimedEvent:
     return TimedEvent(
         label, number, node, wall, start, stop, stop_key, kernels or (), times or (), children or ()
     )
-
-
-def kernel_names(keys: list[str]) -> pl.Series:
-    """`NeonKernelTimer/0: NEIm2ColKernel_#8` is the key of `NEIm2ColKernel`."""
-    return pl.Series(keys, dtype=pl.String).str.replace(r"^[^:]*: ?", "").str.replace(r"_#\d+$", "")
 
 
 def nanoseconds(*rows: Values) -> NDArray[np.float64]:

@@ -20,7 +20,6 @@ _SYNCHRONISE = "Synchronize buffers"
 class Workloads:
     """A network's layers in columns. `events` holds each layer's times."""
 
-    inferences: int
     name: list[str]
     operator: list[str | None]
     backend: list[str | None]
@@ -54,7 +53,6 @@ def read_workloads(inference: TimedEvent, has_gaps: bool) -> Workloads:
     operators = [operator for _, operator, _ in described]
     roles = {operator: role_of(operator).value for operator in set(operators)}
     found = Workloads(
-        inferences=count,
         name=[name for name, _, _ in described],
         operator=operators,
         backend=[backend for _, _, backend in described],

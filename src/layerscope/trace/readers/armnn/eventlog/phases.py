@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from math import isnan
 from typing import NamedTuple
 
+from layerscope.trace.model import Problem, ProblemKind
+from layerscope.trace.readers.armnn.eventlog.documents import Document
 from layerscope.trace.readers.armnn.eventlog.events import TimedEvent, nanoseconds, read_event
-from layerscope.trace.readers.armnn.eventlog.keys import Node, split_key
+from layerscope.trace.readers.armnn.eventlog.keys import split_key
 
 _NAMES = {"optimize_measurements": "optimise", "loaded_network_measurements": "load"}
 
@@ -17,18 +19,17 @@ class Phase(NamedTuple):
     duration_ns: int
 
 
-def measured_phases(root: Node) -> tuple[list[Phase], int]:
-    """Returns the phases, and how many more have no valid time."""
-    rows = [
-        row
-        for key, node in root.items()
-        if (name := _NAMES.get(split_key(key)[0])) and isinstance(node, dict)
-        for row in _walk(name, read_event(key, node), 0)
-    ]
-    phases = [
-        Phase(name, depth, int(at), int(ns)) for name, depth, at, ns in rows if ns >= 0 and not isnan(at)
-    ]
-    return sorted(phases, key=lambda phase: (phase.start_ns, phase.depth)), len(rows) - len(phases)
+def measured_phases(document: Document, problems: list[Problem]) -> list[Phase]:
+    found: list[Phase | None] = []
+    for key, node in document.root.items():
+        if (name := _NAMES.get(split_key(key)[0])) and isinstance(node, dict):
+            found += _walk(name, read_event(key, node), 0)
+    if invalid := found.count(None):
+        message = (
+            f"{invalid:,} steps of optimising or loading after line {document.line:,} have no valid time"
+        )
+        problems.append(Problem(ProblemKind.UNREADABLE, message))
+    return sorted(filter(None, found), key=lambda phase: (phase.start_ns, phase.depth))
 
 
 def with_logged_steps(
@@ -45,8 +46,9 @@ def with_logged_steps(
     return logged + phases
 
 
-def _walk(name: str, event: TimedEvent, depth: int) -> Iterator[tuple[str, int, float, float]]:
+def _walk(name: str, event: TimedEvent, depth: int) -> Iterator[Phase | None]:
+    """Yields None for a step that has no valid time."""
     for start, wall in zip(nanoseconds(event.start), nanoseconds(event.wall), strict=False):
-        yield name, depth, start, wall
+        yield Phase(name, depth, int(start), int(wall)) if wall >= 0 and not isnan(start) else None
     for child in event.children:
         yield from _walk(child.label, child, depth + 1)

@@ -32,7 +32,7 @@ def read_event_log(file: OpenFile) -> Trace:
     for document, inference in _without_repeats(_networks(cleaned(file.data), output, problems), problems):
         try:
             if inference.wall:
-                phases += _phases(document, problems)
+                phases += measured_phases(document, problems)
                 _add_network(tables, document, inference, problems)
             elif document.damage:
                 problems.append(_unused_document(document))
@@ -103,7 +103,7 @@ def _add_network(tables: Tables, document: Document, inference: TimedEvent, prob
         gap_at = document.line_of(document.text.find(b'_#%d"' % workloads.gap_number))
     if broken := tables.add(inference, workloads, read_details(document.root)):
         message = (
-            f"{broken:,} of {workloads.inferences:,} inferences in the document at line {document.line:,} "
+            f"{broken:,} of {len(inference.wall):,} inferences in the document at line {document.line:,} "
             "lack a valid time for some layer, and are left out of the statistics"
         )
         problems.append(Problem(ProblemKind.INCOMPLETE_INFERENCES, message, network=network))
@@ -113,16 +113,6 @@ def _add_network(tables: Tables, document: Document, inference: TimedEvent, prob
     if document.cut_at:
         message = f"the event log is cut short at line {document.cut_at:,}, so any later layers are missing"
         problems.append(Problem(ProblemKind.TRUNCATED, message, network=network))
-
-
-def _phases(document: Document, problems: list[Problem]) -> list[Phase]:
-    phases, invalid = measured_phases(document.root)
-    if invalid:
-        message = (
-            f"{invalid:,} steps of optimising or loading after line {document.line:,} have no valid time"
-        )
-        problems.append(Problem(ProblemKind.UNREADABLE, message))
-    return phases
 
 
 def _unused_document(document: Document, error: UnreadableError | None = None) -> Problem:

@@ -10,14 +10,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from layerscope.trace.model import LONGEST_NS, Role, Timing, table, table_of_rows
-from layerscope.trace.readers.armnn.eventlog.details import Details
-from layerscope.trace.readers.armnn.eventlog.events import (
-    TimedEvent,
-    UnreadableError,
-    Values,
-    kernel_names,
-    nanoseconds,
-)
+from layerscope.trace.readers.armnn.eventlog.details import detail_columns
+from layerscope.trace.readers.armnn.eventlog.events import TimedEvent, UnreadableError, Values, nanoseconds
+from layerscope.trace.readers.armnn.eventlog.keys import Node
 from layerscope.trace.readers.armnn.eventlog.network import Workloads
 from layerscope.trace.readers.armnn.runtime import GPU_BACKENDS
 from layerscope.trace.self_time import NO_PARENT, self_times
@@ -37,9 +32,9 @@ class Tables:
         self._kernel_keys: list[str] = []
         self._arrays: dict[str, dict[str, list[NDArray[Any]]]] = defaultdict(lambda: defaultdict(list))
 
-    def add(self, inference: TimedEvent, workloads: Workloads, details: dict[int, Details]) -> int:
+    def add(self, inference: TimedEvent, workloads: Workloads, details: dict[int, Node]) -> int:
         """Adds a network, and returns how many of its inferences are not whole."""
-        count = workloads.inferences
+        count = len(inference.wall)
         duration = nanoseconds(inference.wall)
         events = workloads.events
         wall = _matrix([event.wall for event in events], count)
@@ -102,7 +97,7 @@ class Tables:
                 for column, arrays in parts.items()
             }
             if name == "kernels":
-                series["name"] = kernel_names(self._kernel_keys).gather(series["name"])
+                series["name"] = _kernel_names(self._kernel_keys).gather(series["name"])
             tables[name] = table(name, pl.DataFrame(series))
         layers = table("layers", self._layers)
         if self._details:
@@ -114,7 +109,7 @@ class Tables:
         for column, values in columns.items():
             self._arrays[table_name][column].append(values)
 
-    def _add_layers(self, workloads: Workloads, timing: Sequence[str], details: dict[int, Details]) -> None:
+    def _add_layers(self, workloads: Workloads, timing: Sequence[str], details: dict[int, Node]) -> None:
         first, count = len(self._layers["name"]), len(timing)
         for column in ("name", "operator", "backend", "role", "workload_guid"):
             self._layers[column] += getattr(workloads, column)
@@ -124,8 +119,14 @@ class Tables:
         for layer, parent in workloads.parent.items():
             self._layers["parent"][first + layer] = first + parent
         for layer, guid in enumerate(workloads.workload_guid if details else ()):
-            if guid is not None and (found := details.get(guid)):
-                self._details.append({"layer": first + layer, **found.columns(workloads.operator[layer])})
+            if guid in details:
+                sizes = detail_columns(details[guid], workloads.operator[layer])
+                self._details.append({"layer": first + layer, **sizes})
+
+
+def _kernel_names(keys: list[str]) -> pl.Series:
+    """`NeonKernelTimer/0: NEIm2ColKernel_#8` is the key of `NEIm2ColKernel`."""
+    return pl.Series(keys, dtype=pl.String).str.replace(r"^[^:]*: ?", "").str.replace(r"_#\d+$", "")
 
 
 def _matrix(rows: list[Values], inferences: int) -> Times:
