@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum, auto
+from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -11,8 +12,8 @@ import polars as pl
 
 from layerscope.text import counted
 from layerscope.trace.json_values import JSON_ERRORS, TIMES_IN_NANOSECONDS
+from layerscope.trace.macs import RANK_LIMIT
 from layerscope.trace.model import ID, LONGEST_NS, Problem, ProblemKind
-from layerscope.trace.readers.onnxruntime.tensors import tensors_of
 from layerscope.trace.source import Data, OpenFile
 from layerscope.trace.tensors import Tensor
 from layerscope.trace.text import blocks_of_lines, cleaned, text_of
@@ -23,6 +24,8 @@ _LONGEST_LINE = 1 << 20
 _ARRAY = re.compile(r"\[\s*\{")
 _BEFORE_NAME, _AFTER_NAME = '"name" :"', '","args" : '
 _Integer = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+_Dimension = Annotated[int, msgspec.Meta(ge=-1, le=2**62)]
+_Shape = Annotated[tuple[_Dimension, ...], msgspec.Meta(max_length=RANK_LIMIT)]
 
 
 class _Arguments(msgspec.Struct, frozen=True, gc=False):
@@ -55,6 +58,7 @@ class _JsonEvent(msgspec.Struct, gc=False):
 _Block = tuple[list[_JsonEvent], Sequence[int | None]]  # some events, and the line of each
 _ALL = msgspec.json.Decoder(list[_JsonEvent], strict=False)
 _ONE = msgspec.json.Decoder(_JsonEvent, strict=False)
+_TENSORS = msgspec.json.Decoder(list[dict[str, _Shape]], strict=False)
 # Stands for the bracket that opens a profile, since files can be joined with cat.
 _OPENING = _JsonEvent("Opening", "", 0, 0)
 
@@ -111,11 +115,20 @@ class Operands(NamedTuple):
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
-        return tensors_of(self.input_text)
+        return _tensors_of(self.input_text)
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        return tensors_of(self.output_text)
+        return _tensors_of(self.output_text)
+
+
+@lru_cache(maxsize=4096)
+def _tensors_of(text: bytes) -> tuple[Tensor, ...]:
+    """Parses a list such as `[{"float":[1,8]}]`. It omits weights that the provider has repacked."""
+    try:
+        return tuple(Tensor(shape, kind) for each in _TENSORS.decode(text) for kind, shape in each.items())
+    except JSON_ERRORS:
+        return ()
 
 
 class Profile(NamedTuple):
