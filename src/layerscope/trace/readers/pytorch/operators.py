@@ -7,6 +7,7 @@ import msgspec
 from layerscope.trace.aten import aten_macs, plain_name
 from layerscope.trace.json_values import JSON_ERRORS
 from layerscope.trace.macs import RANK_LIMIT, convolution_macs
+from layerscope.trace.readers.pytorch.events import TorchEvent
 from layerscope.trace.tensors import Tensor, size_columns
 
 _TYPES = {
@@ -47,15 +48,15 @@ class OperatorCall(NamedTuple):
 _ARGUMENTS = msgspec.json.Decoder(OperatorArguments, strict=False)
 
 
-def arguments_of(raw: msgspec.Raw) -> OperatorArguments:
+def arguments_of(event: TorchEvent) -> OperatorArguments:
     try:
-        return _ARGUMENTS.decode(raw)
+        return _ARGUMENTS.decode(event.args)
     except JSON_ERRORS:
         return OperatorArguments()
 
 
-def call_of(raw: msgspec.Raw, operator: str) -> OperatorCall:
-    arguments = arguments_of(raw)
+def call_of(event: TorchEvent) -> OperatorCall:
+    arguments = arguments_of(event)
     try:
         shapes, types, values = (
             msgspec.json.decode(text, type=list)
@@ -63,7 +64,7 @@ def call_of(raw: msgspec.Raw, operator: str) -> OperatorCall:
         )
     except JSON_ERRORS:
         return OperatorCall([], [])
-    if count := _ARGUMENT_COUNTS.get(operator):
+    if count := _ARGUMENT_COUNTS.get(event.name):
         shapes, types, values = shapes[-count:], types[-count:], values[-count:]
     inputs = []
     for stated, kind in zip(shapes, map(str, types), strict=False):
@@ -73,14 +74,14 @@ def call_of(raw: msgspec.Raw, operator: str) -> OperatorCall:
     return OperatorCall(inputs, values)
 
 
-def operator_sizes(operator: str, raw: msgspec.Raw) -> dict[str, Any]:
+def operator_sizes(event: TorchEvent) -> dict[str, Any]:
     """The trace has no outputs, so the bytes are known only where the output follows from the inputs."""
-    name, (inputs, values) = plain_name(operator), call_of(raw, operator)
+    name, (inputs, values) = plain_name(event.name), call_of(event)
     if not inputs:
         return {}
     shapes = [list(tensor.shape) for tensor in inputs]
     is_transposed = name.startswith("conv_transpose") or (name == "convolution" and values[6:7] == ["True"])
-    macs, output = aten_macs(operator, shapes), None
+    macs, output = aten_macs(event.name, shapes), None
     if len(shapes) > 1 and name == "linear" and len(shapes[1]) == 2:
         output = shapes[0][:-1] + shapes[1][:1]
     elif len(shapes) > 1 and is_transposed:

@@ -1,7 +1,5 @@
 """Makes a Trace of torch.profiler's trace. Outermost operators are layers, and the others their kernels."""
 
-from typing import Any
-
 import numpy as np
 import polars as pl
 
@@ -32,7 +30,7 @@ def read_torch_trace(file: OpenFile) -> Trace:
         raise InputError(f"{file.name}: the trace of torch.profiler has no operators. {cause}")
     scopes = _scopes(parsed.table.filter(~is_operator, pl.col("cat") != KERNEL))
     spans = operators.filter(pl.col("row") == pl.col("root")).sort("start_ns", maintain_order=True)
-    shapes = [bytes(arguments_of(parsed.events[event].args).shapes) for event in spans["event"].to_list()]
+    shapes = [bytes(arguments_of(parsed.events[event]).shapes) for event in spans["event"].to_list()]
     shapes = [text.translate(None, b" \t\r\n") for text in shapes]
     spans = spans.with_columns(shapes=pl.Series(shapes, dtype=pl.Binary)).with_row_index("span")
     marks, problems = find_inferences(scopes, spans)
@@ -129,7 +127,7 @@ def _gpu_kernels(parsed: TorchEvents, operators: pl.DataFrame, spans: pl.DataFra
         return table("kernels")
 
     def with_links(events: pl.DataFrame) -> pl.DataFrame:
-        links = [arguments_of(parsed.events[event].args).link for event in events["event"].to_list()]
+        links = [arguments_of(parsed.events[event]).link for event in events["event"].to_list()]
         texts = [str(link) if link else None for link in links]
         return events.with_columns(link=pl.Series(texts, dtype=pl.String))
 
@@ -160,21 +158,16 @@ def _layers(spans: pl.DataFrame, operators: pl.DataFrame, parsed: TorchEvents) -
     convolution_in = dict(convolutions.select("root", "event").rows())
     rows = []
     for _, network, name, path, root, on_gpu, varies in firsts.sort("layer").rows():
-        sizes = _sizes(parsed, operators["event"][root])
+        sizes = operator_sizes(parsed.events[operators["event"][root]])
         is_convolution = name.startswith(("aten::conv", "aten::_conv"))
         if is_convolution and sizes.get("macs") is None and root in convolution_in:
-            sizes = _sizes(parsed, convolution_in[root])
+            sizes = operator_sizes(parsed.events[convolution_in[root]])
         if varies:
             sizes |= {"macs": 0 if sizes.get("macs") == 0 else None, "activation_bytes": None}
         backend, timing = ("torch-cuda", Timing.KERNELS) if on_gpu else (other_backend, Timing.WALL)
         layer = {"network": network, "name": path, "operator": name, "backend": backend, "timing": timing}
         rows.append(layer | sizes)
     return table_of_rows("layers", rows)
-
-
-def _sizes(parsed: TorchEvents, number: int) -> dict[str, Any]:
-    event = parsed.events[number]
-    return operator_sizes(event.name, event.args)
 
 
 def _with_input_shapes(inferences: pl.DataFrame, spans: pl.DataFrame, parsed: TorchEvents) -> pl.DataFrame:
@@ -187,7 +180,7 @@ def _with_input_shapes(inferences: pl.DataFrame, spans: pl.DataFrame, parsed: To
     chosen = varying.filter(pl.col("layer") == pl.col("layer").min().over("network"))
     rows = []
     for calls in chosen.partition_by("network"):
-        inputs = [call_of(parsed.events[event].args, calls["name"][0]).inputs for event in calls["event"]]
+        inputs = [call_of(parsed.events[event]).inputs for event in calls["event"]]
         # A tensor that never changes, such as the table of an embedding, is no input.
         constants = [tensor for tensor in inputs[0] if all(tensor in own for own in inputs)]
         for inference, own in zip(calls["inference"], inputs, strict=True):
