@@ -60,7 +60,8 @@ def _open_model(path: str, name: str) -> ModelFile:
     if not os.path.isfile(path):
         cause = "a model must be a regular file" if os.path.exists(path) else "No such file or directory"
         raise InputError(f"{source_name(path)}: {cause}")
-    file = open_file(path)
+    # The profile has the true shapes of an ONNX model.
+    file = open_file(path, ReadOptions(infer_shapes=False))
     reader = recognise(file)
     if reader and reader.format not in FORMATS:
         raise InputError(f"{file.name} is a profile, not a model. Read it with layerscope report")
@@ -69,8 +70,7 @@ def _open_model(path: str, name: str) -> ModelFile:
     if len(file.data) != os.path.getsize(path):
         raise InputError(f"{file.name} is compressed, which its runtime cannot read. Unpack it first")
     try:
-        # The profile has the true shapes of an ONNX model.
-        operators = read(file._replace(options=ReadOptions(infer_shapes=False)))
+        operators = read(file)
     except InputError as error:
         return ModelFile(path, name, reader.format, None, str(error))
     return ModelFile(path, name, reader.format, operators)
