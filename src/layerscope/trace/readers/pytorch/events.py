@@ -22,7 +22,7 @@ _PLACE = re.compile(r"\(byte (\d+)\)")
 _LONGEST_EVENT = 1 << 22
 
 
-class TorchEvent(msgspec.Struct, gc=False):
+class TraceEvent(msgspec.Struct, gc=False):
     cat: str = ""
     name: str = ""
     ts: float = 0
@@ -34,7 +34,7 @@ class TorchEvent(msgspec.Struct, gc=False):
 
 
 class _Document(msgspec.Struct):
-    events: list[TorchEvent] = msgspec.field(name="traceEvents")
+    events: list[TraceEvent] = msgspec.field(name="traceEvents")
     devices: list[msgspec.Raw] = msgspec.field(name="deviceProperties", default_factory=list)
 
 
@@ -43,7 +43,7 @@ _DOCUMENT = msgspec.json.Decoder(_Document, strict=False)
 
 class TorchEvents(NamedTuple):
     table: pl.DataFrame  # cat, name, thread, start_ns, duration_ns, and `event`, a place in `events`
-    events: list[TorchEvent]
+    events: list[TraceEvent]
     threads: list[tuple[int | str, int | str]]
     has_gpu: bool
     problems: list[Problem]

@@ -7,7 +7,7 @@ import msgspec
 from layerscope.trace.aten import aten_macs, plain_name
 from layerscope.trace.json_values import JSON_ERRORS
 from layerscope.trace.macs import RANK_LIMIT, convolution_macs
-from layerscope.trace.readers.pytorch.events import TorchEvent
+from layerscope.trace.readers.pytorch.events import TraceEvent
 from layerscope.trace.tensors import Tensor, size_columns
 
 _TYPES = {
@@ -48,14 +48,14 @@ class OperatorCall(NamedTuple):
 _ARGUMENTS = msgspec.json.Decoder(OperatorArguments, strict=False)
 
 
-def arguments_of(event: TorchEvent) -> OperatorArguments:
+def arguments_of(event: TraceEvent) -> OperatorArguments:
     try:
         return _ARGUMENTS.decode(event.args)
     except JSON_ERRORS:
         return OperatorArguments()
 
 
-def call_of(event: TorchEvent) -> OperatorCall:
+def call_of(event: TraceEvent) -> OperatorCall:
     arguments = arguments_of(event)
     try:
         shapes, types, values = (
@@ -74,7 +74,7 @@ def call_of(event: TorchEvent) -> OperatorCall:
     return OperatorCall(inputs, values)
 
 
-def operator_sizes(event: TorchEvent) -> dict[str, Any]:
+def operator_sizes(event: TraceEvent) -> dict[str, Any]:
     """The trace has no outputs, so the bytes are known only where the output follows from the inputs."""
     name, (inputs, values) = plain_name(event.name), call_of(event)
     if not inputs:
