@@ -41,19 +41,17 @@ _HINTS = {
     "or run ExecuteNetwork with -e, or the delegate with enable-internal-profiling",
 }
 
+_read_pipe = imported_on_call("armnn.pipe.reader", "read_pipe")
+_with_system_counters = imported_on_call("armnn.pipe.system", "with_system_counters")
 _read_counters = imported_on_call("armnn.pipe.system", "read_system_file")
 _read_event_log = imported_on_call("armnn.eventlog.reader", "read_event_log")
 join_event_log = imported_on_call("armnn.join", "join_same_run")
 
 
 def _read_capture(file: OpenFile) -> Trace:
-    from layerscope.trace.readers.armnn.pipe.reader import read_pipe
-
-    run = read_pipe(file.data, file.name, file.options.progress, file.options.keep_all_samples)
+    run: Trace = _read_pipe(file.data, file.name, file.options.progress, file.options.keep_all_samples)
     if paths := find_side_files(file.name.removesuffix(".gz"), SYSTEM_SUFFIX):
-        from layerscope.trace.readers.armnn.pipe.system import with_system_counters
-
-        return with_system_counters(run, file.data, paths)
+        run = _with_system_counters(run, file.data, paths)
     return run
 
 

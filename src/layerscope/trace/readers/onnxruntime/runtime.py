@@ -30,6 +30,8 @@ _ADDED_TO_NAME = re.compile(r"(?:_quant|_token_\d+|(?<=Conv)_output_0_nchwc|/Mat
 # The optimiser numbers the nodes that it adds, so the same name can be another node in another profile.
 _ADDED_NODE = re.compile(r"([A-Z][A-Za-z]*)_token_\d+")
 
+_read_profile = imported_on_call("onnxruntime.reader", "read_onnxruntime_profile")
+
 
 def _parse_name(name: str) -> NameParts | None:
     if added := _ADDED_NODE.fullmatch(name):
@@ -46,9 +48,8 @@ def _read(file: OpenFile) -> Trace:
     if _NO_EVENTS.fullmatch(file.data):
         cause = "if it is a profile of ONNX Runtime, run the session before you call end_profiling()"
         raise EmptyProfileError(f"{file.name} is an empty list: {cause}")
-    from layerscope.trace.readers.onnxruntime.reader import read_onnxruntime_profile
-
-    return read_onnxruntime_profile(file)
+    trace: Trace = _read_profile(file)
+    return trace
 
 
 def _for_missing_gpu_times(trace: Trace, network: int) -> str:
