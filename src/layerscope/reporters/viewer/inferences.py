@@ -37,7 +37,6 @@ def places(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
             "start": str(row["start"] - timeline.origins[process]),
             "length": row["end"] - row["start"],
             "track": track_of.get((process, row["thread"])),
-            "clock": str(row["start"]),
         }
     return found
 
@@ -63,7 +62,7 @@ def breakdowns(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
     keys = "inference", "layer"
     extent = pl.min("start_ns"), (_END.max() - pl.min("start_ns")).alias("length")
     # A GPU layer's span is only the time to queue it, so it is shown where its kernels run.
-    on_gpu = side.gpu_kernels.filter(pl.col("inference").is_in(ids)).group_by(keys).agg(extent)
+    on_gpu = side.timeline.gpu_kernels.filter(pl.col("inference").is_in(ids)).group_by(keys).agg(extent)
     layers = (
         _spans_of(side, ids)
         .drop_nulls(["layer", "start_ns"])
@@ -73,14 +72,15 @@ def breakdowns(side: Side, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
         .update(on_gpu, on=keys, maintain_order="left")
     )
     found: dict[int, dict[str, Any]] = {}
-    usual = {}
+    usual, starts_ns = {}, {}
     for inference, place in places(side, ids).items():
         row = side.inferences.row(inference, named=True)
         network = side.summary.networks[row["network"]]
+        starts_ns[inference] = int(place["start"]) + side.timeline.origins[network.process]
         usual[inference] = side.usual_times(network, *work_of(network, row["group"], inference))
         found[inference] = _headline(row, network.samples, usual[inference]) | place | {"layers": []}
     for inference, layer, start_ns, length, cost_ns in layers.iter_rows():
-        start = start_ns - int(found[inference]["clock"])
+        start = start_ns - starts_ns[inference]
         median_ns = usual[inference].layers_ns.get(layer)
         found[inference]["layers"].append(
             {"layer": layer, "start": start, "length": length, "cost_ns": cost_ns, "median_ns": median_ns}

@@ -12,7 +12,6 @@ import numpy as np
 import polars as pl
 
 from layerscope.analysis.explanation import Explainer
-from layerscope.analysis.lanes import placed_kernels
 from layerscope.analysis.limits import GivenLimits
 from layerscope.analysis.summary import NetworkSummary, Summary, summarise
 from layerscope.reporters.viewer.timeline import Timeline, build_timeline, numbered
@@ -59,10 +58,6 @@ class Side:
     def timeline(self) -> Timeline:
         """Built on first use, since the first picture does not need it."""
         return build_timeline(self.trace, {layer.layer: layer.label for layer in self.summary.all_layers})
-
-    @cached_property
-    def gpu_kernels(self) -> pl.DataFrame:
-        return placed_kernels(self.trace).filter("on_gpu")
 
     @property
     def title(self) -> str:

@@ -38,6 +38,7 @@ class Timeline:
     names: pl.Series
     origins: list[int]
     length_ns: int
+    gpu_kernels: pl.DataFrame  # as in `Tracks.slices`, and so on their own clocks
 
 
 def numbered(inferences: pl.DataFrame) -> pl.DataFrame:
@@ -56,7 +57,8 @@ def build_timeline(trace: Trace, labels: Mapping[int, str] = {}) -> Timeline:
     placed.sort(key=lambda track: -1 if track.owner.thread is None else track.owner.thread)
     moved = [each._replace(times=each.times - origins[each.process]) for each in counters]
     every: list[SliceTrack | CounterTrack] = [*placed, *moved]
-    return Timeline(sorted(every, key=lambda track: track.process), names, origins, length_ns)
+    every.sort(key=lambda track: track.process)
+    return Timeline(every, names, origins, length_ns, tracks.slices[SliceKind.GPU])
 
 
 def _named(
