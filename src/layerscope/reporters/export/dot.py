@@ -8,7 +8,7 @@ from textwrap import wrap
 from typing import BinaryIO
 
 from layerscope.analysis.layer_summary import LayerSummary
-from layerscope.analysis.summary import Summary
+from layerscope.analysis.summary import NetworkSummary, Summary
 from layerscope.text import counted, duration, printable, shapes_text
 from layerscope.trace.model import Role, Timing
 
@@ -26,21 +26,19 @@ def is_our_dot(content: mmap.mmap) -> bool:
 
 
 def _graph(summary: Summary) -> Iterator[str]:
-    trace = summary.trace
-    problems = (line for problem in trace.problems for line in wrap(f"problem: {problem.message}", 120))
+    problems = (line for each in summary.trace.problems for line in wrap(f"problem: {each.message}", 120))
     yield f'  graph [fontname="sans-serif", labelloc=t, label={_quoted(*problems)}];'
-    connections = trace.connections.unique(maintain_order=True).partition_by("network", as_dict=True)
     for network in summary.networks:
         yield f"  subgraph cluster_{network.network} {{"
         yield f"    label={_quoted(*wrap(network.name, 120))};"
-        edges = connections.get((network.network,), trace.connections.clear()).select("producer", "consumer")
-        yield from (f"    {line};" for line in _network(network.layers, edges.rows()))
+        yield from (f"    {line};" for line in _network(network))
         yield "  }"
     yield "}"
 
 
-def _network(layers: list[LayerSummary], edges: list[tuple[int, int]]) -> Iterator[str]:
-    shown = {layer.layer: layer for layer in layers if layer.role != Role.CONSTANT}
+def _network(network: NetworkSummary) -> Iterator[str]:
+    edges = dict.fromkeys(network.connections)
+    shown = {layer.layer: layer for layer in network.layers if layer.role != Role.CONSTANT}
     constants = Counter(consumer for producer, consumer in edges if producer not in shown)
     ranked = {row: layer.typical_ns or 0 for row, layer in shown.items() if layer.share is not None}
     longest_ns = max(ranked.values(), default=0) or 1
