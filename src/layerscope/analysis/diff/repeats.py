@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from layerscope.analysis.data_types import usual_type_name
-from layerscope.analysis.diff.alignment import Alignment, Outline, align
+from layerscope.analysis.diff.alignment import Outline, Pair
 from layerscope.analysis.diff.matching import Identity, match
 from layerscope.analysis.diff.runs import GroupRun, NetworkRun, Run
 from layerscope.analysis.diff.statistics import Estimate
@@ -61,16 +61,18 @@ class RepeatedNetwork:
         """A network's only group needs no name."""
         return list(map(self.of_group, self.groups)) if len(self.groups) > 1 else [self.of_group(None)]
 
-    def add(self, run: NetworkRun, alignment: Alignment) -> None:
+    def add(self, run: NetworkRun, pairs: Sequence[Pair] = ()) -> None:
+        """`pairs` aligns the known layers with those of the run. The first run needs none."""
         self.failed += run.failed
         self.started += run.started
         if not run.groups and self.layers:
             return
-        if run.groups and not self.runs and self.layers:
-            # What was known came from a run with no times.
-            self.layers, self.repeats, alignment = [], [], align([], run.layers)
+        if not self.runs:
+            # Any layers that are known came from a run with no times.
+            self.layers, self.repeats = [], []
+            pairs = [(None, position) for position in range(len(run.layers))]
         positions = [0] * len(run.layers)
-        for known, index in alignment.pairs:
+        for known, index in pairs:
             if index is None:
                 continue
             if known is None:
@@ -166,10 +168,10 @@ def gather(runs: Iterable[Run]) -> list[RepeatedNetwork]:
         identities = [Identity(each.layers, each.name, each.settings) for each in run.networks]
         found = match([each.identity for each in known], identities)
         for old, (index, alignment) in found.items():
-            known[old].add(run.networks[index], alignment)
+            known[old].add(run.networks[index], alignment.pairs)
         paired = {index for index, _ in found.values()}
         for index, network in enumerate(run.networks):
             if index not in paired:
                 networks.append(RepeatedNetwork(network.name or f"network {index}", network))
-                networks[-1].add(network, align([], network.layers))
+                networks[-1].add(network)
     return networks
