@@ -118,16 +118,14 @@ def _has_losses(trace: Trace, network: NetworkSummary) -> bool:
 
 def _other_spans(side: Side, layers: list[dict[str, Any]]) -> dict[str, Any]:
     _describe_layers(layers, side.summary.other_spans, "")
+    lists = ("operators", "backends", "blocks", "connections", "critical", "groups", "sizes")
     return {
         "id": OTHER_SPANS,
         "name": "Outside inferences",
         "process": None,
         "inferences": {"count": 0, "seen": 0},
         "layers": layers,
-        **{
-            key: []
-            for key in ("operators", "backends", "blocks", "connections", "critical", "groups", "sizes")
-        },
+        **{key: [] for key in lists},
         "landmarks": {},
         "latency": latency_points(side.inferences.clear(), 1),
         "words": {key: [] for key in ("facts", "notes", "groups", "time", "limits")},
