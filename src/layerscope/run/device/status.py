@@ -7,7 +7,7 @@ import os
 import signal
 from typing import Any
 
-TASK_FILE, STATUS_FILE, LOG_FILE, PROFILE_FILE = "task", "status", "log", "profile"
+STATUS_FILE, LOG_FILE, PROFILE_FILE = "status", "log", "profile"
 # Divides the log, so that the errors of an earlier stage are not taken for the cause of a failure.
 STAGE_MARK = "--- next stage ---"
 

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any, Callable
 
 from layerscope.host.sampler import Sampler
-from layerscope.run.device.status import LOG_FILE, PROFILE_FILE, STAGE_MARK, STATUS_FILE, TASK_FILE
+from layerscope.run.device.status import LOG_FILE, PROFILE_FILE, STAGE_MARK, STATUS_FILE
 from layerscope.run.device.task import MissingRuntimeError, PassOutcome, PassResult, RunError, Task
-from layerscope.run.device.worker import worker_command
+from layerscope.run.device.worker import prepare_worker
 
 # Gets the share of the pass that is done, about 40 times a second.
 PassProgress = Callable[[float], object]
@@ -67,11 +67,10 @@ class Supervisor:
 
 
 def _run_pass(task: Task, python: str, folder: Path, progress: PassProgress) -> PassResult:
-    (folder / TASK_FILE).write_text(json.dumps(task._asdict()))
     (folder / STATUS_FILE).touch()
     with open(folder / LOG_FILE, "wb") as log:
         process = subprocess.Popen(
-            worker_command(python, str(folder)),
+            prepare_worker(task, python, str(folder)),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -34,7 +34,7 @@ class ModelSession:
         raise NotImplementedError
 
     def prepare(self, inputs: Sequence[InputTensor]) -> Callable[[], object]:
-        """Returns a function that runs one inference."""
+        """Returns a function that runs one inference. The caller keeps the inputs' data in memory."""
         raise NotImplementedError
 
     def profiler_is_full(self) -> bool:

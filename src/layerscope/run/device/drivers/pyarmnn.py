@@ -13,10 +13,7 @@ from layerscope.run.device.timing import ModelSession, time_session
 
 
 def run(task: Task, status: StatusFile) -> PassOutcome:
-    session = PyArmnnSession(task)
-    outcome = time_session(session, task, status)
-    session.close()
-    return outcome
+    return time_session(PyArmnnSession(task), task, status)
 
 
 class PyArmnnSession(ModelSession):
@@ -75,7 +72,5 @@ class PyArmnnSession(ModelSession):
         if self._logs_events:
             with open(path, "w", encoding="utf-8") as file:
                 file.write(self._runtime.GetProfiler(self._network).as_json())
-
-    def close(self) -> None:
-        """Arm NN sends the end of its profile when its runtime is destroyed."""
+        # Arm NN sends the end of its profile through the pipe when its runtime is destroyed.
         del self._runtime
