@@ -12,7 +12,7 @@ from typing import NamedTuple
 from layerscope.errors import DecodeError, InputError
 from layerscope.target.backlog import PERIOD, Backlog
 from layerscope.target.capture_file import open_capture
-from layerscope.target.connections import Connection, CopyingConnection, FileConnection, SocketConnection
+from layerscope.target.connections import Connection, connect_to_host
 from layerscope.target.counters import CounterSampler
 from layerscope.target.encoding import TimelineEncoder
 from layerscope.target.local import LocalHandlers
@@ -81,7 +81,7 @@ class TargetService:
         """Does not wait for the host: spans are kept until it acknowledges."""
         self.backlog.switch(Mode.COUNT if self._options.timeline else Mode.OFF)
         self._connect()
-        if self.session and not self._connection.has_host:
+        if self.session and not self._connection.host:
             self._take_commands(self.session)
         jobs = {"spans": self.backlog.run, "counters": self._sampler.run, "sender": self._run}
         self._threads = {name: start_thread(name, job) for name, job in jobs.items()}
@@ -158,30 +158,27 @@ class TargetService:
 
     def _connect(self) -> None:
         options, self._due = self._options, monotonic() + RETRY_PERIOD
-        host = file = None
-        attributes = {}
+        host = file = run = None
         # The file comes first, so that a collector that wants the same name finds it locked.
         if options.file:
             try:
-                opened, self.path, run = open_capture(options.file, options.forked)
-                file, attributes = FileConnection(opened), {Attribute.RUN: run} if run else {}
+                file, self.path, run = open_capture(options.file, options.forked)
             except OSError as error:
                 self._cause = f"{options.file} cannot be written ({error.strerror})"
                 log.warning("layerscope: %s", self._cause)
         if options.socket:
             try:
-                host = SocketConnection(options.socket)
+                host = connect_to_host(options.socket)
             except InputError as error:
                 self._cause = str(error)
             except (OSError, AttributeError):  # the second where there are no Unix sockets
                 if not options.file and not self.backlog.stats.spans_written:
                     self._cause = _NO_COLLECTOR
-        connection = CopyingConnection(host, file) if host and file else host or file
-        if connection is None and (options.socket or options.file):
+        if not (host or file) and (options.socket or options.file):
             return
-        self._connection, self._runs_without_host = connection or Connection(), False
+        self._connection, self._runs_without_host = Connection(host, file), False
         self._totals_sent = {}
-        encoder = TimelineEncoder(self.backlog.structure, attributes)
+        encoder = TimelineEncoder(self.backlog.structure, {Attribute.RUN: run} if run else {})
         self.session = HostSession(self._outbox, encoder, self._sampler, options.timeline, options.commands)
         self.session.send_metadata()
         self.backlog.switch(Mode.RECORD if options.timeline else Mode.OFF)
@@ -192,7 +189,7 @@ class TargetService:
             session.receive(self._connection.receive())
             for packet in self._local.returned():
                 session.handle_command(packet)
-            if not self._connection.has_host and not self._runs_without_host:
+            if not self._connection.host and not self._runs_without_host:
                 self._runs_without_host, session.wants_timeline = True, self._options.timeline
                 session.handle_command(Packet(Header.CONNECTION_ACKNOWLEDGED))
                 self._select_all()
@@ -248,7 +245,7 @@ class TargetService:
         started, sampler = monotonic(), self._threads["counters"]
         while True:
             is_finished, busy, now = self.backlog.finished, self._step(), monotonic()
-            hosted = self.session if self._connection.has_host else None
+            hosted = self.session if self._connection.host else None
             # A short program can end before the host has answered, or has chosen its counters.
             awaits_host = hosted is not None and hosted.awaits_host
             if not awaits_host:
@@ -258,7 +255,7 @@ class TargetService:
             if is_finished and not has_work:
                 break
             if hosted and (now > self._last_progress + HOST_TIMEOUT or now > started + LONGEST_CLOSE):
-                if self._connection.outlives_host:
+                if self._connection.file:
                     self._connection.stop_waiting()
                 elif self.backlog.finished:
                     self._cause = "the collector stopped reading"
