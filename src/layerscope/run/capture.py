@@ -10,19 +10,21 @@ from typing import Any, BinaryIO
 import numpy as np
 import polars as pl
 
+from layerscope.target import structure
+from layerscope.target.counters import LARGEST_SAMPLE
 from layerscope.target.encoding import INFERENCE_END, INFERENCE_START, SPAN, stream_preamble
 from layerscope.target.registry import CounterRegistry
 from layerscope.target.session import LARGEST_PACKET
-from layerscope.target.structure import GUID_BLOCK, STREAM_GUID, labelled, typed
+from layerscope.target.structure import GUID_BLOCK, STREAM_GUID, WORKLOAD_OFFSET
 from layerscope.target.template import OutgoingPacket, encode_packets
 from layerscope.target.writer import Sendable
 from layerscope.trace.model import Trace
 from layerscope.wire.conventions import INCOMPLETE, MARKER, Attribute, as_text, escape
 from layerscope.wire.counter_directory import CounterClass
 from layerscope.wire.counters import PeriodicCapture
-from layerscope.wire.labels import WellKnown, static_guid
+from layerscope.wire.labels import WellKnown
 from layerscope.wire.metadata import StreamMetadata
-from layerscope.wire.records import Label, Record, Relationship, RelationshipType
+from layerscope.wire.records import Record, Relationship, RelationshipType
 
 # The columns whose values stand as labels, each under the attribute of the same name.
 _LAYER_COLUMNS = (
@@ -31,7 +33,6 @@ _LAYER_COLUMNS = (
 )
 _INFERENCE_COLUMNS = ("failed", "label", "input_shapes", "input_types")
 _ROWS_IN_A_LABEL = 500
-_LARGEST_SAMPLE = (1 << 32) - 1
 _CATEGORY = "layerscope"
 
 
@@ -51,10 +52,9 @@ class _StreamEncoder:
         self._spans = spans.filter(pl.col("layer").is_in(self._layers["layer"].implode()))
         # Each row of these tables owns a block of GUIDs. All other records take theirs from `_guids`.
         self._first_guid, next_guid = {}, GUID_BLOCK
-        sizes = {"network": trace.networks, "layer": trace.layers, "workload": trace.layers}
-        for kind, frame in (sizes | {"inference": trace.inferences, "span": trace.spans}).items():
+        for kind in ("network", "layer", "inference", "span"):
             self._first_guid[kind] = next_guid
-            next_guid += frame.height * GUID_BLOCK
+            next_guid += trace.tables[f"{kind}s"].height * GUID_BLOCK
         self._guids = count(next_guid)
 
     def packets(self) -> Iterator[OutgoingPacket]:
@@ -72,42 +72,30 @@ class _StreamEncoder:
     def _of_our_networks(self, frame: pl.DataFrame) -> pl.DataFrame:
         return frame.filter(pl.col("network").is_in(self._networks["network"].implode()))
 
-    def _guid(self, kind: str, row: Any) -> Any:
-        """Takes a row number, or an expression for a column of them."""
-        return self._first_guid[kind] + row * GUID_BLOCK
+    def _guid(self, kind: str, row: int) -> int:
+        return row * GUID_BLOCK + self._first_guid[kind]
 
     def _guid_column(self, kind: str) -> pl.Expr:
-        rows = pl.col("layer" if kind == "workload" else kind)
-        guids: pl.Expr = self._guid(kind, rows.cast(pl.Int64))
-        return guids.alias(kind)
+        return pl.col(kind).cast(pl.Int64) * GUID_BLOCK + self._first_guid[kind]
 
     def _labelled(self, head: int, attribute: WellKnown | Attribute, value: object) -> Iterable[Record]:
-        return () if value is None else labelled(next(self._guids), head, attribute, as_text(value))
-
-    def _retains(self, head: int, tail: int, attribute: WellKnown | Attribute) -> Relationship:
-        return Relationship(RelationshipType.RETENTION, next(self._guids), head, tail, attribute.guid)
+        return structure.labelled(next(self._guids), head, attribute, value)
 
     def _structure(self) -> Iterator[Record]:
         for network, name, model in self._networks.select("network", "name", "model").rows():
             guid = self._guid("network", network)
-            yield from typed(guid, WellKnown.NETWORK)
+            yield from structure.typed(guid, WellKnown.NETWORK)
             yield from self._labelled(guid, WellKnown.NAME, name)
             yield from self._labelled(guid, Attribute.MODEL, model)
         for layer in self._layers.iter_rows(named=True):
-            guid, workload = self._guid("layer", layer["layer"]), self._guid("workload", layer["layer"])
-            yield from typed(guid, WellKnown.LAYER)
-            yield from self._labelled(guid, WellKnown.NAME, layer["name"])
-            yield self._retains(self._guid("network", layer["network"]), guid, WellKnown.CHILD)
-            if layer["parent"] is not None:
-                yield self._retains(self._guid("layer", layer["parent"]), guid, Attribute.ENCLOSES)
+            guid, network = self._guid("layer", layer["layer"]), self._guid("network", layer["network"])
+            parent = 0 if layer["parent"] is None else self._guid("layer", layer["parent"])
+            yield from structure.layer_records(guid, layer["name"], layer["backend"], network, parent)
             for column in _LAYER_COLUMNS:
                 yield from self._labelled(guid, Attribute[column.upper()], layer[column])
-            yield from typed(workload, WellKnown.WORKLOAD)
-            yield from self._labelled(workload, WellKnown.BACKEND_ID, layer["backend"])
-            yield self._retains(guid, workload, WellKnown.CHILD)
         for _, producer, consumer in self._of_our_networks(self._trace.connections).rows():
             head, tail = self._guid("layer", producer), self._guid("layer", consumer)
-            yield self._retains(head, tail, WellKnown.CONNECTION)
+            yield from structure.retained(next(self._guids), head, tail, WellKnown.CONNECTION)
 
     def _timeline(self) -> Iterator[OutgoingPacket]:
         inference, end = self._guid_column("inference"), pl.col("start_ns") + pl.col("duration_ns")
@@ -116,7 +104,7 @@ class _StreamEncoder:
         starts = self._inferences.select(inference, self._guid_column("network"), thread, "start_ns")
         yield from INFERENCE_START.encode(_rows(starts))
 
-        span, workload = self._guid_column("span"), self._guid_column("workload")
+        span, workload = self._guid_column("span"), self._guid_column("layer") + WORKLOAD_OFFSET
         parent = inference.fill_null(STREAM_GUID)
         yield from SPAN.encode(_rows(self._spans.select(span, workload, parent, thread, "start_ns", end=end)))
 
@@ -125,9 +113,9 @@ class _StreamEncoder:
         ended = self._inferences.drop_nulls("duration_ns")
         rows = ended.select("inference", "whole").rows()
         texts = [str(counts[row]) if whole else INCOMPLETE for row, whole in rows]
-        labels = {text: static_guid(text) for text in dict.fromkeys(texts)}
-        yield from encode_packets(Label(guid, text) for text, guid in labels.items())
-        spans = pl.Series([labels[text] for text in texts], dtype=pl.UInt64)
+        labels = {text: structure.label_of(text) for text in dict.fromkeys(texts)}
+        yield from encode_packets(labels.values())
+        spans = pl.Series([labels[text].guid for text in texts], dtype=pl.UInt64)
         yield from INFERENCE_END.encode(_rows(ended.select(inference, thread, end=end, spans=spans)))
         yield from encode_packets(self._inference_labels())
 
@@ -140,8 +128,9 @@ class _StreamEncoder:
             for row, value in inferences.select("inference", column).drop_nulls().iter_rows():
                 text = as_text(value)
                 if text not in labels:
-                    labels[text] = static_guid(escape(text))
-                    yield Label(labels[text], escape(text))
+                    label = structure.label_of(text)
+                    labels[text] = label.guid
+                    yield label
                 head = self._guid("inference", row)
                 yield Relationship(RelationshipType.LABEL, next(self._guids), head, labels[text], attribute)
 
@@ -191,7 +180,7 @@ def _counters(trace: Trace, process: int) -> tuple[Sendable, list[PeriodicCaptur
             counter_class=CounterClass.DELTA if track["delta"] else CounterClass.ABSOLUTE,
             multiplier=multiplier,
         )
-        raw = (pl.col("value") / multiplier).round().clip(0, _LARGEST_SAMPLE).cast(pl.Int64)
+        raw = (pl.col("value") / multiplier).round().clip(0, LARGEST_SAMPLE).cast(pl.Int64)
         for time_ns, value in own.select("time_ns", raw).iter_rows():
             samples.setdefault(time_ns, []).append((counter.uid, value))
     return registry.directory, [PeriodicCapture(time, tuple(samples[time])) for time in sorted(samples)]
@@ -201,4 +190,4 @@ def _multiplier(samples: pl.DataFrame) -> float:
     value, raw = samples.select("value", "raw").sort(pl.col("value").abs()).row(-1)
     if value and raw:
         return float(value / raw)
-    return 2.0 ** max(math.ceil(math.log2(max(value, 1) / _LARGEST_SAMPLE)), 0)
+    return 2.0 ** max(math.ceil(math.log2(max(value, 1) / LARGEST_SAMPLE)), 0)

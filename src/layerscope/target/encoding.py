@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 
 from layerscope.target.pairing import Batch, Inference
-from layerscope.target.structure import STREAM_GUID, LayerTree, describe, labelled, typed
+from layerscope.target.structure import STREAM_GUID, LayerTree, label_of, labelled, typed
 from layerscope.target.template import OutgoingPacket, Template, encode_packets
 from layerscope.target.writer import Sendable
-from layerscope.wire.conventions import INCOMPLETE, Attribute, as_text, escape
+from layerscope.wire.conventions import INCOMPLETE, Attribute, as_text
 from layerscope.wire.labels import END_CLASS_GUID, START_CLASS_GUID, WellKnown, static_guid
 from layerscope.wire.records import Entity, Event, EventClass, Label, Record, Relationship, RelationshipType
 from layerscope.wire.timeline_directory import TimelineDirectory
@@ -59,7 +59,6 @@ def _attribute(guid: int, inference: int, value: int, attribute: int) -> Iterato
     yield Relationship(RelationshipType.LABEL, guid, inference, value, attribute)
 
 
-_ATTRIBUTE_GUIDS = {attribute: attribute.guid for attribute in Attribute}
 _ATTRIBUTE = Template(_attribute)
 SPAN = Template(_span, spans=1)
 LINKED_SPAN = Template(_linked_span, spans=1)
@@ -107,7 +106,7 @@ class TimelineEncoder:
     def stream_attributes(self, values: Mapping[Attribute, object]) -> Iterator[OutgoingPacket]:
         for attribute, value in values.items():
             guid = static_guid(f"{attribute.value}={value}")
-            yield from encode_packets(labelled(guid, STREAM_GUID, attribute, as_text(value)))
+            yield from encode_packets(labelled(guid, STREAM_GUID, attribute, value))
 
     def _encode_ends(self, inferences: list[Inference]) -> Iterator[OutgoingPacket]:
         labels: dict[str, Label] = {}
@@ -115,7 +114,7 @@ class TimelineEncoder:
         def label_guid(value: object) -> int:
             text = str(value) if isinstance(value, int) else as_text(value)
             if text not in labels:
-                labels[text] = Label(static_guid(escape(text)), escape(text))
+                labels[text] = label_of(text)
             return labels[text].guid
 
         attributes, ends = [], []
@@ -123,7 +122,7 @@ class TimelineEncoder:
             spans = run.attributes.pop(Attribute.SPANS, run.spans if run.whole else INCOMPLETE)
             ends.append((run.guid, run.thread, run.end_ns, label_guid(spans)))
             for guid, (attribute, value) in enumerate(run.attributes.items(), run.guid + 8):
-                attributes.append((guid, run.guid, label_guid(value), _ATTRIBUTE_GUIDS[attribute]))
+                attributes.append((guid, run.guid, label_guid(value), attribute.guid))
         yield from encode_packets(labels.values())
         yield from _ATTRIBUTE.encode(_rows(attributes))
         yield from INFERENCE_END.encode(_rows(ends))
@@ -131,7 +130,7 @@ class TimelineEncoder:
     def _describe(self) -> Iterator[OutgoingPacket]:
         new = self._structure.parts[self._described :]
         self._described += len(new)
-        return encode_packets(chain.from_iterable(map(describe, new)))
+        return encode_packets(chain.from_iterable(part() for part in new))
 
 
 def _rows(rows: Iterable[tuple[int, ...]]) -> array[int]:

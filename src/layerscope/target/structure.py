@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
@@ -15,12 +15,13 @@ from layerscope.wire.records import Entity, Label, Record, Relationship, Relatio
 
 # Each entity owns this many GUIDs, for itself and for the records that describe it.
 GUID_BLOCK = 16
+# A layer's workload has the second half of the layer's block.
+WORKLOAD_OFFSET = GUID_BLOCK // 2
 # The entity that has a stream's totals as labels, and that parents the spans outside inferences.
 STREAM_GUID = 1
 LAYER_LIMIT = 100_000
 DEFAULT_BACKEND = "Python"
 _NUMBERS = ("macs", "weight_bytes", "activation_bytes")
-_retains = partial(Relationship, RelationshipType.RETENTION)
 
 
 class LayerSizes(NamedTuple):
@@ -49,28 +50,34 @@ class TreeNode:
     def __init__(self, span: Span, guid: int, parent: TreeNode | None) -> None:
         self.span = span
         self.guid = guid
-        self.workload = guid and guid + GUID_BLOCK // 2
-        self.name_guid = static_guid(escape(span.name))
+        self.workload = guid and guid + WORKLOAD_OFFSET
+        self.name_guid = label_of(span.name).guid
         self.parent = parent
         self.network: TreeNode = parent.network if parent and not span.is_inference else self
         self.children: dict[str, TreeNode] = {}
         self.sizes: LayerSizes | None = None
 
-
-class Edge(NamedTuple):
-    guid: int
-    producer: TreeNode
-    consumer: TreeNode
-
-
-class SizeStatement(NamedTuple):
-    guid: int
-    layer: TreeNode
-    values: dict[str, object]
+    def describe(self) -> Iterator[Record]:
+        span, guid = self.span, self.guid
+        if span.is_inference:
+            yield from typed(guid, WellKnown.NETWORK)
+            yield from labelled(guid + 2, guid, WellKnown.NAME, span.name)
+            if self.parent is None:
+                yield from labelled(guid + 3, guid, Attribute.OUTSIDE, 1)
+            else:
+                yield from labelled(guid + 3, guid, WellKnown.PROCESS_ID, os.getpid())
+            return
+        parent = self.parent.guid if self.parent and self.parent is not self.network else 0
+        yield from layer_records(guid, span.name, span.backend or DEFAULT_BACKEND, self.network.guid, parent)
+        yield from labelled(guid + 5, guid, Attribute.OPERATOR, span.operator or None)
+        yield from labelled(guid + 6, guid, Attribute.TIMING, QUEUE_TIMING if span.queued else None)
 
 
 class LayerTree:
-    """`parts` only grows, and each part comes after those that it refers to."""
+    """`parts` only grows, and each part comes after those that it refers to.
+
+    A part gives the same records at each call, so that a replay agrees with the first description.
+    """
 
     def __init__(self) -> None:
         self.guids = count(GUID_BLOCK, GUID_BLOCK)
@@ -78,7 +85,7 @@ class LayerTree:
         self.root = TreeNode(Span("(outside inferences)", is_inference=True), next(self.guids), None)
         self.past_limit = TreeNode(Span(""), 0, None)
         self.ignored = TreeNode(Span(""), 0, None)  # all within an inference that began with the timeline off
-        self.parts: list[TreeNode | Edge | SizeStatement] = []
+        self.parts: list[Callable[[], Iterable[Record]]] = []
         self._node_count = 0
         self._has_plain_layers = False
         self.is_full = False
@@ -96,10 +103,10 @@ class LayerTree:
         node = parent.children[span.key] = TreeNode(span, next(self.guids), parent)
         if node.network is self.root and not self._has_plain_layers:
             self._has_plain_layers = True
-            self.parts.append(self.root)
+            self.parts.append(self.root.describe)
         if not span.is_inference:
             self._by_name.setdefault((node.network, span.name), node)
-        self.parts.append(node)
+        self.parts.append(node.describe)
         self._node_count += 1
         return node
 
@@ -107,7 +114,7 @@ class LayerTree:
         head, tail = self._by_name.get((network, producer)), self._by_name.get((network, consumer))
         if head and tail and (head, tail) not in self._connected:
             self._connected.add((head, tail))
-            self.parts.append(Edge(next(self.guids), head, tail))
+            self.parts.append(partial(retained, next(self.guids), head.guid, tail.guid, WellKnown.CONNECTION))
 
     def set_sizes(self, layer: TreeNode, sizes: LayerSizes) -> None:
         """Takes a layer's sizes in one inference. A number that differs from the first becomes unknown."""
@@ -120,18 +127,24 @@ class LayerTree:
             values = {name: None for name in _NUMBERS if known[name] not in (None, getattr(sizes, name))}
             layer.sizes = layer.sizes._replace(**values) if values else layer.sizes
         if values:
-            self.parts.append(SizeStatement(next(self.guids), layer, values))
+            self.parts.append(partial(_size_records, next(self.guids), layer.guid, values))
 
 
 def _sum(first: int | None, second: int | None) -> int | None:
     return None if first is None or second is None else first + second
 
 
-def labelled(guid: int, head: int, attribute: WellKnown | Attribute, text: str) -> Iterator[Record]:
+def label_of(text: str) -> Label:
     text = escape(text)
-    label = Label(static_guid(text), text)
-    yield label
-    yield Relationship(RelationshipType.LABEL, guid, head, label.guid, attribute.guid)
+    return Label(static_guid(text), text)
+
+
+def labelled(guid: int, head: int, attribute: WellKnown | Attribute, value: object) -> Iterator[Record]:
+    """A value of None gives no records."""
+    if value is not None:
+        label = label_of(as_text(value))
+        yield label
+        yield Relationship(RelationshipType.LABEL, guid, head, label.guid, attribute.guid)
 
 
 def typed(guid: int, kind: WellKnown) -> Iterator[Record]:
@@ -139,31 +152,23 @@ def typed(guid: int, kind: WellKnown) -> Iterator[Record]:
     yield Relationship(RelationshipType.LABEL, guid + 1, guid, kind.guid, WellKnown.TYPE.guid)
 
 
-def describe(part: TreeNode | Edge | SizeStatement) -> Iterator[Record]:
-    """Gives the same records each time, so that a replay agrees with the first description."""
-    if isinstance(part, Edge):
-        yield _retains(part.guid, part.producer.guid, part.consumer.guid, WellKnown.CONNECTION.guid)
-        return
-    if isinstance(part, SizeStatement):
-        for guid, (name, value) in enumerate(part.values.items(), part.guid):
-            yield from labelled(guid, part.layer.guid, Attribute[name.upper()], as_text(value))
-        return
-    span, guid, workload = part.span, part.guid, part.workload
-    yield from typed(guid, WellKnown.NETWORK if span.is_inference else WellKnown.LAYER)
-    yield from labelled(guid + 2, guid, WellKnown.NAME, span.name)
-    if part.parent is None:
-        yield from labelled(guid + 3, guid, Attribute.OUTSIDE, "1")
-        return
-    if span.is_inference:
-        yield from labelled(guid + 3, guid, WellKnown.PROCESS_ID, str(os.getpid()))
-        return
-    yield _retains(guid + 3, part.network.guid, guid, WellKnown.CHILD.guid)
-    if part.parent is not part.network:
-        yield _retains(guid + 4, part.parent.guid, guid, Attribute.ENCLOSES.guid)
-    if span.operator:
-        yield from labelled(guid + 5, guid, Attribute.OPERATOR, span.operator)
-    if span.queued:
-        yield from labelled(guid + 6, guid, Attribute.TIMING, QUEUE_TIMING)
+def retained(guid: int, head: int, tail: int, attribute: WellKnown | Attribute) -> Iterator[Record]:
+    yield Relationship(RelationshipType.RETENTION, guid, head, tail, attribute.guid)
+
+
+def _size_records(first_guid: int, layer: int, values: dict[str, object]) -> Iterator[Record]:
+    for guid, (name, value) in enumerate(values.items(), first_guid):
+        yield from labelled(guid, layer, Attribute[name.upper()], as_text(value))
+
+
+def layer_records(guid: int, name: str, backend: str | None, network: int, parent: int) -> Iterator[Record]:
+    """Describes a layer and its workload. `parent` is the layer that encloses it, or 0."""
+    yield from typed(guid, WellKnown.LAYER)
+    yield from labelled(guid + 2, guid, WellKnown.NAME, name)
+    yield from retained(guid + 3, network, guid, WellKnown.CHILD)
+    if parent:
+        yield from retained(guid + 4, parent, guid, Attribute.ENCLOSES)
+    workload = guid + WORKLOAD_OFFSET
     yield from typed(workload, WellKnown.WORKLOAD)
-    yield from labelled(workload + 2, workload, WellKnown.BACKEND_ID, span.backend or DEFAULT_BACKEND)
-    yield _retains(workload + 3, guid, workload, WellKnown.CHILD.guid)
+    yield from labelled(workload + 2, workload, WellKnown.BACKEND_ID, backend)
+    yield from retained(workload + 3, guid, workload, WellKnown.CHILD)
