@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 
 from layerscope.target.handler_runner import HandlerRunner
 from layerscope.target.template import ORDER
 from layerscope.wire.binary import ByteOrder
-from layerscope.wire.handlers import PacketHandler
 from layerscope.wire.packets import Packet, PacketReader
 
 # For a handler that lags. Meanwhile spans wait in the backlog, and the application runs on.
 _HANDLER_TIMEOUT = 10.0
 
 
-class _Stream:
+class LocalStream:
     """The `HandlerConnection` of one stream."""
 
-    def __init__(self, wake: Callable[[], None]) -> None:
-        self.reader = PacketReader(ORDER)
+    def __init__(self, runner: HandlerRunner, wake: Callable[[], None]) -> None:
         self.returned: deque[Packet] = deque()
         self.is_closed = False
+        self._runner, self._wake = runner, wake
+        self._reader = PacketReader(ORDER)
         self._order: ByteOrder | None = None
-        self._wake = wake
+
+    def deliver(self, data: bytes) -> None:
+        for packet in self._reader.feed(data):
+            self._runner.submit(packet, self, 0 if self._runner.dropped else _HANDLER_TIMEOUT)
 
     def set_byte_order(self, order: ByteOrder) -> None:
         self._order = order
@@ -35,29 +38,3 @@ class _Stream:
     def close(self) -> None:
         self.is_closed = True
         self._wake()
-
-
-class LocalHandlers:
-    def __init__(self, handlers: Sequence[PacketHandler], wake: Callable[[], None]) -> None:
-        self._runner = HandlerRunner(handlers)
-        self._wake = wake
-        self._stream = _Stream(wake)
-
-    @property
-    def wants_close(self) -> bool:
-        return self._stream.is_closed
-
-    def deliver(self, data: bytes) -> None:
-        for packet in self._stream.reader.feed(data):
-            self._runner.submit(packet, self._stream, 0 if self._runner.dropped else _HANDLER_TIMEOUT)
-
-    def returned(self) -> Iterator[Packet]:
-        for _ in range(len(self._stream.returned)):
-            yield self._stream.returned.popleft()
-
-    def end_stream(self) -> None:
-        self._runner.end(self._stream)
-        self._stream = _Stream(self._wake)
-
-    def finish(self) -> None:
-        self._runner.close(0 if self._runner.dropped else 6 * _HANDLER_TIMEOUT)

@@ -47,7 +47,7 @@ class MessageQueue:
 
 
 class SendQueue:
-    def __init__(self, backlog: Backlog, on_sent: Callable[[bytes], None] | None) -> None:
+    def __init__(self, backlog: Backlog, on_sent: Callable[[bytes], None] | None = None) -> None:
         self._backlog = backlog
         self._on_sent = on_sent
         self._packets: deque[OutgoingPacket] = deque()

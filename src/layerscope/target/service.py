@@ -15,7 +15,8 @@ from layerscope.target.capture_file import open_capture
 from layerscope.target.connections import Connection, connect_to_host
 from layerscope.target.counters import CounterSampler
 from layerscope.target.encoding import TimelineEncoder
-from layerscope.target.local import LocalHandlers
+from layerscope.target.handler_runner import HandlerRunner
+from layerscope.target.local import LocalStream
 from layerscope.target.outbox import PACKETS_IN_A_WRITE, MessageQueue, SendQueue
 from layerscope.target.session import ConnectionState, HostSession
 from layerscope.target.spans import Mode, Recorder
@@ -33,6 +34,7 @@ HOST_TIMEOUT = 2.0  # how long the close waits for a host that takes nothing
 LONGEST_CLOSE = 30.0  # how long it waits for a host that is slow
 READ_TIMEOUT = 1.0  # how long it then waits for the host to read the last bytes
 FILE_TIMEOUT = 30.0
+HANDLERS_TIMEOUT = 60.0  # how long the close waits for packet handlers that have missed nothing
 _NO_COLLECTOR = "no collector was listening (run the program under `layerscope record`, or give file=)"
 
 
@@ -58,8 +60,9 @@ class TargetService:
         self._options, self._sampler = options, sampler
         self._wake = threading.Event()
         self.backlog = Backlog(recorder, options.capacity, self._wake.set)
-        self._local = LocalHandlers(options.handlers, self._wake.set)
-        self._outbox = SendQueue(self.backlog, self._local.deliver if options.handlers else None)
+        self._handlers = HandlerRunner(options.handlers)
+        self._local = LocalStream(self._handlers, self._wake.set)
+        self._outbox = SendQueue(self.backlog)
         self._messages = MessageQueue(self.backlog)
         self._connection = Connection()
         self._threads: dict[str, threading.Thread | None] = {}
@@ -109,7 +112,7 @@ class TargetService:
             return
         while sender and sender.is_alive() and monotonic() < self._last_progress + FILE_TIMEOUT:
             sender.join(PERIOD)
-        self._local.finish()
+        self._handlers.close(0 if self._handlers.dropped else HANDLERS_TIMEOUT)
         made, written, dropped, *_ = self.backlog.stats
         if sender is None or sender.is_alive():
             self._cause = "the connection hung"
@@ -177,6 +180,7 @@ class TargetService:
         if not (host or file) and (options.socket or options.file):
             return
         self._connection, self._runs_without_host = Connection(host, file), False
+        self._outbox = SendQueue(self.backlog, self._local.deliver if options.handlers else None)
         self._totals_sent = {}
         encoder = TimelineEncoder(self.backlog.structure, {Attribute.RUN: run} if run else {})
         self.session = HostSession(self._outbox, encoder, self._sampler, options.timeline, options.commands)
@@ -187,8 +191,8 @@ class TargetService:
         session.announce(self.directory)
         try:
             session.receive(self._connection.receive())
-            for packet in self._local.returned():
-                session.handle_command(packet)
+            for _ in range(len(self._local.returned)):
+                session.handle_command(self._local.returned.popleft())
             if not self._connection.host and not self._runs_without_host:
                 self._runs_without_host, session.wants_timeline = True, self._options.timeline
                 session.handle_command(Packet(Header.CONNECTION_ACKNOWLEDGED))
@@ -198,7 +202,7 @@ class TargetService:
         finally:
             session.switch_timeline()
             self.backlog.switch(Mode.RECORD if session.wants_timeline else Mode.OFF)
-        if self._local.wants_close:
+        if self._local.is_closed:
             self._may_retry = False
             raise ConnectionAbortedError("a packet handler closed it")
 
@@ -299,4 +303,5 @@ class TargetService:
         self._drop_queues()
         self._connection.close()
         if had_session:
-            self._local.end_stream()
+            self._handlers.end(self._local)
+            self._local = LocalStream(self._handlers, self._wake.set)
