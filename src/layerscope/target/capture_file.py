@@ -11,7 +11,6 @@ from io import FileIO
 from pathlib import Path
 from threading import current_thread, main_thread
 from time import monotonic_ns
-from typing import NamedTuple
 
 from layerscope.errors import DecodeError
 from layerscope.target.threads import worker_parent
@@ -22,18 +21,15 @@ from layerscope.wire.packets import PacketReader
 _START_SIZE = 1 << 20
 
 
-class CaptureFile(NamedTuple):
-    file: FileIO
-    path: Path
-    run: str | None  # the text of `Attribute.RUN`
+def open_capture(path: Path, forked: bool) -> tuple[FileIO, str | None]:
+    """Returns the file, and the text of `Attribute.RUN` if it has one.
 
-
-def open_capture(path: Path, forked: bool) -> CaptureFile:
-    """Takes NAME.PID.pipe in place of `path` if that is in use, or another process of this run wrote it."""
+    Takes NAME.PID.pipe in place of `path` if that is in use, or another process of this run wrote it.
+    """
     if path.exists() and not path.is_file():
         if forked:
             raise OSError(errno.EBUSY, "the parent process has it")
-        return CaptureFile(FileIO(path, "a"), path, None)
+        return FileIO(path, "a"), None
     run = _run_text(_MAIN)
     # Appending, so that the file is emptied only once it is known to be ours.
     file = FileIO(path, "a")
@@ -45,27 +41,26 @@ def open_capture(path: Path, forked: bool) -> CaptureFile:
         is_own = writer == os.getpid() and _is_main() and current_thread() is main_thread()
         if is_free and not forked and (is_own or not is_of_this_run):
             file.truncate(0)
-            return CaptureFile(file, path, run)
+            return file, run
     except OSError:
         file.close()
         raise
     file.close()
     if not is_of_this_run:
         main = None if _is_main() else _MAIN  # an unrelated program has the name
-    return _open_beside(path, _run_text(main) if main else None)
+    return _open_beside(path), _run_text(main) if main else None
 
 
 def _run_text(main: str) -> str:
     return f"{RUN_PREFIX}{main}-{monotonic_ns()}"
 
 
-def _open_beside(path: Path, run: str | None) -> CaptureFile:
+def _open_beside(path: Path) -> FileIO:
     number = 1
     while True:
         ending = f"-{number}" if number > 1 else ""
-        own_path = path.with_name(f"{path.stem}.{os.getpid()}{ending}{path.suffix}")
         with suppress(FileExistsError):
-            return CaptureFile(FileIO(own_path, "x"), own_path, run)
+            return FileIO(path.with_name(f"{path.stem}.{os.getpid()}{ending}{path.suffix}"), "x")
         number += 1
 
 

@@ -165,7 +165,8 @@ class TargetService:
         # The file comes first, so that a collector that wants the same name finds it locked.
         if options.file:
             try:
-                file, self.path, run = open_capture(options.file, options.forked)
+                file, run = open_capture(options.file, options.forked)
+                self.path = Path(file.name)
             except OSError as error:
                 self._cause = f"{options.file} cannot be written ({error.strerror})"
                 log.warning("layerscope: %s", self._cause)
