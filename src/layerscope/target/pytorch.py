@@ -91,11 +91,11 @@ class ModuleHooks:
         self._first_inputs: dict[_ModuleLayer, object] = {}
 
     def start(self) -> ModuleHooks:
-        torch_calls.add_watcher(self)
+        torch_calls.add_watcher(self.caller_of)
         return self
 
     def remove(self) -> None:
-        torch_calls.remove_watcher(self)
+        torch_calls.remove_watcher(self.caller_of)
         if self._profiler.is_recording and not self._was_called:
             log.warning(_NEVER_CALLED, self._model.name)
 

@@ -6,7 +6,7 @@ of a module switch its fused path off, and the global ones see no keyword inputs
 
 from __future__ import annotations
 
-from typing import Any, Callable, Dict, Protocol, Tuple
+from typing import Any, Callable, Dict, Optional, Tuple
 
 import torch
 from torch.compiler import is_compiling
@@ -16,15 +16,11 @@ Args = Tuple[Any, ...]
 Keywords = Dict[str, Any]
 # Runs a module with `plain_call`, and returns its output.
 Caller = Callable[[Any, Args, Keywords], Any]
-
-
-class ModuleWatcher(Protocol):
-    def caller_of(self, module: Any) -> Caller | None:
-        """Returns None for a module that it does not watch."""
-
+# Returns the caller of a module, or None for a module that it does not watch.
+Watcher = Callable[[Any], Optional[Caller]]
 
 plain_call = torch.nn.Module.__call__
-_watchers: tuple[ModuleWatcher, ...] = ()
+_watchers: tuple[Watcher, ...] = ()
 _is_wrapped = False
 # PyTorch has no public functions for these.
 _compiler = torch._C._dynamo.eval_frame
@@ -36,12 +32,12 @@ def _watched_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     # The backward pass calls a module only to recompute a checkpoint, and ends that call with an error.
     if not is_compiling() and _active_compiler() is None and not is_tracing() and _backward_pass() == -1:
         for watcher in _watchers:
-            if caller := watcher.caller_of(module):
+            if caller := watcher(module):
                 return caller(module, args, kwargs)
     return plain_call(module, *args, **kwargs)
 
 
-def add_watcher(watcher: ModuleWatcher) -> None:
+def add_watcher(watcher: Watcher) -> None:
     """If several watch one module, the newest gets its calls."""
     global _watchers, _is_wrapped, plain_call
     _watchers = (watcher, *_watchers)
@@ -50,9 +46,9 @@ def add_watcher(watcher: ModuleWatcher) -> None:
         torch.nn.Module.__call__, _is_wrapped = _watched_call, True
 
 
-def remove_watcher(watcher: ModuleWatcher) -> None:
+def remove_watcher(watcher: Watcher) -> None:
     global _watchers, _is_wrapped
-    _watchers = tuple(other for other in _watchers if other is not watcher)
+    _watchers = tuple(other for other in _watchers if other != watcher)
     if not _watchers and torch.nn.Module.__call__ is _watched_call:
         torch.nn.Module.__call__, _is_wrapped = plain_call, False
 

@@ -80,4 +80,4 @@ def _prepares_data(module: Any) -> bool:
 
 
 def attach() -> None:
-    torch_calls.add_watcher(OutermostModules())
+    torch_calls.add_watcher(OutermostModules().caller_of)
