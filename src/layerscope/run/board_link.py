@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from contextlib import suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import Any
 
 from layerscope.errors import LayerscopeError
@@ -93,9 +93,10 @@ class BoardLink:
         return message, blocks
 
 
-def open_device(ssh: str | Remote | None, python: str | None) -> Supervisor | BoardLink:
-    """The caller must close the result."""
+def open_device(
+    ssh: str | Remote | None, python: str | None
+) -> AbstractContextManager[Supervisor | BoardLink]:
     if ssh is None:
-        return Supervisor(python)
+        return nullcontext(Supervisor(python))
     remote = Remote(ssh) if isinstance(ssh, str) else ssh
-    return BoardLink(remote._replace(python=python or remote.python))
+    return closing(BoardLink(remote._replace(python=python or remote.python)))

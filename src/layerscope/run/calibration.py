@@ -4,7 +4,6 @@ import gzip
 import pkgutil
 import tempfile
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,8 +20,7 @@ from layerscope.analysis.limits import (
 from layerscope.analysis.system import DISTURBED_SHARE
 from layerscope.errors import InputError
 from layerscope.host.remote import Remote
-from layerscope.run.board_link import BoardLink, open_device
-from layerscope.run.device.supervisor import Supervisor
+from layerscope.run.board_link import open_device
 from layerscope.run.device.task import MissingRuntimeError, PassOutcome, PassResult, RunError, Task
 from layerscope.run.system_state import share_lost_to_others
 from layerscope.text import byte_size, counted
@@ -35,20 +33,18 @@ _WHAT_TO_INSTALL = "Install ai-edge-litert or onnxruntime there, or name a Pytho
 
 class LimitKernel(NamedTuple):
     kind: str
-    driver: str
     title: str  # the library's version follows it
-    model: str = ""
-    backend: str | None = None
+    task: Task  # its model is one of the package's own files
 
 
 KERNELS = (
-    LimitKernel(MEMORY, "memory", "memchr of", backend="read"),
-    LimitKernel(MEMORY, "memory", "memmove of", backend="copy"),
-    LimitKernel(FLOAT32, "litert", "XNNPACK in LiteRT", "dense-float32.tflite"),
-    LimitKernel(INT8, "litert", "XNNPACK in LiteRT", "dense-int8.tflite"),
-    LimitKernel(FLOAT32, "onnxruntime", "MatMul in ONNX Runtime", "dense-float32.onnx"),
-    LimitKernel(INT8, "onnxruntime", "MatMulInteger in ONNX Runtime", "dense-int8.onnx"),
-    LimitKernel(FLOAT32, "blas", "matmul in NumPy"),
+    LimitKernel(MEMORY, "memchr of", Task("memory", backend="read")),
+    LimitKernel(MEMORY, "memmove of", Task("memory", backend="copy")),
+    LimitKernel(FLOAT32, "XNNPACK in LiteRT", Task("litert", "dense-float32.tflite")),
+    LimitKernel(INT8, "XNNPACK in LiteRT", Task("litert", "dense-int8.tflite")),
+    LimitKernel(FLOAT32, "MatMul in ONNX Runtime", Task("onnxruntime", "dense-float32.onnx")),
+    LimitKernel(INT8, "MatMulInteger in ONNX Runtime", Task("onnxruntime", "dense-int8.onnx")),
+    LimitKernel(FLOAT32, "matmul in NumPy", Task("blas", shapes={"a": (ROWS, DEPTH), "b": (DEPTH, COLUMNS)})),
 )
 
 
@@ -66,29 +62,28 @@ def calibrate(
     best: dict[tuple[str, int], Rate] = {}
     missing: set[str] = set()
     passes: list[PassResult] = []
-    with (
-        closing(open_device(ssh, python)) as device,
-        tempfile.TemporaryDirectory(prefix="layerscope-") as folder,
-    ):
+    with open_device(ssh, python) as device, tempfile.TemporaryDirectory(prefix="layerscope-") as folder:
         # The memory's driver needs no library, and tells how many CPUs a program may use.
         facts = device.run(Task("memory", backend="read", runs=1), lambda done: None).outcome
         for number, kernel in enumerate(KERNELS):
             progress(f"Measuring {kernel.kind}", number / len(KERNELS))
-            if kernel.driver in missing:
+            task = kernel.task._replace(seconds=_SECONDS_FOR_A_KERNEL)
+            if task.driver in missing:
                 continue
             try:
-                task = _task(kernel, device, Path(folder))
+                if task.model:
+                    task = task._replace(model=device.add_file(_unpacked(task.model, folder), task.model))
                 for threads in sorted({1, facts.threads or 1}):
                     passes.append(device.run(task._replace(threads=threads), lambda done: None))
                     rate = _rate(kernel, threads, passes[-1].outcome)
                     known = best.get((kernel.kind, threads), rate)
                     best[kernel.kind, threads] = max(known, rate, key=lambda each: each.per_second)
             except MissingRuntimeError as error:
-                missing.add(kernel.driver)
+                missing.add(task.driver)
                 if str(error):
                     notify(str(error))
             except RunError as error:
-                notify(f"A kernel for {kernel.kind} was left out ({kernel.driver}): {error}")
+                notify(f"A kernel for {kernel.kind} was left out ({task.driver}): {error}")
     rates = [best[key] for key in sorted(best)]
     if (share := share_lost_to_others(passes)) >= DISTURBED_SHARE:
         notify(f"Other programs had the CPUs for {share:.0%} of the time, so these limits may be too low.")
@@ -117,21 +112,16 @@ def update_stored_limits(limits: DeviceLimits) -> list[str]:
     return [f"The earlier limits stay where the new ones are missing or may be too low: {names}.", stored]
 
 
-def _task(kernel: LimitKernel, device: Supervisor | BoardLink, folder: Path) -> Task:
-    task = Task(kernel.driver, backend=kernel.backend, seconds=_SECONDS_FOR_A_KERNEL)
-    if kernel.driver == "blas":
-        return task._replace(shapes={"left": (ROWS, DEPTH), "right": (DEPTH, COLUMNS)})
-    if not kernel.model:
-        return task
-    path = folder / kernel.model
-    path.write_bytes(gzip.decompress(pkgutil.get_data("layerscope", f"data/{kernel.model}.gz") or b""))
-    return task._replace(model=device.add_file(str(path), kernel.model))
+def _unpacked(model: str, folder: str) -> str:
+    path = Path(folder, model)
+    path.write_bytes(gzip.decompress(pkgutil.get_data("layerscope", f"data/{model}.gz") or b""))
+    return str(path)
 
 
 def _rate(kernel: LimitKernel, threads: int, outcome: PassOutcome) -> Rate:
     if kernel.kind == MEMORY:
         work = outcome.bytes_moved
-        job = f"{byte_size(work)} {'read' if kernel.backend == 'read' else 'read and written'}"
+        job = f"{byte_size(work)} {'read' if kernel.task.backend == 'read' else 'read and written'}"
     else:
         work, job = ROWS * DEPTH * COLUMNS, f"{ROWS}x{DEPTH} by {DEPTH}x{COLUMNS}"
     method = f"{kernel.title} {outcome.version}, {job}, best of {len(outcome.durations_ns):,}"

@@ -4,7 +4,6 @@ import io
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -69,7 +68,7 @@ def run_model(
     task = Task("", shapes=dict(shapes or {}), runs=runs, seconds=duration, timeout=timeout)
     with tempfile.TemporaryDirectory(prefix="layerscope-") as folder:
         raw_inputs = write_raw_inputs(inputs, Path(folder))
-        with closing(open_device(ssh, python)) as device:
+        with open_device(ssh, python) as device:
             sent = [
                 (name, data_type, shape, device.add_file(path, Path(path).name))
                 for name, data_type, shape, path in raw_inputs

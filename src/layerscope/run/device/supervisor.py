@@ -40,9 +40,6 @@ class Supervisor:
         """Returns the path under which a driver finds the file."""
         return os.path.abspath(path)
 
-    def close(self) -> None:
-        """Nothing outlives a pass."""
-
     def run(self, task: Task, progress: PassProgress) -> PassResult:
         causes = []
         for driver, python in self._ways_to_run(task.driver):
