@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from layerscope.run.device.inputs import InputSpec, make_inputs
+from layerscope.run.device.inputs import InputTensor, make_inputs
 from layerscope.run.device.task import RunError, Task
 from tests.support import CAPTURES, LAYERSCOPE, ROOT, is_running, peer, wait_for
 
@@ -170,7 +170,7 @@ def test_a_file_in_the_users_folder_does_not_hide_the_standard_library(command):
 
 
 def test_a_wrong_shape_names_the_models_dimensions():
-    spec = InputSpec("ids", "int64", [1, 1], {0: "batch", 1: "length"})
+    spec = InputTensor("ids", "int64", [1, 1], {0: "batch", 1: "length"})
     for shapes in ({"lenght": [8]}, {"batch": [2, 8]}):
         with pytest.raises(RunError, match=r"inputs are: ids\. .* one number for each of: batch, length"):
             make_inputs([spec], Task("", shapes=shapes))

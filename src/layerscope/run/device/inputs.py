@@ -22,7 +22,7 @@ _RANDOM_VALUES = 4093  # a prime, so that the rows of a tensor differ
 _MUST_NOT_BE_ZERO = re.compile("mask|len", re.IGNORECASE)
 
 
-class InputSpec(NamedTuple):
+class InputTensor(NamedTuple):
     """`open_axes` has the dimensions that can take another size, each with its name or an empty text."""
 
     name: str
@@ -30,21 +30,15 @@ class InputSpec(NamedTuple):
     shape: Sequence[int]
     open_axes: Mapping[int, str] = {}
     may_be_resized: bool = False  # the runtime does not say which are open, and judges a shape itself
-
-
-class InputTensor(NamedTuple):
-    name: str
-    data_type: str
-    shape: Sequence[int]
-    data: bytes
+    data: bytes = b""  # empty until `make_inputs` has chosen the values
 
 
 def shape_text(shape: Sequence[object]) -> str:
     return "x".join(map(str, shape)) or "a scalar"
 
 
-def make_inputs(specs: Sequence[InputSpec], task: Task) -> tuple[list[InputTensor], list[str]]:
-    """Returns the tensors, and a note for the user if a size had to be guessed."""
+def make_inputs(specs: Sequence[InputTensor], task: Task) -> tuple[list[InputTensor], list[str]]:
+    """Returns the tensors with their data, and a note for the user if a size had to be guessed."""
     names = [spec.name for spec in specs]
     dimensions = {name for spec in specs for name in spec.open_axes.values() if name} - set(names)
     sizes = {name: shape[0] for name, shape in task.shapes.items() if name in dimensions and len(shape) == 1}
@@ -80,7 +74,7 @@ def make_inputs(specs: Sequence[InputSpec], task: Task) -> tuple[list[InputTenso
         if unset and spec.name not in shapes:
             guessed.append((spec.name, shape))
         data = _read(spec, *files[spec.name]) if spec.name in files else _made_up(spec, math.prod(shape))
-        tensors.append(InputTensor(spec.name, spec.data_type, shape, data))
+        tensors.append(spec._replace(shape=shape, data=data))
     return tensors, [note_on_guessed_shapes(guessed)] if guessed else []
 
 
@@ -97,7 +91,7 @@ def _no_such_input(name: str, names: Sequence[str], dimensions: set[str]) -> str
     return text
 
 
-def _check_shape(spec: InputSpec, shape: Sequence[int]) -> None:
+def _check_shape(spec: InputTensor, shape: Sequence[int]) -> None:
     if spec.may_be_resized:
         return
     fixed = [axis for axis in range(len(spec.shape)) if axis not in spec.open_axes]
@@ -106,13 +100,13 @@ def _check_shape(spec: InputSpec, shape: Sequence[int]) -> None:
         raise RunError(f"input {spec.name} must have the shape {shape_text(wanted)}, not {shape_text(shape)}")
 
 
-def _read(spec: InputSpec, data_type: str, path: str) -> bytes:
+def _read(spec: InputTensor, data_type: str, path: str) -> bytes:
     if data_type != spec.data_type:
         raise RunError(f"input {spec.name} takes {spec.data_type}, but its file holds {data_type}")
     return Path(path).read_bytes()
 
 
-def _made_up(spec: InputSpec, count: int) -> bytes:
+def _made_up(spec: InputTensor, count: int) -> bytes:
     """Signals and images are random. Wide integers are indices or tokens, for which 0 is always valid."""
     if spec.data_type not in CODES:
         raise RunError(f"input {spec.name} has the type {spec.data_type}, for which layerscope has no values")

@@ -8,7 +8,7 @@ from statistics import median
 from time import monotonic_ns
 from typing import Callable, Sequence
 
-from layerscope.run.device.inputs import InputSpec, InputTensor, make_inputs
+from layerscope.run.device.inputs import InputTensor, make_inputs
 from layerscope.run.device.status import PROFILE_FILE, StatusFile
 from layerscope.run.device.task import PassOutcome, Task
 
@@ -30,7 +30,7 @@ class ModelSession:
     threads: int | None = None
     notes: Sequence[str] = ()
 
-    def load(self) -> Sequence[InputSpec]:
+    def load(self) -> Sequence[InputTensor]:
         raise NotImplementedError
 
     def prepare(self, inputs: Sequence[InputTensor]) -> Callable[[], object]:

@@ -6,7 +6,7 @@ import os
 from functools import partial
 from typing import Callable, Sequence
 
-from layerscope.run.device.inputs import InputSpec, InputTensor
+from layerscope.run.device.inputs import InputTensor
 from layerscope.run.device.status import StatusFile
 from layerscope.run.device.task import MissingRuntimeError, PassOutcome, Task, import_runtime
 from layerscope.run.device.timing import ModelSession, time_session
@@ -31,8 +31,8 @@ class BlasSession(ModelSession):
         self._numpy, self._shapes = numpy, task.shapes
         self.version, self.threads = numpy.__version__, task.threads
 
-    def load(self) -> Sequence[InputSpec]:
-        return [InputSpec(name, "float32", shape) for name, shape in self._shapes.items()]
+    def load(self) -> Sequence[InputTensor]:
+        return [InputTensor(name, "float32", shape) for name, shape in self._shapes.items()]
 
     def prepare(self, inputs: Sequence[InputTensor]) -> Callable[[], object]:
         left, right = (self._numpy.frombuffer(each.data, "float32").reshape(each.shape) for each in inputs)

@@ -10,7 +10,7 @@ from time import monotonic_ns
 from typing import Mapping, NamedTuple, Sequence
 
 from layerscope.run.device.drivers.armnn import DATA_TYPES, backends_of
-from layerscope.run.device.inputs import CODES, InputSpec, InputTensor, make_inputs
+from layerscope.run.device.inputs import CODES, InputTensor, make_inputs
 from layerscope.run.device.status import PROFILE_FILE, StatusFile
 from layerscope.run.device.task import MissingRuntimeError, PassOutcome, RunError, Task
 from layerscope.run.device.timing import KEPT_LIMIT, REPORT_EVERY_NS, planned_runs
@@ -27,7 +27,7 @@ _RUNS_LIMIT = 200_000
 
 class _Printed(NamedTuple):
     outcome: PassOutcome
-    specs: list[InputSpec]
+    specs: list[InputTensor]
     other_lines: list[str]
 
 
@@ -88,7 +88,7 @@ def _execute(
     status.report(stage="loading the model")
     began = reported = loaded = monotonic_ns()
     version, lists_inputs = "", False
-    specs: list[InputSpec] = []
+    specs: list[InputTensor] = []
     other_lines: list[str] = []
     starts: list[int] = []
     durations: list[int] = []
@@ -110,7 +110,7 @@ def _execute(
                 status.report(stage="running the model")
             elif lists_inputs and (match := _INPUT.match(line)):
                 shape = [int(size) for size in match[2].split(",") if size]
-                specs.append(InputSpec(match[1], DATA_TYPES.get(match[3], match[3]), shape))
+                specs.append(InputTensor(match[1], DATA_TYPES.get(match[3], match[3]), shape))
             elif match := _VERSION.search(line):
                 version = match[1]
             elif line.startswith(("Error", "Fatal")):

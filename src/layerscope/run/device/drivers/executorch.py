@@ -6,7 +6,7 @@ import re
 from functools import partial
 from typing import Callable, Sequence
 
-from layerscope.run.device.inputs import InputSpec, InputTensor
+from layerscope.run.device.inputs import InputTensor
 from layerscope.run.device.status import StatusFile
 from layerscope.run.device.task import MissingRuntimeError, PassOutcome, RunError, Task, import_runtime
 from layerscope.run.device.timing import ModelSession, time_session
@@ -38,7 +38,7 @@ class ExecuTorchSession(ModelSession):
         runtime = import_runtime("executorch.runtime").Runtime.get()
         self._open = partial(runtime.load_program, task.model, enable_etdump=task.profile)
 
-    def load(self) -> list[InputSpec]:
+    def load(self) -> list[InputTensor]:
         self._program = self._open()
         names = sorted(self._program.method_names)
         if "forward" not in names and len(names) != 1:
@@ -51,7 +51,7 @@ class ExecuTorchSession(ModelSession):
             except (RuntimeError, IndexError):
                 raise RunError(f"input {index} is not a tensor, and layerscope has no value for it") from None
             data_type = _DATA_TYPES.get(tensor.dtype(), f"number {tensor.dtype()}")
-            specs.append(InputSpec(str(index), data_type, tensor.sizes(), may_be_resized=True))
+            specs.append(InputTensor(str(index), data_type, tensor.sizes(), may_be_resized=True))
         return specs
 
     def prepare(self, inputs: Sequence[InputTensor]) -> Callable[[], object]:

@@ -12,7 +12,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, Callable, Sequence
 
-from layerscope.run.device.inputs import InputSpec, InputTensor, shape_text
+from layerscope.run.device.inputs import InputTensor, shape_text
 from layerscope.run.device.status import StatusFile
 from layerscope.run.device.task import MissingRuntimeError, PassOutcome, RunError, Task, import_runtime
 from layerscope.run.device.timing import ModelSession, time_session
@@ -85,7 +85,7 @@ class LiteRtSession(ModelSession):
         self._call(name, *arguments, byref(result))
         return result
 
-    def load(self) -> list[InputSpec]:
+    def load(self) -> list[InputTensor]:
         self._environment = self._get("CreateEnvironment", 0, None)
         model = self._get("CreateModelFromFile", self._environment, os.fsencode(self._task.model))
         options = self._get("CreateOptions")
@@ -110,9 +110,9 @@ class LiteRtSession(ModelSession):
         tensors = [self._get(call, self._signature, c_size_t(index)) for index in range(count)]
         return [self._get("GetRankedTensorType", tensor, kind=_TensorType) for tensor in tensors]
 
-    def _spec(self, index: int, tensor: _TensorType) -> InputSpec:
+    def _spec(self, index: int, tensor: _TensorType) -> InputTensor:
         name = self._get("GetSignatureInputName", self._signature, c_size_t(index), kind=c_char_p).value
-        return InputSpec(
+        return InputTensor(
             name.decode(errors="replace"),
             _DATA_TYPES.get(tensor.element_type, f"number {tensor.element_type}"),
             [1 if size < 0 else size for size in tensor.layout.sizes],

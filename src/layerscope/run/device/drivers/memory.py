@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Callable, Sequence
 
 from layerscope.machine import usable_cores
-from layerscope.run.device.inputs import InputSpec, InputTensor
+from layerscope.run.device.inputs import InputTensor
 from layerscope.run.device.status import StatusFile
 from layerscope.run.device.task import PassOutcome, Task
 from layerscope.run.device.timing import ModelSession, time_session
@@ -33,7 +33,7 @@ class MemorySession(ModelSession):
         self.threads = self._threads = task.threads or usable_cores()
         self._size, self._copies = size, task.backend == "copy"
 
-    def load(self) -> Sequence[InputSpec]:
+    def load(self) -> Sequence[InputTensor]:
         # Writing gives each page memory of its own. Untouched pages all share one, which stays in the cache.
         self._block = ctypes.create_string_buffer(self._size)
         ctypes.memset(self._block, 1, self._size)

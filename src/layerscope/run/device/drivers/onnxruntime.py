@@ -6,7 +6,7 @@ import os
 from functools import partial
 from typing import Any, Callable, Sequence
 
-from layerscope.run.device.inputs import InputSpec, InputTensor
+from layerscope.run.device.inputs import InputTensor
 from layerscope.run.device.status import StatusFile
 from layerscope.run.device.task import PassOutcome, RunError, Task, import_runtime
 from layerscope.run.device.timing import ModelSession, time_session
@@ -34,7 +34,7 @@ class OnnxSession(ModelSession):
         self._providers = [_provider(name, available) for name in (task.backend or "CPU").split("+")]
         self._open = partial(onnxruntime.InferenceSession, task.model, options, self._providers)
 
-    def load(self) -> list[InputSpec]:
+    def load(self) -> list[InputTensor]:
         self._session = self._open()
         # ONNX Runtime only warns when it cannot start a provider, and then uses the CPU.
         for provider in self._providers:
@@ -80,7 +80,7 @@ def _provider(name: str, available: Sequence[str]) -> str:
     raise RunError(f"this ONNX Runtime has no backend {name}. Its backends are: {names}")
 
 
-def _spec(argument: Any) -> InputSpec:
+def _spec(argument: Any) -> InputTensor:
     data_type = argument.type[len("tensor(") : -1] if argument.type.startswith("tensor(") else argument.type
     shape, open_axes = list(argument.shape or []), {}
     for axis, size in enumerate(shape):
@@ -88,4 +88,4 @@ def _spec(argument: Any) -> InputSpec:
             shape[axis], open_axes[axis] = 1, size if isinstance(size, str) else ""
     data_type = _DATA_TYPES.get(data_type, data_type)
     # An input whose rank the model does not state looks like a scalar.
-    return InputSpec(argument.name, data_type, shape, open_axes, may_be_resized=not shape)
+    return InputTensor(argument.name, data_type, shape, open_axes, may_be_resized=not shape)

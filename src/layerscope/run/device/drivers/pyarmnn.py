@@ -6,7 +6,7 @@ from functools import partial
 from typing import Callable, Sequence
 
 from layerscope.run.device.drivers.armnn import DATA_TYPES, REFERENCE, backends_of
-from layerscope.run.device.inputs import InputSpec, InputTensor
+from layerscope.run.device.inputs import InputTensor
 from layerscope.run.device.status import StatusFile
 from layerscope.run.device.task import PassOutcome, RunError, Task, import_runtime
 from layerscope.run.device.timing import ModelSession, time_session
@@ -38,7 +38,7 @@ class PyArmnnSession(ModelSession):
         elif task.threads:
             self.notes = ["PyArmNN cannot set the number of threads, so --threads had no effect."]
 
-    def load(self) -> list[InputSpec]:
+    def load(self) -> list[InputTensor]:
         armnn = self._armnn
         parser = armnn.ITfLiteParser()
         network = parser.CreateNetworkFromBinaryFile(self._model)
@@ -57,7 +57,7 @@ class PyArmnnSession(ModelSession):
         for name, (_, info) in zip(names, self._inputs):
             shape = [info.GetShape()[axis] for axis in range(info.GetNumDimensions())]
             data_type = types.get(info.GetDataType(), f"number {info.GetDataType()}")
-            specs.append(InputSpec(name, data_type, shape))
+            specs.append(InputTensor(name, data_type, shape))
         return specs
 
     def prepare(self, inputs: Sequence[InputTensor]) -> Callable[[], object]:
