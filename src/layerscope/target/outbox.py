@@ -47,6 +47,8 @@ class MessageQueue:
 
 
 class SendQueue:
+    """The packets of one stream."""
+
     def __init__(self, backlog: Backlog, on_sent: Callable[[bytes], None] | None = None) -> None:
         self._backlog = backlog
         self._on_sent = on_sent
@@ -83,5 +85,3 @@ class SendQueue:
         while len(self._packets) > kept:
             _, spans, inferences, messages = self._packets.pop()
             self._backlog.count(spans_dropped=spans, inferences_dropped=inferences, messages_dropped=messages)
-        if not self._packets:
-            self._begun = 0

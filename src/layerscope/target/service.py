@@ -181,6 +181,7 @@ class TargetService:
         if not (host or file) and (options.socket or options.file):
             return
         self._connection, self._runs_without_host = Connection(host, file), False
+        self._local = LocalStream(self._handlers, self._wake.set)
         self._outbox = SendQueue(self.backlog, self._local.deliver if options.handlers else None)
         self._totals_sent = {}
         encoder = TimelineEncoder(self.backlog.structure, {Attribute.RUN: run} if run else {})
@@ -305,4 +306,3 @@ class TargetService:
         self._connection.close()
         if had_session:
             self._handlers.end(self._local)
-            self._local = LocalStream(self._handlers, self._wake.set)

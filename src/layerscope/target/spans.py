@@ -131,7 +131,6 @@ class Recorder:
             Mode.COUNT: self.skipped_spans.variant,
             **dict.fromkeys((Mode.RECORD, Mode.FINISH), self._recording()),
         }
-        self._counted_inference = self.skipped_inferences.variant
         self._followed_inference = _variant(
             lambda span: self._open(span), lambda span, kind, *_: self._close_inference(span, kind)
         )
@@ -148,7 +147,7 @@ class Recorder:
         if mode is not Mode.RECORD:
             self.mark(Mark.MODE, mode)
         self.span_type.__bases__ = (self._bases[mode],)
-        counted = _Off if mode is Mode.OFF else self._counted_inference
+        counted = _Off if mode is Mode.OFF else self.skipped_inferences.variant
         self.inference_type.__bases__ = (counted if overloaded else self._followed_inference,)
         if mode is Mode.RECORD:
             self.mark(Mark.MODE, mode)
