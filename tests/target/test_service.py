@@ -245,6 +245,14 @@ def test_a_file_beside_the_socket_holds_the_same_bytes(host, path):
     assert load(path).spans.height == 2
 
 
+def test_the_host_goes_on_without_a_file_whose_disk_is_full(host, path, caplog):
+    with Profiler("/dev/full", collector=host.name) as profiler:
+        host.accept(Header.ACTIVATE_TIMELINE)
+        infer(profiler, "a", "b")
+    assert load(host.save(path)).spans.height == 2
+    assert caplog.text.count("copy of the capture stops here") == 1
+
+
 @pytest.mark.parametrize("host_is", ["absent", "gone", "silent"])
 def test_the_file_goes_on_without_the_host(path, monkeypatch, host_is):
     monkeypatch.setattr(service, "HOST_TIMEOUT", 0.1)
