@@ -49,7 +49,6 @@ class Collector:
     ) -> None:
         self.plan = plan or Plan()
         self.plan.check()
-        self.captures: list[Capture] = []  # grows as targets connect
         self.remote = remote
         self._has_begun = False  # from when the command may be running
         self._signals_received = 0
@@ -57,10 +56,6 @@ class Collector:
         self._overwrite = overwrite
         self._notify = notify
         self._log = log
-        self._status: int | None = None
-        self._error: str | None = None
-        self._models: list[tuple[str, bytes | None]] = []
-        self._remarks: list[str] = []
         self._files: CaptureFiles | None = None
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._stdin_wanted = threading.Semaphore(0)
@@ -68,6 +63,9 @@ class Collector:
         self._finished = threading.Event()
         handlers = list(handlers)
         self._feed = Feed(handlers, commands, echo, self._send) if handlers or commands or echo else None
+        failures = self._feed.handlers.failures if self._feed else []
+        self._recording = Recording(self.plan.starts_timeline, failures)
+        self.captures = self._recording.captures  # grows as targets connect
 
     def __enter__(self) -> Collector:
         return self.start()
@@ -105,11 +103,7 @@ class Collector:
         """Returns when the files are complete and the handlers have had every packet."""
         if not self._finished.wait(timeout):
             raise TimeoutError("the recording goes on")
-        failures = self._feed.handlers.failures if self._feed else []
-        timeline = self.plan.starts_timeline
-        return Recording(
-            self.captures, self._status, self._error, failures, self._remarks, timeline, self._models
-        )
+        return self._recording
 
     def stop_on_signal(self, number: int) -> None:
         """For `on_stop_signals`. The third signal gives up what a board or the handlers still hold."""
@@ -180,9 +174,9 @@ class Collector:
             while self._handle_message(*link.read_message(self._agent.reader)):
                 pass
         except EOFError:
-            self._error = f"recording ended early: {self._why_the_agent_ended()}"
+            self._recording.error = f"recording ended early: {self._why_the_agent_ended()}"
         except Exception as error:
-            self._error = f"recording ended early: {error}"
+            self._recording.error = f"recording ended early: {error}"
         finally:
             self._close()
 
@@ -195,9 +189,9 @@ class Collector:
             self.captures[number - 1].write_system_counters(payload)
         elif kind == Kind.MODEL:
             # A board's path is never opened here, even if the link breaks before the content has come.
-            self._models.append((json.loads(payload), b"" if self.remote else None))
+            self._recording.models.append((json.loads(payload), b"" if self.remote else None))
         elif kind == Kind.MODEL_DATA:
-            self._models[-1] = self._models[-1][0], payload
+            self._recording.models[-1] = self._recording.models[-1][0], payload
         elif kind == Kind.NOTICE:
             self._notify(json.loads(payload))
         elif kind in _OUTPUTS:
@@ -207,11 +201,11 @@ class Collector:
         elif kind == Kind.WANT_STDIN:
             self._stdin_wanted.release()
         elif kind == Kind.FINISHED:
-            self._status, why_no_targets, agent_stays = json.loads(payload)
+            self._recording.status, why_no_targets, agent_stays = json.loads(payload)
             if agent_stays:
                 self._agent.process.kill()  # only ssh, which would wait for it
             if why_no_targets:
-                self._remarks += [why_no_targets, *HOW_TO_SWITCH_ON]
+                self._recording.remarks += [why_no_targets, *HOW_TO_SWITCH_ON]
         return kind != Kind.FINISHED
 
     def _open(self, capture: Capture) -> None:
@@ -254,7 +248,7 @@ class Collector:
             with suppress(OSError):
                 capture.close_file()
         if self._files:
-            self._remarks += self._files.close(self.captures)
+            self._recording.remarks += self._files.close(self.captures)
         if hasattr(self, "_agent"):
             for end in (self._agent.reader, self._agent.writer):
                 with suppress(OSError):

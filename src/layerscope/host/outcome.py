@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import signal
-from typing import Iterator, NamedTuple, Sequence
+from dataclasses import dataclass, field
+from typing import Iterator
 
 from layerscope.host.captures import Capture
 from layerscope.host.diagnosis import explain_death
@@ -21,17 +22,18 @@ HOW_TO_SWITCH_ON = (
 )
 
 
-class Recording(NamedTuple):
-    """`status` is the command's, negative for a signal, or None. `error` says why recording ended early."""
+@dataclass
+class Recording:
+    """The collector fills it in as the recording goes on."""
 
-    captures: list[Capture]
-    status: int | None
-    error: str | None
+    expects_timeline: bool
     handler_failures: list[HandlerFailure]
-    remarks: Sequence[str] = ()  # on the files, and on why there are no captures
-    expects_timeline: bool = True
+    captures: list[Capture] = field(default_factory=list)
+    status: int | None = None  # the command's, negative for a signal
+    error: str | None = None  # why recording ended early
+    remarks: list[str] = field(default_factory=list)  # on the files, and on why there are no captures
     # The model files that the targets named or opened. Those on a board come with their content.
-    models: Sequence[tuple[str, bytes | None]] = ()
+    models: list[tuple[str, bytes | None]] = field(default_factory=list)
 
     @property
     def exit_status(self) -> int:

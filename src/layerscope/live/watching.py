@@ -106,7 +106,8 @@ def watch_recording(make_collector: Callable[..., Collector], interval: float) -
         shutil.copyfileobj(log, sys.stdout.buffer)
         sys.stdout.flush()
     recording = collector.wait()
-    return _checked(recording._replace(remarks=[*notices, *recording.remarks]))
+    recording.remarks = [*notices, *recording.remarks]
+    return _checked(recording)
 
 
 def _system_state(collector: Collector) -> str:
