@@ -1,32 +1,20 @@
 """The terminal application: keys, and a thread that refreshes the screen."""
 
 import threading
-from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+import time
+from collections.abc import Callable, Iterable
+from typing import ClassVar
 
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
-from textual.message import Message
 from textual.widgets import Footer, Static
 
-from layerscope.live.screen import pages, render
-from layerscope.trace.readers.armnn.pipe.live.views import TargetView
-
-
-class Snapshot(NamedTuple):
-    targets: list[TargetView]
-    status: str
-    notices: list[str]
-
-
-class Arrived(Message):
-    def __init__(self, result: Snapshot | Exception) -> None:
-        super().__init__()
-        self.result = result
+from layerscope.live.monitor import Monitor
+from layerscope.live.screen import Page, pages, render
 
 
 class Top(App[Exception | None]):
-    """`look` may take a while, so it runs on a thread of its own. If it raises, `run` returns the error."""
+    """`describe` gives the status line. If it or the monitor raises, `run` returns the error."""
 
     ENABLE_COMMAND_PALETTE = False
     CSS = "Screen { overflow: hidden } Static { height: 1fr }"
@@ -39,13 +27,14 @@ class Top(App[Exception | None]):
         Binding("up,k", "scroll_layers(-1)", "back", show=False),
     ]
 
-    def __init__(self, look: Callable[[], Snapshot], interval: float) -> None:
+    def __init__(
+        self, monitor: Monitor, describe: Callable[[], str], notices: Iterable[str], interval: float
+    ) -> None:
         super().__init__(ansi_color=True)
-        self._look, self._interval = look, interval
-        self._snapshot = Snapshot([], "starting", [])
+        self._monitor, self._describe, self._notices, self._interval = monitor, describe, notices, interval
+        self._snapshot: tuple[str, list[Page], list[str]] = "starting", [], []
         self._page = self._first_layer = 0
         self._is_paused = False
-        self._leaving = threading.Event()
 
     def compose(self) -> ComposeResult:
         yield Static(markup=False)
@@ -54,18 +43,8 @@ class Top(App[Exception | None]):
     def on_mount(self) -> None:
         threading.Thread(target=self._keep_looking, name="layerscope-top", daemon=True).start()
 
-    def on_unmount(self) -> None:
-        self._leaving.set()
-
     def on_resize(self) -> None:
         self.call_after_refresh(self._draw)
-
-    def on_arrived(self, message: Arrived) -> None:
-        if isinstance(message.result, Exception):
-            self.exit(message.result)
-        elif not self._is_paused:
-            self._snapshot = message.result
-            self._draw()
 
     def action_pause(self) -> None:
         self._is_paused = not self._is_paused
@@ -80,17 +59,24 @@ class Top(App[Exception | None]):
         self._draw()
 
     def _keep_looking(self) -> None:
-        while True:
-            try:
-                self.post_message(Arrived(self._look()))
-            except Exception as error:
-                self.post_message(Arrived(error))
-            if self._leaving.wait(self._interval):
-                return
+        """Has its own thread, since a look may take a while. `call_later` posts to the application's."""
+        try:
+            while True:
+                # The status comes first, so that "ended" is never shown beside older figures.
+                status = self._describe()
+                if not self.call_later(self._show, status, pages(self._monitor.views()), list(self._notices)):
+                    return  # the application has closed
+                time.sleep(self._interval)
+        except Exception as error:
+            self.call_later(self.exit, error)
+
+    def _show(self, status: str, shown: list[Page], notices: list[str]) -> None:
+        if not self._is_paused:
+            self._snapshot = status, shown, notices
+            self._draw()
 
     def _draw(self) -> None:
-        targets, status, notices = self._snapshot
-        shown = pages(targets)
+        status, shown, notices = self._snapshot
         self._page %= max(len(shown), 1)
         layers = shown[self._page].network.layers if shown else []
         self._first_layer = max(0, min(self._first_layer, len(layers) - 1))

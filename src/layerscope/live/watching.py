@@ -125,14 +125,9 @@ def _checked(recording: Recording) -> Recording:
 
 
 def _show(monitor: Monitor, describe: Callable[[], str], notices: deque[str], interval: float) -> None:
-    from layerscope.live.app import Snapshot, Top
+    from layerscope.live.app import Top
 
-    def look() -> Snapshot:
-        # The status comes first, so that "ended" is never shown beside older figures.
-        status = describe()
-        return Snapshot(monitor.views(), status, list(notices))
-
-    app = Top(look, interval)
+    app = Top(monitor, describe, notices, interval)
     # Leaving in order restores the terminal, and completes the captures.
     with on_stop_signals(lambda _: app.exit()):
         if error := app.run(mouse=False):
