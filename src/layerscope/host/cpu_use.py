@@ -7,20 +7,13 @@ import time
 from typing import NamedTuple
 
 from layerscope.host.sensors import read_file
+from layerscope.system_counters import CPU_TIME, CPU_WAIT, CPU_WAIT_FOR_OTHERS
 
 _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 # A thread's recent CPU time loses this much of its weight at each sample.
 _DECAY = 0.1
 # A wait is counted when it ends, so the CPU time that caused it may lie some samples back.
 _REMEMBERED_SAMPLES = 4
-
-
-class CpuUse(NamedTuple):
-    """Nanoseconds since the last reading. The waits are None if the kernel does not count them."""
-
-    time_ns: int
-    wait_ns: int | None
-    wait_for_others_ns: int | None
 
 
 class _ThreadTimes(NamedTuple):
@@ -43,15 +36,15 @@ class CpuMeter:
         self._unexplained_ns = -float(_TICK_NS)
         self._needed_cpus = 1
 
-    def read(self) -> CpuUse:
-        """Raises `OSError` once the process has ended."""
+    def read(self) -> dict[str, int]:
+        """Returns the nanoseconds since the last reading. Raises `OSError` once the process has ended."""
         wait_ns, working = self._read_threads()
         now_ns, time_ns, spare_ns = self._read_totals()
         elapsed_ns, own_ns = now_ns - self._now_ns, time_ns - self._time_ns
         others_ns = elapsed_ns * len(self._cpus) - own_ns - (spare_ns - self._spare_ns)
         self._now_ns, self._time_ns, self._spare_ns = now_ns, time_ns, spare_ns
-        if not working:
-            return CpuUse(own_ns, None, None)
+        if not working:  # the kernel does not count waits
+            return {CPU_TIME: own_ns}
         needed_cpus = min(working, len(self._cpus))
         if needed_cpus > self._needed_cpus:
             # What others did on CPUs that the program did not yet need explains no later wait.
@@ -60,7 +53,7 @@ class CpuMeter:
         self._unexplained_ns += others_ns / needed_cpus
         caused_ns = max(min(wait_ns, int(self._unexplained_ns)), 0)
         self._unexplained_ns = min(self._unexplained_ns - caused_ns, _REMEMBERED_SAMPLES * elapsed_ns)
-        return CpuUse(own_ns, wait_ns, caused_ns)
+        return {CPU_TIME: own_ns, CPU_WAIT: wait_ns, CPU_WAIT_FOR_OTHERS: caused_ns}
 
     def _read_threads(self) -> tuple[int, int]:
         """Returns the longest wait among the threads that do the work, and their number."""

@@ -61,13 +61,13 @@ class Sampler:
         self._pid = pid
         self._period = max(period, SHORTEST_PERIOD)
         self._cost = 0.0
-        sensors = [sensor for sensor in find_sensors(sys_folder) if wanted(sensor.name)]
-        self._sensors = dict(enumerate(sensors, _FIRST_SENSOR))
+        self._sensors = [sensor for sensor in find_sensors(sys_folder) if wanted(sensor.name)]
         self.counters = [counter for counter in PROCESS_COUNTERS if wanted(counter.name)]
-        self.counters += [_counter(uid, s.name, s.units, s.multiplier) for uid, s in self._sensors.items()]
+        for uid, sensor in enumerate(self._sensors, _FIRST_SENSOR):
+            self.counters.append(_counter(uid, sensor.name, sensor.units, sensor.multiplier))
         self._meter = None
         with suppress(OSError):
-            self._meter = CpuMeter(pid) if pid else None
+            self._meter = CpuMeter(pid)
 
     def header(self) -> bytes:
         info = SYSTEM_MARK + SYSTEM_VERSION
@@ -88,19 +88,19 @@ class Sampler:
         self.due = now + max(self._period, self._cost * _PAUSE_FACTOR * samplers)
         if self._sensors and now >= self._sensors_due:
             start = time.thread_time()
-            values.update((uid, sensor.read()) for uid, sensor in self._sensors.items())
+            values.update((sensor.name, sensor.read()) for sensor in self._sensors)
             pause = (time.thread_time() - start) * _PAUSE_FACTOR * samplers
             self._sensors_due = now + max(_SHORTEST_SENSOR_PERIOD, pause)
-        known = ((counter.uid, values.get(counter.uid)) for counter in self.counters)
+        known = ((counter.uid, values.get(counter.name)) for counter in self.counters)
         raw = tuple((uid, min(max(value, 0), _LARGEST_RAW)) for uid, value in known if value is not None)
         return PeriodicCapture(time_ns, raw)
 
-    def _read_process(self) -> dict[int, int | None]:
+    def _read_process(self) -> dict[str, int | None]:
         memory = _MEMORY.search(read_file(f"/proc/{self._pid}/status", 1 << 14))
         if not (memory and self._meter):
             return {}
         try:
-            microseconds = [value and value // 1000 for value in self._meter.read()]
+            microseconds = {name: ns // 1000 for name, ns in self._meter.read().items()}
         except OSError:
             return {}
-        return dict(enumerate([int(memory[2]), int(memory[1]), *microseconds]))
+        return {names.RESIDENT_MEMORY: int(memory[2]), names.PEAK_MEMORY: int(memory[1]), **microseconds}
