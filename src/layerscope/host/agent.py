@@ -234,7 +234,7 @@ class Agent:
             elif kind == Kind.STDIN and self._relay:
                 self._relay.give_input(payload)
             elif kind == Kind.SEND and (target := self._listener.targets.get(number)):
-                target.send([payload])
+                target.send(payload)
             elif kind == Kind.DETACH and (target := self._listener.targets.get(number)):
                 target.detach(now)
 

@@ -36,8 +36,7 @@ class Capture:
     has_timeline: bool = False
     early_inferences: int = 0  # in the file, but from before the delay or the skip had passed
     dropped_bytes: int = 0  # by the agent
-    dropped_in_target: bool = False  # by our library
-    broke_protocol: bool = False
+    has_lost_data: bool = False  # the agent or our library dropped some, or it broke the protocol
     system: SystemTotals = field(default_factory=SystemTotals, repr=False)
     system_file: SystemFile | None = field(default=None, repr=False)
     fd: int | None = field(default=None, repr=False)
@@ -45,10 +44,6 @@ class Capture:
     @property
     def is_readable(self) -> bool:
         return self.size > 0 and self.path is not None and self.path.is_file()
-
-    @property
-    def is_complete(self) -> bool:
-        return not (self.error or self.dropped_bytes or self.dropped_in_target or self.broke_protocol)
 
     def write(self, data: bytes) -> None:
         """Writes without a buffer, so that the data survives if we are killed."""
@@ -88,7 +83,6 @@ class CaptureFiles:
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
         self._is_regular = path.is_file()
-        self._is_used = False
         self._earlier = {each: _version(each) for each in (path, *_numbered_files(path))}
         self._replaceable = self._earlier if overwrite else {path: self._earlier[path]}
         self._inodes: dict[Path, int] = {}
@@ -99,11 +93,10 @@ class CaptureFiles:
                 capture.path = next(self._names)
                 capture.fd = self._claim(capture.path)
             capture.system_file = SystemFile(str(capture.path), self._overwrite)
-        elif not self._is_used:
+        elif capture.number == 1:
             capture.path, capture.fd = self._path, os.dup(self._first)
         elif str(self._path) != os.devnull:
             raise OSError(0, f"{self._path} is not a regular file, and can take only one target")
-        self._is_used = True
 
     def close(self, captures: list[Capture]) -> list[str]:
         """Checks that each capture is still ours. Returns what the user should know about the other files."""

@@ -142,7 +142,7 @@ class Client:
             return self._close_at
         deadline = self._stage(now)
         if self.conversation.commands:
-            self.send([packet.encode() for packet in self.conversation.commands])
+            self.send(b"".join(packet.encode() for packet in self.conversation.commands))
             self.conversation.commands.clear()
         elif self._unsent:
             self._write()
@@ -163,15 +163,14 @@ class Client:
                 self._samples_due = now + _SAMPLE_BATCH_SECONDS
         return min([self._sampler.due if self._sampler else inf, *self._searches_due])
 
-    def send(self, packets: list[bytes]) -> None:
+    def send(self, packets: bytes) -> None:
         """Queues packets for the target. Past the limit, whole packets are dropped."""
         if self._hung_up or len(self._unsent) > _UNSENT_LIMIT:
             return
-        self._unsent += b"".join(packets)
+        self._unsent += packets
         self.due = 0
         if self._write():
-            for packet in packets:
-                self._outbox.put(Kind.SENT, self.number, packet)
+            self._outbox.put(Kind.SENT, self.number, packets)
 
     def detach(self, now: float) -> None:
         self.due = now
@@ -202,11 +201,10 @@ class Client:
             facts = {
                 "priority": self._priority,
                 "is_preloaded": conversation.is_preloaded,
-                "dropped_in_target": self.dropped_in_target,
                 "has_timeline": conversation.has_timeline,
                 "early_inferences": conversation.window.early if conversation.window else 0,
                 "dropped_bytes": self._dropped,
-                "broke_protocol": conversation.framer.error is not None,
+                "has_lost_data": bool(self._dropped or self.dropped_in_target or conversation.framer.error),
             }
             self._outbox.put(Kind.CLOSED, self.number, facts)
 

@@ -32,7 +32,7 @@ class Kind(IntEnum):
     NOTICE = 3
     OPENED = 4
     DATA = 5  # the target's bytes
-    SENT = 6  # a packet that the target was sent
+    SENT = 6  # packets that the target was sent
     CLOSED = 7
     STDOUT = 8  # bytes
     STDERR = 9  # bytes

@@ -40,8 +40,8 @@ class Recording:
         """The command's, as a shell gives it. After a command that succeeded, 2 if anything is missing."""
         if self.status:
             return 128 - self.status if self.status < 0 else self.status
-        is_complete = self.captures and all(capture.is_complete for capture in self.captures)
-        return 0 if is_complete and not self.error else 2
+        is_incomplete = any(capture.error or capture.has_lost_data for capture in self.captures)
+        return 2 if self.error or is_incomplete or not self.captures else 0
 
     def messages(self) -> Iterator[str]:
         for capture in self.captures:
