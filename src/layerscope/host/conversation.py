@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from math import inf
 from typing import Callable, Iterator
 
@@ -53,7 +54,7 @@ class Conversation:
         self._inference_uid = self._unload_uid = -1
         self._counted = 0
         self._steps = deque(plan.script or ())
-        self._next_step = inf
+        self._next_step = 0.0
         handlers = {
             Header.STREAM_METADATA: self._on_metadata,
             Header.COUNTER_DIRECTORY: self._on_counter_directory,
@@ -83,14 +84,12 @@ class Conversation:
         """Queues the acknowledgement and the first commands, which must arrive before the program goes on."""
         self.acknowledged = True
         self._send(Header.CONNECTION_ACKNOWLEDGED)
-        if self._plan.script is not None:
-            self._next_step = now
-        elif self._plan.timeline:
+        if self._plan.starts_timeline:
             self.window = Window(self._plan, now)
             if self._is_guarded():
                 # Its echo comes after a timeline that the target starts, and before one that we start.
                 self._select(PeriodicSelection())
-        else:
+        elif self._plan.script is None:
             self._switch_timeline(False)
         self.advance(now)
 
@@ -112,7 +111,8 @@ class Conversation:
         return self.window.deadline(now)
 
     def wants_counter(self, name: str) -> bool:
-        patterns = self._plan.patterns_for(name)
+        name, chosen = name.lower(), self._plan.counters
+        patterns = [each for each in chosen if name == each.lower() or fnmatchcase(name, each.lower())]
         for pattern in patterns:
             self.unmatched_counters.pop(pattern, None)
         return bool(patterns)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from fnmatch import fnmatchcase
 from typing import NamedTuple, Sequence
 
 from layerscope.errors import InputError
@@ -41,11 +40,6 @@ class Plan(NamedTuple):
     @property
     def starts_timeline(self) -> bool:
         return self.timeline and self.script is None
-
-    def patterns_for(self, counter: str) -> list[str]:
-        """Returns those of `counters` that choose it."""
-        name = counter.lower()
-        return [each for each in self.counters if name == each.lower() or fnmatchcase(name, each.lower())]
 
     def check(self) -> None:
         socket_address(self.socket)
