@@ -20,7 +20,7 @@ from layerscope.host.link import Kind
 from layerscope.host.outcome import HOW_TO_SWITCH_ON, Recording
 from layerscope.host.plan import Plan
 from layerscope.host.remote import Remote
-from layerscope.wire.handlers import CommandRegistry, PacketHandler
+from layerscope.wire.handlers import CommandRegistry, HandlerGroup, PacketHandler
 
 _log = logging.getLogger("layerscope")
 _SIGNALS_BEFORE_ABORT = 3
@@ -62,9 +62,9 @@ class Collector:
         self._link_ended = False
         self._finished = threading.Event()
         handlers = list(handlers)
-        self._feed = Feed(handlers, commands, echo, self._send) if handlers or commands or echo else None
-        failures = self._feed.handlers.failures if self._feed else []
-        self._recording = Recording(self.plan.starts_timeline, failures)
+        group = HandlerGroup(handlers, commands)
+        self._feed = Feed(group, echo, self._send) if handlers or commands or echo else None
+        self._recording = Recording(self.plan.starts_timeline, group.failures)
         self.captures = self._recording.captures  # grows as targets connect
 
     def __enter__(self) -> Collector:

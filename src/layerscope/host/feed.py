@@ -6,14 +6,14 @@ import os
 import tempfile
 import threading
 from contextlib import suppress
-from typing import Callable, Iterable
+from typing import Callable
 
 from layerscope.errors import DecodeError, EncodeError
 from layerscope.host import link
 from layerscope.host.captures import Capture
 from layerscope.host.link import Kind
 from layerscope.wire.binary import ByteOrder
-from layerscope.wire.handlers import CommandDispatcher, CommandRegistry, HandlerGroup, PacketHandler
+from layerscope.wire.handlers import HandlerGroup
 from layerscope.wire.packets import Packet, PacketReader
 
 LAG_LIMIT = 1 << 30
@@ -45,14 +45,8 @@ class TargetConnection:
 class Feed:
     """Packets wait in a temporary file, so slow handlers miss none, cost no memory and hold nothing up."""
 
-    def __init__(
-        self,
-        handlers: Iterable[PacketHandler],
-        commands: CommandRegistry | None,
-        echo: Echo | None,
-        send: Send,
-    ) -> None:
-        self.handlers = HandlerGroup([*handlers, CommandDispatcher(commands)] if commands else handlers)
+    def __init__(self, handlers: HandlerGroup, echo: Echo | None, send: Send) -> None:
+        self._handlers = handlers
         self._echo = echo
         self._send = send
         self._connections: dict[int, TargetConnection] = {}
@@ -94,7 +88,7 @@ class Feed:
             self._thread.join()
         self._spool.close()
         for connection in self._connections.values():
-            self.handlers.deliver(None, connection)
+            self._handlers.deliver(None, connection)
 
     def _append(self, message: bytes) -> None:
         if self._written > LAG_LIMIT:
@@ -113,7 +107,7 @@ class Feed:
                 kind, number, payload = link.read_message(self._spool)
                 self._read = self._spool.tell()
             if kind == Kind.CLOSED:
-                self.handlers.deliver(None, self._connections.pop(number))
+                self._handlers.deliver(None, self._connections.pop(number))
             else:
                 self._deliver(self._connections[number], kind == Kind.SENT, payload)
 
@@ -127,4 +121,4 @@ class Feed:
                 if self._echo:
                     self._echo(connection.capture, sent, packet)
                 if not sent:
-                    self.handlers.deliver(packet, connection)
+                    self._handlers.deliver(packet, connection)

@@ -12,13 +12,7 @@ from typing import Callable, Iterable, Iterator, NamedTuple
 
 from layerscope.errors import DecodeError, InputError
 from layerscope.wire.binary import ByteOrder
-from layerscope.wire.handlers import (
-    CommandDispatcher,
-    CommandRegistry,
-    HandlerFailure,
-    HandlerGroup,
-    PacketHandler,
-)
+from layerscope.wire.handlers import CommandRegistry, HandlerFailure, HandlerGroup, PacketHandler
 from layerscope.wire.messages import is_filler
 from layerscope.wire.packets import Packet
 from layerscope.wire.resync import text_conversion
@@ -120,9 +114,7 @@ def replay(
 
     Each stream of a joined file has a connection of its own. Closing it skips the rest of that stream.
     """
-    if commands:
-        handlers = [*handlers, CommandDispatcher(commands)]
-    group = HandlerGroup(handlers, interruptible=True)
+    group = HandlerGroup(handlers, commands, interruptible=True)
     damage: list[DecodeError] = []
     returned: list[Packet] = []
     connection, packets = _Connection(0, returned), 0

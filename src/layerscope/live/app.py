@@ -59,7 +59,7 @@ class Top(App[Exception | None]):
         self._draw()
 
     def _keep_looking(self) -> None:
-        """Has its own thread, since a look may take a while. `call_later` posts to the application's."""
+        """Runs on its own thread, because it may be slow. `call_later` hands each result to the screen."""
         try:
             while True:
                 # The status comes first, so that "ended" is never shown beside older figures.

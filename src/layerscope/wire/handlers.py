@@ -137,7 +137,14 @@ class HandlerGroup:
     If the group is `interruptible`, a KeyboardInterrupt reaches the caller.
     """
 
-    def __init__(self, handlers: Iterable[PacketHandler], interruptible: bool = False) -> None:
+    def __init__(
+        self,
+        handlers: Iterable[PacketHandler],
+        commands: CommandRegistry | None = None,
+        interruptible: bool = False,
+    ) -> None:
+        if commands:
+            handlers = [*handlers, CommandDispatcher(commands)]
         self._interruptible = interruptible
         self.failure_count = 0
         self.failures: list[HandlerFailure] = []  # the first few
