@@ -1,6 +1,7 @@
 """The collector as a library, with stand-in targets on a socket of the test's own."""
 
 import os
+import resource
 import socket
 import sys
 import threading
@@ -81,16 +82,28 @@ def test_silent_and_broken_clients_disturb_no_other(tmp_path, plan):
     assert collector.wait().exit_status == 2
 
 
-def test_a_stalled_disk_costs_whole_packets_and_never_blocks_the_socket(tmp_path, plan):
+@pytest.fixture(params=[0, 1024], ids=["few open files", "many open files"])
+def open_files(request):
+    """With many, the agent's link gets a descriptor with a high number."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+    descriptors = [os.open(os.devnull, os.O_RDONLY) for _ in range(request.param)]
+    yield
+    for descriptor in descriptors:
+        os.close(descriptor)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def test_a_stalled_disk_costs_whole_packets_and_never_blocks_the_socket(tmp_path, plan, open_files):
     os.mkfifo(fifo := tmp_path / "run.pipe")
     disk = os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)
     packets, notices = VWW + VWW[-10:] * 600, []
-    with Collector(fifo, plan._replace(buffer_bytes=1 << 20), notify=notices.append) as collector:
+    collector = Collector(fifo, plan._replace(buffer_bytes=1 << 20), notify=notices.append)
+    with collector, open(disk, "rb") as file:
         replay(plan.socket, packets)
         collector.stop()
         os.set_blocking(disk, True)
-        with open(disk, "rb") as file:
-            kept = file.read()
+        kept = file.read()
     dropped = collector.captures[0].dropped_bytes
     assert len(kept) < 5 << 20 < dropped
     assert len(kept) + dropped == len(bytes_of(packets))

@@ -281,8 +281,10 @@ class Client:
         """Waits briefly for the link, since a replayed file can be faster than a healthy disk."""
         outbox, deadline = self._outbox, time.monotonic() + _PACING_SECONDS
         goal = max(outbox.size - _PACING_BYTES, 0)
+        link = select.poll()  # `select.select` refuses descriptors from 1,024 on
+        link.register(outbox.fd, select.POLLOUT)
         while outbox.size > goal and time.monotonic() < deadline:
-            select.select([], [outbox.fd], [], max(deadline - time.monotonic(), 0))
+            link.poll(1000 * max(deadline - time.monotonic(), 0))
             outbox.flush()
         return outbox.size <= goal
 
