@@ -71,8 +71,7 @@ class Collector:
         return self.start()
 
     def __exit__(self, *exception: object) -> None:
-        if not self._link_ended:
-            self.stop()
+        self.stop()
         self.wait()
 
     @property

@@ -25,9 +25,8 @@ _ticking_cpus: set[int] = set()
 def prioritise(thread: int) -> str:
     """Raises a thread (0 is this one) as far as we may, and says how. No child inherits it."""
     with suppress(OSError):
-        if os.sched_getscheduler(thread) & ~os.SCHED_RESET_ON_FORK in (os.SCHED_FIFO, os.SCHED_RR):
-            return REAL_TIME
-        os.sched_setscheduler(thread, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
+        if os.sched_getscheduler(thread) & ~os.SCHED_RESET_ON_FORK not in (os.SCHED_FIFO, os.SCHED_RR):
+            os.sched_setscheduler(thread, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
         return REAL_TIME
     return SHORT_SLICE if _shorten_slice(thread) else ORDINARY
 
