@@ -49,6 +49,7 @@ def test_the_command_runs_as_it_would_alone(tmp_path):
         (["--", "./missing"], "cannot run ./missing: No such file"),
         (["-o", "no/run.pipe", "--", "true"], "cannot write no/run.pipe"),
         (["--script", "missing"], "missing: No such file"),
+        (["--limits", "missing", "--", "touch", "ran"], "missing: No such file"),
         (["--counters-only", "--delay", "1"], "cannot be used together"),
         (["--socket", "x" * 108], "1 to 107 bytes"),
         (["--ssh", "board", "--ssh-command", "false"], "ssh ended with status 1"),

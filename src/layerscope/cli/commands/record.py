@@ -1,7 +1,7 @@
-"""Record Arm NN programs as they run, here or on a board, and report on them.
+"""Record a program as it runs, here or on a board, and report on it.
 
-The program needs no change. The exit status is the command's, or 2 if it succeeded and nothing, or not
-everything, was recorded. Without a command, recording goes on until Ctrl-C.
+The program needs no change. It can use Arm NN, or ONNX Runtime or PyTorch from Python. The exit status is the
+command's, or 2 if nothing, or not everything, was recorded. Without a command, Ctrl-C ends the recording.
 
 examples:
   layerscope record -o run.pipe -- ./my_app
@@ -52,6 +52,7 @@ def run(args: argparse.Namespace) -> int:
     only_lists = args.output is None
     if only_lists and not args.list_counters:
         raise InputError("name the capture with -o FILE, as in: layerscope record -o run.pipe -- ./my_app")
+    options = reporting.report_options(args)
     args.counters_only = args.counters_only or (only_lists and not args.script)
     lister = CounterLister(wanted=args.list_counters)
     handlers = [lister] if args.list_counters or args.script else []
@@ -73,10 +74,10 @@ def run(args: argparse.Namespace) -> int:
     captures = [capture for capture in result.captures if capture.is_readable]
     if args.no_report or not captures:
         return status
-    if args.warmup is None:
-        args.warmup = max(capture.early_inferences for capture in captures) or None
+    if options.warmup is None:
+        options = options._replace(warmup=max(capture.early_inferences for capture in captures) or None)
     try:
-        show_report(inputs.load([str(capture.path) for capture in captures]), reporting.report_options(args))
+        show_report(inputs.load([str(capture.path) for capture in captures]), options)
     except LayerscopeError as error:
         # The command's failure is the one that a caller must not miss.
         say(str(error))
