@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from layerscope.errors import InputError
 from layerscope.trace.flatbuffer import root_table
+from layerscope.trace.folders import MODEL_FORMATS
 from layerscope.trace.load import read, recognise
 from layerscope.trace.model import Trace
 from layerscope.trace.source import PathLike, ReadOptions, open_file, source_name
 
-FORMATS = ("tflite", "onnx", "pte")
 # In an ONNX model, the entry that names a file of weights: the key, and then the length of the name.
 _EXTERNAL_DATA = re.compile(rb"\n\x08location\x12([\x01-\x7f])")
 
@@ -63,7 +63,7 @@ def _open_model(path: str, name: str) -> ModelFile:
     # The profile has the true shapes of an ONNX model.
     file = open_file(path, ReadOptions(infer_shapes=False))
     reader = recognise(file)
-    if reader and reader.format not in FORMATS:
+    if reader and reader.format not in MODEL_FORMATS:
         raise InputError(f"{file.name} is a profile, not a model. Read it with layerscope report")
     if not reader:
         raise InputError(f"{file.name} is not a .tflite, .onnx or .pte model")
