@@ -8,6 +8,7 @@ from layerscope.errors import InputError
 from layerscope.host.replay import replay
 from layerscope.trace.load import load
 from layerscope.trace.readers.armnn.pipe.tables import decode_records, read_records
+from layerscope.wire.counters import PeriodicCapture
 from layerscope.wire.packets import Frame, Header
 from layerscope.wire.resync import walk
 from layerscope.wire.timeline import TimelineCodec
@@ -121,6 +122,15 @@ def test_a_console_with_carriage_returns_is_not_taken_for_a_converted_capture():
     console, data = b"Info: ready\r\n" * 30, joined(packets_of("23.08-no-timeline")[:1])
     assert b"\n" not in data
     assert read(console + data + console).metadata.software_version == "Armnn 33.0"
+
+
+@pytest.mark.parametrize("console", [b"", b"Info: ready\r\n\0" * 5])
+def test_numbers_that_look_like_line_ends_are_not_taken_for_a_converted_capture(console):
+    value = int.from_bytes(b"\r\n", "little")
+    samples = [PeriodicCapture(256 * time, ((0, value),)).to_packet() for time in range(1, 6)]
+    data = joined([*packets_of("23.08-no-timeline"), *samples])
+    assert data.count(b"\n") == data.count(b"\r\n") == 5
+    assert read(console + data + console).counters["raw"].to_list() == [value] * 5
 
 
 @pytest.mark.parametrize("name", ["20.08-resnet", "20.08-late"])

@@ -94,8 +94,7 @@ def is_incoming(data: Bytes) -> bool:
 def text_conversion(data: Bytes) -> str | None:
     """If a capture was treated as text on its way here, says what happened to it."""
     start = data[:_PREAMBLE_LIMIT]
-    # A line feed shortly before a NUL is part of a number, not the end of a line of console output.
-    if not re.search(rb"\n(?<!\r\n)", start) and len(re.findall(rb"\r\n[^\0]{0,8}\0", start)) > 2:
+    if _has_added_carriage_returns(start):
         return (
             "the capture was copied as text, which put a carriage return before each line feed, as adb shell "
             "and ssh -t do. Copy it again with adb pull or scp"
@@ -106,6 +105,18 @@ def text_conversion(data: Bytes) -> str | None:
             "again with adb pull or scp"
         )
     return None
+
+
+def _has_added_carriage_returns(data: Bytes) -> bool:
+    # A line feed shortly before a NUL is part of a number, not the end of a line of console output.
+    if re.search(rb"\n(?<!\r\n)", data) or len(re.findall(rb"\r\n[^\0]{0,8}\0", data)) < 3:
+        return False
+    # A time or a counter can have these two bytes too, but then its packet has the length that it states.
+    steps = walk(data)
+    for step in steps:
+        if isinstance(step, Frame) and b"\r\n" in data[step.start : step.end]:
+            return isinstance(next(steps, None), Gap)
+    return False
 
 
 def walk(
