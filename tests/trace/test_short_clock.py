@@ -5,16 +5,26 @@ import pytest
 from layerscope.live.monitor import Monitor
 from layerscope.trace.load import load
 from layerscope.trace.readers.armnn.pipe.reader import read_pipe
+from layerscope.wire.counter_directory import (
+    ARMNN_CATEGORY,
+    INFERENCES_RUN,
+    Category,
+    Counter,
+    CounterDirectory,
+)
 from layerscope.wire.counters import PeriodicCapture
+from layerscope.wire.metadata import StreamMetadata
 from layerscope.wire.packets import Header, PacketReader
 from layerscope.wire.records import Event
 from layerscope.wire.timeline import TimelineCodec
+from layerscope.wire.timeline_directory import TimelineDirectory
 from tests.support import CAPTURES
+from tools.fuzz.timelines import LAYERS, Timeline
 
 
-def capture_with_times(name, change):
+def with_changed_times(data, change):
     codec, packets = TimelineCodec(), []
-    for packet in PacketReader().feed((CAPTURES / name).read_bytes()):
+    for packet in PacketReader().feed(data):
         if packet.kind == Header.PERIODIC_COUNTER_CAPTURE:
             sample = PeriodicCapture.from_packet(packet)
             packet = sample._replace(time_ns=change(sample.time_ns)).to_packet()
@@ -26,6 +36,10 @@ def capture_with_times(name, change):
             packet = packet._replace(body=b"".join(map(codec.encode, records)))
         packets.append(packet.encode())
     return b"".join(packets)
+
+
+def capture_with_times(name, change):
+    return with_changed_times((CAPTURES / name).read_bytes(), change)
 
 
 def with_times(name, change):
@@ -55,6 +69,33 @@ def test_times_that_start_again_give_the_true_durations(name, slower, offset):
 def test_layers_of_seconds_come_with_a_warning():
     trace = with_times("20.08-resnet.pipe", lambda ns: sign_extended(ns * 300))
     assert [problem.kind for problem in trace.problems] == ["limit"]
+
+
+def activated_after(seconds, clock):
+    """A program runs 50 inferences in each second, and only 5 after the timeline has come on."""
+    counters = CounterDirectory(categories=(Category(ARMNN_CATEGORY, (Counter(4, 4, INFERENCES_RUN),)),))
+    packets = [StreamMetadata(1, software_version="Armnn 22.0").to_packet(), counters.to_packet()]
+    built, period_ns = Timeline(), 200_000_000
+    network, _, workloads = built.network(LAYERS, replayed=True)
+    for sample in range(5 * seconds + 15):
+        is_on = sample >= 5 * seconds
+        if sample == 5 * seconds:
+            packets.append(TimelineDirectory().to_packet())
+        if is_on:
+            built.inference(network, workloads)
+            packets += TimelineCodec().to_packets(built.records)
+            built.records.clear()
+        built.now += period_ns
+        packets.append(PeriodicCapture(built.now, ((4, 1 if is_on else 10),)).to_packet())
+    return read_pipe(with_changed_times(b"".join(packet.encode() for packet in packets), clock), "late")
+
+
+@pytest.mark.parametrize("seconds", [1, 5, 30])
+def test_a_timeline_that_comes_on_late_keeps_in_step_with_the_counters(seconds):
+    true, short = activated_after(seconds, lambda ns: ns + (1 << 32)), activated_after(seconds, sign_extended)
+    assert short.problems == true.problems == ()
+    assert short.spans.equals(true.spans)
+    assert short.counters.equals(true.counters)
 
 
 def live_figures(data):

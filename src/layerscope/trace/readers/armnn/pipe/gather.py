@@ -97,11 +97,14 @@ class GatheredStream:
         self.links = GrowingColumns(np.uint8, np.int64, np.int64, np.int64, np.int64)
         self.events = GrowingColumns(np.int64, np.int64, np.int64)
         self.samples = GrowingColumns(np.int64, np.uint16, np.uint32)
+        self.samples_before_events = 0
         self.sample_jobs = GrowingColumns(np.int64, np.int64)  # a sample's row, and its job
         self.label_guids, self.label_text = GrowingColumns(np.int64), GrowingColumns(np.uint8)
         self.class_names: dict[int, int] = {}
 
     def add(self, chunk: _FoldedChunk, growth: float) -> None:
+        if not self.events.length:
+            self.samples_before_events = self.samples.length
         chunk.span_ids[:] += self.mentioned.length
         self.spans.extend([*chunk.span_ids, *chunk.span_times], growth)
         self.mentioned.extend([chunk.mentioned], growth)

@@ -49,7 +49,8 @@ def _read_stream(gathered: GatheredStream, source: str, clock: ShortClock) -> Tr
     process, problems = _process(stream, source), stream.problems
     is_ours = conventions.are_used(process)
     if not gathered.spans.length and fits_short_clock(stream, gathered.events[TIME], gathered.samples[TIME]):
-        problems += clock.repair(gathered.events[TIME], gathered.events[EVENT_GUID], gathered.samples[TIME])
+        times, guids = gathered.events[TIME], gathered.events[EVENT_GUID]
+        problems += clock.repair(times, guids, gathered.samples[TIME], gathered.samples_before_events)
     # A capture that is cut before its timeline says nothing about the options.
     if not (stream.has_records or stream.directory or problems or is_ours):
         problems = [NO_TIMELINE]

@@ -34,7 +34,9 @@ class ShortClock:
         self._now: int | None = None  # of the latest sample, or without samples of the latest event
         self._has_samples = False
 
-    def repair(self, event_times: Ints, event_guids: Ints, sample_times: Ints) -> list[Problem]:
+    def repair(
+        self, event_times: Ints, event_guids: Ints, sample_times: Ints, early_samples: int
+    ) -> list[Problem]:
         """Works in place. A later part has only new samples, but its events start with old ones."""
         order = np.argsort(event_guids, kind="stable")  # which is the order of their times
         times, is_later_part = event_times[order], self._now is not None
@@ -43,9 +45,11 @@ class ShortClock:
         if self._now is None:
             # Sampling starts first. The extra period keeps a step back from giving a negative time.
             self._now = int(sample_times[0] if len(sample_times) else times[0]) + _PERIOD_NS
-        times = _counted_on(times, 2 * _LONGEST_STEP_BACK_NS if is_later_part else self._now)
+        sample_times[:] = _counted_on(sample_times, self._now)
+        # A timeline that came on late follows the last of the samples that were sent before it.
+        start = int(sample_times[early_samples - 1]) if early_samples else self._now
+        times = _counted_on(times, 2 * _LONGEST_STEP_BACK_NS if is_later_part else start)
         if len(sample_times):
-            sample_times[:] = _counted_on(sample_times, self._now)
             self._now, self._has_samples = int(sample_times[-1]), True
         if len(times) and is_later_part:
             # The last event came shortly before the latest sample, or else after the last part's events.

@@ -181,6 +181,8 @@ class _Splitter:
             if stream.directory not in (None, message):
                 self._breaks += 1
                 yield self._close(packet.offset)
+            elif stream.directory is None and stream.activations.came_on_late:
+                yield self._close(packet.offset)  # so that `gather` can count the samples before the timeline
             stream.directory = message
 
     def _pass_bulk(self, at: int, order: ByteOrder) -> int:
