@@ -290,6 +290,27 @@ def test_a_profile_that_cannot_be_used_does_not_stop_a_sweep(tokens_onnx, monkey
     assert "folded.onnx on ONNX Runtime: the model ran, but" in trace.problems[-1].message
 
 
+def test_a_full_profile_of_onnx_runtime_keeps_its_place_on_the_clock(tokens_onnx, monkeypatch):
+    passes, run = [], Supervisor.run
+
+    def with_a_small_profiler(supervisor, task, progress):
+        passes.append(result := run(supervisor, task._replace(seconds=0.001), progress))
+        if not task.profile:
+            return result
+        events = json.loads(result.profile)
+        run_ends = [at for at, event in enumerate(events) if event["name"] == "model_run"]
+        kept = ",\n".join(map(json.dumps, events[: run_ends[2] + 1]))
+        # The inferences that were not kept took a minute.
+        outcome = result.outcome._replace(end_ns=result.outcome.end_ns + 60 * 10**9)
+        return result._replace(outcome=outcome, profile=f"[\n{kept}\n]\n".encode())
+
+    monkeypatch.setattr(Supervisor, "run", with_a_small_profiler)
+    trace = run_model(tokens_onnx, runs=10)
+    first, outcome = trace.inferences.row(0, named=True), passes[-1].outcome
+    assert first["start_ns"] + first["duration_ns"] == outcome.starts_ns[0] + outcome.durations_ns[0]
+    assert any("only the first 3 of 10 inferences" in problem.message for problem in trace.problems)
+
+
 def test_a_run_that_is_killed_leaves_nothing_on_the_board(network, ssh, small_tflite):
     process = network.start(*LAYERSCOPE, "run", small_tflite, "--duration", "5min", *ssh)
     wait_for(lambda: any("done" in path.read_text() for path in network.board.glob("*/status")))

@@ -28,9 +28,14 @@ def assemble(variant: Variant, rounds: Sequence[PassResult], profiled: PassResul
     if trace.inferences.is_empty():
         causes = [problem.message for problem in trace.problems]
         raise RunError(" ".join(["the runtime's profile has no inferences.", *causes]))
-    trace = _with_model(_on_the_monotonic_clock(trace, outcome), variant, outcome)
-
     notes = list(dict.fromkeys([*rounds[0].outcome.notes, *outcome.notes]))
+    # ONNX Runtime runs on when its profiler is full, and its driver cannot tell.
+    has_ended_early = variant.runtime == "onnxruntime" and trace.inferences.height < outcome.runs
+    if has_ended_early:
+        kept = f"the first {trace.inferences.height:,} of {outcome.runs:,} inferences"
+        notes.append(f"The runtime's profiler is full, so the profile has only {kept}.")
+    trace = _with_model(_on_the_monotonic_clock(trace, outcome, has_ended_early), variant, outcome)
+
     if variant.runtime == "litert" and not outcome.resized and variant.model.leaves_sizes_open():
         notes.append(note_on_guessed_shapes([(name, shape) for name, _, shape in outcome.inputs]))
     threads = outcome.threads
@@ -68,10 +73,13 @@ def _latencies(outcome: PassOutcome, number: int) -> pl.DataFrame:
     return table("unprofiled", times, network=0, round=number)
 
 
-def _on_the_monotonic_clock(trace: Trace, outcome: PassOutcome) -> Trace:
-    """Each runtime has a clock of its own. Its last inference ended when the driver's last call returned."""
-    last_end = trace.inferences.select((pl.col("start_ns") + pl.col("duration_ns").fill_null(0)).max()).item()
-    shift = outcome.end_ns - last_end
+def _on_the_monotonic_clock(trace: Trace, outcome: PassOutcome, has_ended_early: bool) -> Trace:
+    """Each runtime has a clock of its own. An inference ended when the driver's call for it returned."""
+    ends = (trace.inferences["start_ns"] + trace.inferences["duration_ns"].fill_null(0)).sort()
+    if has_ended_early:
+        shift = outcome.starts_ns[0] + outcome.durations_ns[0] - ends[0]
+    else:
+        shift = outcome.end_ns - ends[-1]
     start = pl.col("start_ns") + shift
     return replace(
         trace,
