@@ -117,3 +117,11 @@ def test_unknown_kernels_are_not_taken_for_the_built_in_ones(tmp_path):
     (tmp_path / "events.json").write_text('{"litert": "2.5.1", "kernels": "Reference", "events": []}')
     with pytest.raises(InputError, match=r"'Reference'.*kernels"):
         load(tmp_path / "events.json")
+
+
+def test_the_passes_of_a_loop_do_not_count_as_inferences_however_many_lose_their_invoke(tmp_path):
+    events = json.loads((PROFILES / "litert-events-while.json").read_text())["events"]
+    clean = load(saved(tmp_path, events))
+    outermost = [event for event in events if event[:2] == ["Invoke", 1] and event[5] == 0]
+    trace = load(saved(tmp_path, [event for event in events if event not in outermost[:3]]))
+    assert trace.inferences.filter("whole")["start_ns"].equals(clean.inferences["start_ns"][3:])

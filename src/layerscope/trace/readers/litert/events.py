@@ -51,6 +51,7 @@ class _EventRows:
     def __init__(self, saved: _SavedEvents, source: str) -> None:
         self.layers: list[Row] = []
         self.inferences: list[tuple[int, int]] = []  # start, duration
+        self.subgraphs: list[int] = []  # of each inference
         self.outermost_layers: list[list[int]] = []  # of each inference
         self.spans: list[tuple[int, int, int, int, int]] = []  # inference, layer, start, duration, parent
         self.strays: list[int] = []  # the numbers of the events that are in no invocation
@@ -85,6 +86,7 @@ class _EventRows:
         parent = running[-1].last_operator if running else NO_PARENT
         if not running:
             self.inferences.append((start, elapsed))
+            self.subgraphs.append(subgraph)
             self.outermost_layers.append([])
         running.append(_Invocation(subgraph, start + elapsed, start, parent))
 
@@ -137,9 +139,7 @@ def read_litert_events(file: OpenFile) -> Trace:
         cause = 'no operator that ran inside an event with the tag "Invoke"'
         raise InputError(f"{file.name}: LiteRT's events show {cause}")
 
-    # A graph has no branches outside its operators, so every inference runs the same ones.
-    ((usual, _),) = Counter(tuple(each) for each in rows.outermost_layers if each).most_common(1)
-    whole = [tuple(each) == usual for each in rows.outermost_layers]
+    whole = _are_whole(rows)
     start_ns, duration_ns = np.array(rows.inferences, np.int64).T * 1000
     inferences = {"start_ns": start_ns, "duration_ns": duration_ns, "whole": whole}
     inference, layer, start_us, elapsed_us, parents = np.array(rows.spans, np.int64).T
@@ -163,6 +163,15 @@ def read_litert_events(file: OpenFile) -> Trace:
         spans=table("spans", spans, thread=0),
         problems=_problems(rows.strays, whole),
     )
+
+
+def _are_whole(rows: _EventRows) -> list[bool]:
+    """A graph has no branches outside its operators, so every inference runs the same ones."""
+    runs = list(zip(rows.subgraphs, map(tuple, rows.outermost_layers), strict=True))
+    counts = Counter(run for run in runs if run[1])
+    # Where an Invoke is lost, each pass of a loop inside it looks like an inference of a later subgraph.
+    usual = min(counts, key=lambda run: (run[0], -counts[run]))
+    return [run == usual for run in runs]
 
 
 def _problems(strays: list[int], whole: list[bool]) -> tuple[Problem, ...]:
