@@ -253,7 +253,7 @@ def test_the_host_goes_on_without_a_file_whose_disk_is_full(host, path, caplog):
     assert caplog.text.count("copy of the capture stops here") == 1
 
 
-@pytest.mark.parametrize("host_is", ["absent", "gone", "silent"])
+@pytest.mark.parametrize("host_is", ["absent", "gone", "silent", "unreadable"])
 def test_the_file_goes_on_without_the_host(path, monkeypatch, host_is):
     monkeypatch.setattr(service, "HOST_TIMEOUT", 0.1)
     with (
@@ -264,6 +264,10 @@ def test_the_file_goes_on_without_the_host(path, monkeypatch, host_is):
         if host_is == "gone":
             host.accept(Header.ACTIVATE_TIMELINE)
             host.__exit__()
+        elif host_is == "unreadable":
+            host.accept(Header.ACTIVATE_TIMELINE)
+            host.send(b"\xff" * 8)
+            list(host.packets())
         infer(profiler, "a")
     trace = load(path)
     assert (trace.spans.height, trace.problems) == (2, ())

@@ -192,7 +192,8 @@ class TargetService:
     def _take_commands(self, session: HostSession) -> None:
         session.announce(self.directory)
         try:
-            session.receive(self._connection.receive())
+            if self._connection.host:
+                self._listen_to_host(session)
             for _ in range(len(self._local.returned)):
                 session.handle_command(self._local.returned.popleft())
             if not self._connection.host and not self._runs_without_host:
@@ -207,6 +208,14 @@ class TargetService:
         if self._local.is_closed:
             self._may_retry = False
             raise ConnectionAbortedError("a packet handler closed it")
+
+    def _listen_to_host(self, session: HostSession) -> None:
+        try:
+            session.receive(self._connection.receive())
+        except DecodeError:
+            if not self._connection.file:
+                raise
+            self._connection.stop_waiting()  # the file goes on alone
 
     def _select_all(self) -> None:
         self._sampler.select(PeriodicSelection(self._options.period_us, tuple(self._sampler.by_uid)))
