@@ -261,6 +261,10 @@ def test_the_capture_stays_verbatim_and_its_counters_are_found_even_under_gzip(t
     assert has_memory(load(tmp_path / "run.pipe.gz"))
 
 
+def test_the_counters_are_found_beside_a_name_that_is_not_utf_8(tmp_path):
+    assert has_memory(load(recorded(tmp_path / os.fsdecode(b"caf\xe9.pipe"))))
+
+
 def test_counters_of_another_run_are_never_joined(tmp_path):
     capture = recorded(tmp_path / "run.pipe")
     content = bytearray(capture.read_bytes())

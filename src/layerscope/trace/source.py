@@ -51,6 +51,7 @@ class OpenFile(NamedTuple):
     data: Data
     options: ReadOptions = _USUAL_OPTIONS
     damage: str | None = None  # why `data` is only the start of a compressed file
+    path: str | None = None  # `name` is for messages, and lacks any bytes that are not UTF-8
 
 
 def source_name(path: PathLike) -> str:
@@ -64,7 +65,7 @@ def open_file(path: PathLike, options: ReadOptions = _USUAL_OPTIONS) -> OpenFile
             status = os.fstat(file.fileno())
             mappable = stat.S_ISREG(status.st_mode) and status.st_size and not file.tell()
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mappable else file.read()
-        return open_bytes(data, name, options)
+        return open_bytes(data, name, options)._replace(path=os.fspath(path))
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}") from None
 

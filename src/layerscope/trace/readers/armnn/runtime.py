@@ -50,7 +50,7 @@ join_event_log = imported_on_call("armnn.join", "join_same_run")
 
 def _read_capture(file: OpenFile) -> Trace:
     run: Trace = _read_pipe(file.data, file.name, file.options.progress, file.options.keep_all_samples)
-    if paths := find_side_files(file.name.removesuffix(".gz"), SYSTEM_SUFFIX):
+    if paths := find_side_files((file.path or file.name).removesuffix(".gz"), SYSTEM_SUFFIX):
         run = _with_system_counters(run, file.data, paths)
     return run
 
