@@ -16,6 +16,11 @@ from layerscope.wire.packets import Header, PacketReader
 from tests.support import CAPTURES, EXPECTED, ROOT, wait_for
 
 
+def bytes_held(monitor):
+    windows = [target.window for _, target in monitor._open.values()]
+    return sum(len(each._structure) + sum(map(len, each._batches)) + each._unread for each in windows)
+
+
 def watched(data, window=1 << 22, piece=1 << 30):
     """Returns the views after each piece, and at the end."""
     monitor, views = Monitor(window), []
@@ -102,7 +107,7 @@ def test_memory_stays_flat(tmp_path):
     for at in range(0, len(data), 200_000):
         monitor.feed(data[at : at + 200_000])
         (target,) = monitor.views()
-        held.append(monitor.held)
+        held.append(bytes_held(monitor))
     assert max(held) < 500_000
     assert max(held[-5:]) < max(held[3:8]) + 5000
     check_against_the_whole_capture(target, path)

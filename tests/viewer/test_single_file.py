@@ -8,7 +8,7 @@ import numpy as np
 from playwright.sync_api import expect
 
 from layerscope.cli.main import main
-from layerscope.reporters.viewer.single_file import MOST_BYTES, single_file
+from layerscope.reporters.viewer.single_file import single_file
 from layerscope.reporters.viewer.subject import ViewerSubject
 from layerscope.text import printable
 from tests.support import CAPTURES, HOSTILE_NAMES, ROOT, chain, layerscope
@@ -43,7 +43,7 @@ def test_a_trace_of_endless_names_still_fits_and_says_what_is_missing():
     random = np.random.default_rng(0)
     names = [base64.b64encode(random.bytes(4500)).decode() for _ in range(2000)]
     page = single_file(ViewerSubject([run_of(random.integers(1, 10**6, (2, 2000)), names=names)]))
-    assert len(page.encode()) < MOST_BYTES
+    assert len(page.encode()) < 10_000_000
     assert "cuts names" in " ".join(answers_in(page)["subject?"]["runs"][0]["notes"])
 
 

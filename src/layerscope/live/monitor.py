@@ -24,11 +24,6 @@ class Monitor(PacketHandler):
         self._open: dict[object, tuple[int, LiveReader]] = {}
         self._ended: list[TargetView] = []
 
-    @property
-    def held(self) -> int:
-        """The bytes of packets that it keeps."""
-        return sum(target.window.held for _, target in self._open.values())
-
     def feed(self, data: bytes, connection: object = None) -> None:
         self._take(self._trackers[connection].feed(data), connection)
 

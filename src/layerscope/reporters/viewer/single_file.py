@@ -13,8 +13,7 @@ from layerscope.reporters.viewer.page import build_page
 from layerscope.reporters.viewer.subject import Side, ViewerSubject
 from layerscope.reporters.viewer.windows import TimeWindow
 
-MOST_BYTES = 10_000_000
-_MOST_PACKED = 7_000_000  # Base64 adds a third, and the front end 0.3 MB
+_MOST_PACKED = 7_000_000  # for a page of 10 MB: Base64 adds a third, and the front end 0.3 MB
 _SLOWEST, _MOST_LAYERS, _MOST_GROUPS = 20, 20_000, 16
 _OUTLINE_COLUMNS = 4000
 _ENTRIES_PER_TRACK = 40  # what a track of a tile costs, even when it is empty

@@ -40,10 +40,6 @@ class PacketWindow:
         self._kept: set[int] = set()  # the GUIDs that the structure describes
 
     @property
-    def held(self) -> int:
-        return len(self._structure) + sum(map(len, self._batches)) + self._unread
-
-    @property
     def is_full(self) -> bool:
         return self._unread >= self._size
 
