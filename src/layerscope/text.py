@@ -73,6 +73,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def listed(parts: Sequence[str], most: int) -> str:
+    """Writes the first few parts, as in `a, b and 3 more`."""
+    text = ", ".join(parts[:most])
+    return f"{text} and {len(parts) - most:,} more" if len(parts) > most else text
+
+
 def shapes_text(shapes: Sequence[Sequence[int | None] | None]) -> str:
     """Writes the shapes of some tensors as `[1,40,64] [64]`."""
     return " ".join("?" if shape is None else f"[{','.join(map(str, shape))}]" for shape in shapes)

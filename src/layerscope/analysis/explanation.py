@@ -16,7 +16,7 @@ from layerscope.analysis.rating import RunLimits, rated
 from layerscope.analysis.statistics import median
 from layerscope.analysis.summary import NetworkSummary, Summary, summarise
 from layerscope.errors import InputError
-from layerscope.text import byte_size, counted, duration, percent, quantity, shapes_text, shortened
+from layerscope.text import byte_size, counted, duration, listed, percent, quantity, shapes_text, shortened
 from layerscope.trace.model import Role, Timing, Trace
 from layerscope.trace.source import PathLike
 
@@ -175,12 +175,10 @@ class _NetworkExplainer:
         layers = [self._layers[row] for row in rows if row in self._layers]
         layers.sort(key=lambda layer: -layer.self_ns)
         parts = []
-        for layer in layers[:_MOST_LISTED]:
+        for layer in layers:
             time = "" if layer.typical_ns is None else f" ({duration(layer.typical_ns)})"
             parts.append(shortened(layer.label, 50) + time)
-        if len(layers) > _MOST_LISTED:
-            parts.append(f"and {len(layers) - _MOST_LISTED:,} more")
-        return Fact(title, ", ".join(parts))
+        return Fact(title, listed(parts, _MOST_LISTED))
 
     def _share(self, layer: LayerSummary) -> Iterator[Fact]:
         if layer.layer not in self._ranks:
@@ -210,7 +208,7 @@ class _NetworkExplainer:
                 bars = "".join(_LEVELS[level] for level in np.ceil(counts / counts.max() * 8).astype(int))
                 yield Fact("spread", f"{duration(costs.min())} {bars} {duration(costs.max())}")
         if len(self.network.groups) > 1:
-            yield Fact("by group", ", ".join(medians[:_MOST_SHAPES]))
+            yield Fact("by group", listed(medians, _MOST_SHAPES))
 
 
 def _identity(layer: LayerSummary, shapes_vary: bool) -> Iterator[Fact]:

@@ -119,4 +119,4 @@ def _with_operators_in_step_names(trace: Trace, tags: pl.Series) -> Trace:
 
 def _without_sizes(trace: Trace, cause: str) -> Trace:
     problem = Problem(ProblemKind.JOIN, f"The layers' sizes are missing: {cause}.", network=0)
-    return replace(trace, problems=(*trace.problems, problem))
+    return trace.with_problems(problem)

@@ -4,7 +4,7 @@ import io
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -141,9 +141,7 @@ class _Schedule:
             for run in self._runs:
                 causes.setdefault((run.variant.model.path, run.variant.runtime), str(run.error))
             raise type(errors[0])(". ".join(causes.values()))
-        trace = combine(traces)
-        failures = [Problem(ProblemKind.NOT_RUN, str(error)) for error in errors]
-        return replace(trace, problems=(*trace.problems, *failures))
+        return combine(traces).with_problems(*(Problem(ProblemKind.NOT_RUN, str(error)) for error in errors))
 
     def _for_each_run(self, make_pass: Callable[[_Run], None]) -> None:
         for run in self._runs:

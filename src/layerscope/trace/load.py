@@ -96,7 +96,7 @@ def load_separately(paths: Sequence[str], options: ReadOptions, models_must_fit:
         except InputError as error:
             left_out.append(Problem(ProblemKind.JOIN, str(error)))
     first, *others = join(traces, models_must_fit)
-    return [replace(first, problems=(*first.problems, *left_out)), *others]
+    return [first.with_problems(*left_out), *others]
 
 
 def read(file: OpenFile) -> Trace:

@@ -1,7 +1,7 @@
 """The Trace: what every input becomes, and what every analysis and output starts from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cache
 from typing import Any, NamedTuple
@@ -280,6 +280,9 @@ class Trace(ShownInNotebooks):
     @property
     def tables(self) -> dict[str, pl.DataFrame]:
         return {name: getattr(self, name) for name in SCHEMAS}
+
+    def with_problems(self, *more: Problem) -> "Trace":
+        return replace(self, problems=(*self.problems, *more))
 
     def __repr__(self) -> str:
         sizes = "".join(f", {name}={frame.height}" for name, frame in self.tables.items() if frame.height)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from layerscope.errors import ModelMismatchError
 from layerscope.trace.model import Problem, ProblemKind, Process, Trace
@@ -49,7 +48,7 @@ def join_models(traces: Sequence[Trace], runtime_of: RuntimeOf, must_fit: bool) 
                 run = with_model(run, model, fit_model(run, model, runtime_of)[0])
         if given and run.networks.height and not run.networks["model"].count():
             _, reasons = of_run[0]
-            run = _with_problem(run, ProblemKind.OTHER_MODEL, f"{reasons[-1]}.")
+            run = run.with_problems(Problem(ProblemKind.OTHER_MODEL, f"{reasons[-1]}."))
         joined.append(run)
     return joined
 
@@ -84,8 +83,4 @@ def _with_given_models(run: Trace, models: list[Trace], fits: list[Fits]) -> Tra
     if not rivals:
         return run
     message = f"{' and '.join(sorted(rivals))} each fit the run. Give only the right one."
-    return _with_problem(run, ProblemKind.JOIN, message)
-
-
-def _with_problem(run: Trace, kind: ProblemKind, message: str) -> Trace:
-    return replace(run, problems=(*run.problems, Problem(kind, message)))
+    return run.with_problems(Problem(ProblemKind.JOIN, message))

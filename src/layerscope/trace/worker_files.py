@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
+from layerscope.text import listed
 from layerscope.trace.model import Problem, ProblemKind, Process, Trace
 
 _NAMED = 3
@@ -24,10 +25,7 @@ def without_earlier_workers(traces: Sequence[Trace]) -> tuple[list[Trace], list[
             kept.append(trace)
     if not earlier:
         return kept, []
-    names = ", ".join(earlier[:_NAMED])
-    if len(earlier) > _NAMED:
-        names += f" and {len(earlier) - _NAMED:,} more"
-    message = f"Workers of an earlier run wrote these files, so they are left out: {names}."
+    message = f"Workers of an earlier run wrote these files, so they are left out: {listed(earlier, _NAMED)}."
     return kept, [Problem(ProblemKind.JOIN, message)]
 
 

@@ -16,6 +16,7 @@ from layerscope.analysis.limits import GivenLimits
 from layerscope.analysis.summary import NetworkSummary, Summary, summarise
 from layerscope.reporters.viewer.timeline import Timeline, build_timeline, numbered
 from layerscope.reporters.viewer.usual import NO_GROUP, usual_times
+from layerscope.text import listed
 from layerscope.trace.model import Trace
 from layerscope.trace.source import PathLike
 
@@ -61,8 +62,7 @@ class Side:
 
     @property
     def title(self) -> str:
-        first, *more = dict.fromkeys(process.source for process in self.trace.processes)
-        return f"{first} and {len(more):,} more" if more else first
+        return listed(list(dict.fromkeys(process.source for process in self.trace.processes)), 1)
 
 
 def _without_folders(traces: Sequence[Trace], files: Iterable[PathLike]) -> Iterator[Trace]:

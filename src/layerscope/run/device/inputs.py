@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Mapping, NamedTuple, Sequence
 
 from layerscope.run.device.task import RunError, Task
+from layerscope.text import listed
 
 # The `struct` code of each data type. A bfloat16 is the upper half of a float32.
 CODES = {
@@ -79,9 +80,8 @@ def make_inputs(specs: Sequence[InputTensor], task: Task) -> tuple[list[InputTen
 
 
 def note_on_guessed_shapes(shapes: Sequence[tuple[str, Sequence[int]]]) -> str:
-    listed = ", ".join(f"{name}={shape_text(shape)}" for name, shape in shapes[:3])
-    more = " and more" if len(shapes) > 3 else ""
-    return f"The model leaves sizes open, so it ran with {listed}{more}. Set the real sizes with --shape."
+    guessed = listed([f"{name}={shape_text(shape)}" for name, shape in shapes], 3)
+    return f"The model leaves sizes open, so it ran with {guessed}. Set the real sizes with --shape."
 
 
 def _no_such_input(name: str, names: Sequence[str], dimensions: set[str]) -> str:

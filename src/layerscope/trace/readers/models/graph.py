@@ -1,9 +1,9 @@
 """Collects the operators of a model file into a Trace."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
 
 from layerscope.errors import InputError
+from layerscope.text import listed
 from layerscope.trace.model import Problem, ProblemKind, Process, Trace, table, table_of_rows
 from layerscope.trace.model_facts import Row
 from layerscope.trace.source import OpenFile
@@ -46,13 +46,11 @@ class ModelGraphs:
             raise InputError(f"{self._process.source}: the model has no operators")
         uncounted = sorted({layer["operator"] for layer in self._layers if layer["macs"] is None})
         if uncounted:
-            kinds = ", ".join(uncounted[:_KINDS_NAMED])
-            if len(uncounted) > _KINDS_NAMED:
-                kinds += " and more"
+            kinds = listed(uncounted, _KINDS_NAMED)
             message = f"The totals leave out the MACs of {kinds}, which cannot be counted from the file."
             problems = [*problems, Problem(ProblemKind.ASSUMED, message)]
         trace = model_trace(self._process, self._names, self._layers, self._connections)
-        return replace(trace, problems=tuple(problems))
+        return trace.with_problems(*problems)
 
 
 def model_trace(

@@ -59,7 +59,7 @@ def apply(trace: Trace, graph: Graph, runs: Runs) -> Trace:
     trace = _without_outside_network(trace, stated)
     lost_spans = _count_lost_spans(trace)
     trace = _without_withdrawn_inferences(trace, stated)
-    trace = with_names(replace(trace, problems=(*trace.problems, *_problems(trace, stated, lost_spans))))
+    trace = with_names(trace.with_problems(*_problems(trace, stated, lost_spans)))
     if any(map(stated.has, _STORED_TABLES)):
         from layerscope.trace.readers.armnn.pipe.stored_tables import add_stored_tables
 
