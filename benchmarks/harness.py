@@ -67,10 +67,15 @@ Command = Sequence[str | Path]
 
 def in_turn(*jobs: Job, repeats: int = 5) -> list[Cost]:
     """Runs the jobs in turn, so that a busy moment slows all of them, and returns each one's medians."""
-    rounds = [[job() for job in jobs] for _ in range(repeats)]
+    costs: list[list[Cost]] = [[] for _ in jobs]
+    turns = list(zip(jobs, costs, strict=True))
+    for _ in range(repeats):
+        for job, own in turns:
+            own.append(job())
+        # A process finds memory as the one before left it, so no job may always follow the same one.
+        turns.reverse()
     return [
-        Cost(median(cost.seconds for cost in costs), median(cost.megabytes for cost in costs))
-        for costs in zip(*rounds, strict=True)
+        Cost(median(cost.seconds for cost in own), median(cost.megabytes for cost in own)) for own in costs
     ]
 
 

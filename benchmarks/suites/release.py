@@ -33,7 +33,7 @@ def run(scratch: Path, quick: bool) -> Iterator[Result]:
     for name, arguments in _cases(scratch, out, quick):
         jobs = [partial(_python, source, arguments, out) for source in sources]
         slowest = max(job().seconds for job in jobs)  # this first run also compiles the kernels
-        ours, released = in_turn(*jobs, repeats=11 if slowest < 1 else 5)
+        ours, released = in_turn(*jobs, repeats=16 if slowest < 1 else 6)
         yield Result(f"{name}, against {RELEASE}", ours.seconds, released.seconds, at_most=SLOWEST)
 
 
