@@ -15,7 +15,7 @@ from layerscope.trace.model import ID, SCHEMAS, Fallback, Problem, Process, Trac
 Value = TypeVar("Value")
 
 VERSION = 1
-CHUNK_ROWS = 1 << 18
+CHUNK_ROWS = 1 << 16  # the text of more rows would get fresh memory from the system each time
 
 # What a Trace holds as tuples.
 _RECORDS = {"processes": Process, "fallbacks": Fallback, "problems": Problem}
